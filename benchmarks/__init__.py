@@ -1,0 +1,1 @@
+"""Each benchmark runs streamcell beside its peer. `python -m benchmarks --help` lists them."""

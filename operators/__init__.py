@@ -1,0 +1,1 @@
+"""The models and the steps that run them in a flow."""

@@ -1,0 +1,61 @@
+"""The decorator of every numba kernel."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ROOT = Path(__file__).parent.parent
+_IMPORT = re.compile(r"^from (operators[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def kernel(**options: Any) -> Callable[[Function], Function]:
+    """Compile on first call, without the GIL, and cache on disk. `options` go to `numba.njit`."""
+
+    def decorate(function: Function) -> Function:
+        folder = _cache_folder(function.__module__)
+        settings = {"nogil": True, "error_model": "numpy", "cache": folder is not None} | options
+        config: Any = numba.config
+        usual, config.CACHE_DIR = config.CACHE_DIR, folder or ""
+        try:
+            return cast(Function, numba.njit(**settings)(function))
+        finally:
+            config.CACHE_DIR = usual
+
+    return decorate
+
+
+@functools.cache
+def _cache_folder(module: str) -> str | None:
+    """A folder named after all the source that `module` can inline; None on a read-only system.
+
+    numba itself notices changes only to a kernel's own file, and would run stale helpers.
+    """
+    digest = hashlib.sha256()
+    for path in sorted(_sources(module, set())):
+        digest.update(path.read_bytes())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("streamcell")
+    folder = Path(root, "kernels", digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return str(folder) if os.access(folder, os.W_OK) else None
+
+
+def _sources(module: str, found: set[Path]) -> set[Path]:
+    path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
+    if path not in found and path.is_file():
+        found.add(path)
+        for parent, names in _IMPORT.findall(path.read_text(encoding="utf-8")):
+            for imported in (parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names))):
+                _sources(imported, found)
+    return found

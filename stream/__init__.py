@@ -1,0 +1,1 @@
+"""The engine: batches, contracts, flows and checkpoints."""
