@@ -1,0 +1,75 @@
+"""Keeps a wild label, such as 85.0 typed for 8.5, out of a model until another label confirms it.
+
+A guard is one array, which a learner stores with its state:
+
+    verdict = screen(guard, receipt, label, spread)
+    if verdict == CONFIRMED:
+        learn(guard[HELD_RECEIPT:], guard[HELD_LABEL])
+    if verdict != HELD:
+        learn(receipt, label)
+"""
+
+import math
+
+import numpy as np
+
+from operators.jit import kernel
+from operators.learning.learner import ROW, SERVED, Floats
+
+ACCEPTED, HELD, CONFIRMED = range(3)
+
+# HELD_COUNT is how many labels were held and never confirmed, the one still waiting included.
+HELD_COUNT, HELD_LABEL, _HELD_ERROR, _HELD_AGE, _COUNT, _MEAN, _VARIANCE, _SQUARED_ERROR, _LAST = range(9)
+HELD_RECEIPT = 9
+
+_FEWEST_LABELS = 5
+_MEMORY = 200.0  # labels
+_ERRORS = 8.0  # a wild label is this many usual errors from its prediction,
+_DEVIATIONS = 2.5  # and this many of the labels' standard deviations
+
+
+def new_guard(receipt_width: int) -> Floats:
+    return np.zeros(HELD_RECEIPT + receipt_width)
+
+
+@kernel()
+def screen(guard: Floats, receipt: Floats, label: float, spread: float) -> int:
+    """Judge a finite label. `spread` is the served value's standard deviation, or 0 if there is none.
+
+    The next label confirms a held one by erring the same way.
+    """
+    count = guard[_COUNT]
+    expected = receipt[SERVED] if math.isfinite(receipt[SERVED]) else guard[_MEAN]
+    error = label - expected if count > 0 else 0.0
+    usual = max(math.sqrt(guard[_SQUARED_ERROR]), spread)
+    limit = max(_ERRORS * usual, _DEVIATIONS * math.sqrt(guard[_VARIANCE]), 1e-9 * abs(expected))
+    limit *= 1.0 + _FEWEST_LABELS / max(count, 1.0)
+    is_wild = count >= _FEWEST_LABELS and abs(error) > limit and abs(label - guard[_LAST]) > 0.5 * limit
+
+    verdict = HELD if is_wild else ACCEPTED
+    if guard[_HELD_ERROR] != 0.0:
+        if guard[HELD_RECEIPT + ROW] == receipt[ROW]:  # corrected
+            guard[_HELD_ERROR] = 0.0
+        elif 0.4 < error / guard[_HELD_ERROR] < 2.5 and guard[_HELD_AGE] == 0:
+            verdict = CONFIRMED
+            guard[HELD_COUNT] -= 1
+            guard[_HELD_ERROR] = 0.0
+        guard[_HELD_AGE] += 1
+
+    if verdict == HELD:
+        if guard[_HELD_ERROR] != 0.0 and guard[_HELD_AGE] == 1:
+            # Wild labels in a row that disagree: the noise has grown, and must not shut out every label.
+            guard[_SQUARED_ERROR] = max(4.0 * guard[_SQUARED_ERROR], (0.02 * error) ** 2)
+        guard[HELD_COUNT] += 1
+        guard[HELD_LABEL], guard[_HELD_ERROR], guard[_HELD_AGE] = label, error, 0.0
+        for column in range(len(receipt)):
+            guard[HELD_RECEIPT + column] = receipt[column]
+        return verdict
+
+    rate = 1.0 / min(count + 1.0, _MEMORY)
+    step = label - guard[_MEAN]
+    guard[_MEAN] += rate * step
+    guard[_VARIANCE] = (1.0 - rate) * (guard[_VARIANCE] + rate * step * step)
+    guard[_SQUARED_ERROR] += rate * (error * error - guard[_SQUARED_ERROR])
+    guard[_COUNT], guard[_LAST] = count + 1.0, label
+    return verdict

@@ -1,0 +1,55 @@
+"""Slow work that runs beside a stream and still gives the same results on every run.
+
+A learner starts a refit at one count of labels and takes its result at a later count, waiting if it must.
+So the result depends on the order of the labels, and never on how fast the thread was.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
+
+from stream.cpus import available_cpus
+
+Result = TypeVar("Result")
+Job = dict[str, Any]
+
+_MOST_THREADS = 4
+
+
+class Refit(Generic[Result]):
+    """One call of `work(job)`, whose result is wanted once `due` labels are learned.
+
+    `job` holds plain values and arrays that nothing changes afterwards, `work` included: a stored refit is
+    its job, and is run again on restore. `work` should spend its time in kernels, which release the GIL.
+    Without `background` it runs when its result is wanted, which suits work shorter than a thread hop.
+    """
+
+    def __init__(self, work: Callable[[Job], Result], job: Job, due: int, background: bool = True) -> None:
+        self.job = job
+        self.due = due
+        self._work = work
+        self._background = background
+        self._process = os.getpid()
+        self._future: Future[Result] | None = _pool(self._process).submit(work, job) if background else None
+
+    def result(self) -> Result:
+        # A job that is still queued behind other keys' runs here. So does one whose thread a fork lost.
+        if self._future is None or self._process != os.getpid() or self._future.cancel():
+            return self._work(self.job)
+        return self._future.result()
+
+    def state(self) -> dict[str, Any]:
+        return {"job": self.job, "due": self.due, "background": self._background}
+
+    @classmethod
+    def restore(cls, work: Callable[[Job], Result], state: dict[str, Any]) -> "Refit[Result]":
+        """Start the stored job again. The caller validates `state["job"]` first."""
+        return cls(work, state["job"], int(state["due"]), bool(state["background"]))
+
+
+@functools.cache
+def _pool(_process: int) -> ThreadPoolExecutor:
+    """One pool a process, which leaves a core to the stream where there is more than one."""
+    return ThreadPoolExecutor(max(1, min(available_cpus() - 1, _MOST_THREADS)), "streamcell-refit")

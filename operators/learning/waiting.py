@@ -1,0 +1,41 @@
+"""Labels that `predict_learn` was given and may not learn yet."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from operators.learning.learner import DUE, LABEL, RECEIPT, REPLACES, SCHEDULE_WIDTH, Floats, Learner
+
+
+@dataclass
+class WaitingLabels:
+    """Each label, its sample's receipt, and how many more samples are answered before it is learned."""
+
+    labels: Floats
+    receipts: Floats
+    due: Floats
+
+    @classmethod
+    def none(cls, learner: Learner) -> "WaitingLabels":
+        return cls(np.empty(0), np.empty((0, learner.receipt_width)), np.empty(0))
+
+    def advance(self, learner: Learner, inputs: Floats, labels: Floats, delay: int) -> Floats:
+        """Answer `inputs`, learn each label `delay` samples after its own, and keep those not yet due."""
+        count, carried = len(inputs), len(self.labels)
+        receipts = np.empty((carried + count, learner.receipt_width))
+        receipts[:carried] = self.receipts
+        labelled = np.flatnonzero(~np.isnan(labels))
+        schedule = np.empty((carried + len(labelled), SCHEDULE_WIDTH))
+        schedule[:, DUE] = np.concatenate([self.due, labelled + (delay + 1.0)])
+        schedule[:, RECEIPT] = np.concatenate([np.arange(carried), carried + labelled])
+        schedule[:, LABEL] = np.concatenate([self.labels, labels[labelled]])
+        schedule[:, REPLACES] = np.nan
+        if carried:
+            schedule = schedule[np.argsort(schedule[:, DUE], kind="stable")]
+        ready = np.searchsorted(schedule[:, DUE], count, side="right")
+        answers = learner.advance(inputs, receipts, schedule[:ready])
+        later = schedule[ready:]
+        self.labels = later[:, LABEL].copy()
+        self.receipts = receipts[later[:, RECEIPT].astype(np.intp)]
+        self.due = later[:, DUE] - count
+        return answers
