@@ -7,3 +7,11 @@ class StreamcellError(Exception):
 
 class InputError(StreamcellError, ValueError):
     """An argument, file, record or setting that cannot be used."""
+
+
+class UnreadableRecord(InputError):
+    """What a source delivers in place of a record that it could not read. The dead letter keeps `original`."""
+
+    def __init__(self, reason: str, original: bytes | None = None) -> None:
+        super().__init__(reason)
+        self.original = original

@@ -53,6 +53,10 @@ class Learner(Protocol):
     @property
     def labels_learned(self) -> int: ...
 
+    @property
+    def labels_held(self) -> int:
+        """How many labels were so wild that they had to wait for the next one to confirm them."""
+
     def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
         """Answer each row of `inputs` (there may be none) in turn, learning labels as they fall due.
 

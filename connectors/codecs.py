@@ -1,0 +1,126 @@
+"""Records to and from bytes."""
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, Literal
+
+import msgpack
+import numpy as np
+import orjson
+
+from stream.batch import Record
+from stream.errors import InputError
+from stream.picture import Picture
+
+Format = Literal["msgpack", "json"]
+
+LARGEST_RECORD = 64 * 2**20
+_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+
+
+def decode(values: Sequence[bytes | None], form: Format) -> list[Record | InputError]:
+    """A record for each value, or why there is none. A bare JPEG or PNG is the record `{"image": bytes}`."""
+    try:
+        records: list[Any] = list(map(orjson.loads if form == "json" else _from_msgpack, values))  # type: ignore[arg-type]
+        if set(map(type, records)) == {dict}:
+            return records
+    except (ValueError, TypeError, OverflowError):
+        pass
+    return [_decode_one(value, form) for value in values]
+
+
+def encode(records: Sequence[Record], form: Format) -> tuple[list[bytes], dict[int, str]]:
+    """The bytes of each record, and the reasons of those that have none (their bytes are empty)."""
+    write = _to_json if form == "json" else msgpack.Packer(default=_plain, datetime=True).pack
+    try:
+        return list(map(orjson.dumps if form == "json" else write, records)), {}
+    except (ValueError, TypeError, OverflowError):
+        pass
+    values, reasons = [], {}
+    for row, record in enumerate(records):
+        try:
+            values.append(write(record))
+        except (ValueError, TypeError, OverflowError) as error:
+            values.append(b"")
+            reasons[row] = f"the result cannot be written as {form}: {error}"
+    return values, reasons
+
+
+def narrow(records: list[Record], fields: Sequence[str] | None) -> list[Record]:
+    """What a sink writes: the listed fields, or else all but pictures and other binary input."""
+    if fields is not None:
+        return [{name: record[name] for name in fields if name in record} for record in records]
+    types = set(map(type, chain.from_iterable(map(dict.values, records))))
+    if not (binary := {kind for kind in types if kind is bytes or issubclass(kind, Picture)}):
+        return records
+    return [
+        {name: value for name, value in record.items() if type(value) not in binary} for record in records
+    ]
+
+
+def _from_msgpack(value: bytes) -> Any:
+    return msgpack.unpackb(value, timestamp=3)
+
+
+def _from_json(value: bytes) -> Any:
+    try:
+        return orjson.loads(value)
+    except orjson.JSONDecodeError:
+        # Python's own writer gives NaN and Infinity for a missing number, and the rest of the record is good.
+        record = json.loads(value)
+        return orjson.loads(orjson.dumps(record))
+
+
+def _to_json(record: Record) -> bytes:
+    return orjson.dumps(record, default=_json_text)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Picture):
+        return value.encoded()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _json_text(value: object) -> object:
+    plain = value if isinstance(value, bytes) else _plain(value)
+    return base64.b64encode(plain).decode() if isinstance(plain, bytes) else plain
+
+
+_READERS: dict[Format, Callable[[bytes], Any]] = {"json": _from_json, "msgpack": _from_msgpack}
+
+
+def _decode_one(value: bytes | None, form: Format) -> Record | InputError:
+    if not value:
+        return InputError("the message has no value")
+    if len(value) > LARGEST_RECORD:
+        return InputError(f"the message has {len(value):,} bytes; the limit is {LARGEST_RECORD:,}")
+    if value.startswith(_IMAGE_STARTS):
+        return {"image": value}
+    record, problem = _try(value, form)
+    if record is not None:
+        return record
+    other: Format = "msgpack" if form == "json" else "json"
+    if _try(value, other)[0] is not None:
+        return InputError(f'the message is {other}, not {form}; set the source\'s format = "{other}"')
+    if value.startswith(b"Obj\x01") or (value[0] == 0 and len(value) > 5):
+        kind = "Schema Registry (Avro, Protobuf or JSON Schema)" if value[0] == 0 else "Avro"
+        return InputError(
+            f'the message looks like {kind} data; the source\'s format can be "msgpack" or "json"'
+        )
+    return InputError(f"the message is not a {form} record: {problem}")
+
+
+def _try(value: bytes, form: Format) -> tuple[Record | None, str]:
+    try:
+        record = _READERS[form](value)
+    except (RecursionError, msgpack.StackError):
+        return None, "it is nested too deeply"
+    except (ValueError, TypeError, OverflowError) as error:
+        return None, str(error) or "it is malformed"
+    if isinstance(record, dict):
+        return record, ""
+    return None, f"it holds a bare {type(record).__name__}, not named fields"

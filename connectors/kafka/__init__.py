@@ -1,0 +1,1 @@
+"""Kafka: sources, sinks, state and the ownership of tasks."""

@@ -1,0 +1,131 @@
+"""What a task stores, and the contract of the place that stores it.
+
+A store holds entries (one per step and key), the last snapshot, and the commits since. Entries are written
+only with a snapshot. Later commits log the order of the records consumed, so that recovery can run them again.
+"""
+
+import asyncio
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream import stored
+
+FORMAT_VERSION = 1
+
+EntryName = tuple[str, str | None]
+LaneName = tuple[str, str]
+"""A feed's role and a lane's own name."""
+
+
+class Entry(NamedTuple):
+    step: str
+    key: str | None
+    data: bytes
+
+    @classmethod
+    def holding(cls, step: str, key: str | None, content: Any) -> "Entry":
+        return cls(step, key, stored.pack("step state", FORMAT_VERSION, content))
+
+    def content(self) -> Any:
+        origin = f"the state of step {self.step!r}" + (f" for key {self.key!r}" if self.key else "")
+        return stored.unpack(self.data, "step state", FORMAT_VERSION, origin)
+
+
+@dataclass
+class Checkpoint:
+    identity: dict[str, Any]
+    """The settings that the state depends on."""
+    positions: dict[LaneName, int] = field(default_factory=dict)
+    marks: dict[str, Any] = field(default_factory=dict)
+    """Where each sink had got to."""
+    order: NDArray[np.uint16] | None = None
+    """For each record since the last commit, its lane's place in `positions`. None makes this a snapshot."""
+    entries: int = 0
+    """How many entries the store holds, so that a loss shows."""
+    has_started: bool = False
+    """Until the flow has met a usable record, its settings may change freely."""
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.order is None
+
+    def pack(self) -> bytes:
+        content = vars(self) | {
+            "positions": [[*lane, offset] for lane, offset in self.positions.items()],
+            "order": None if self.order is None else zlib.compress(self.order.astype("<u2").tobytes(), 1),
+        }
+        return stored.pack("checkpoint", FORMAT_VERSION, content)
+
+    @classmethod
+    def unpack(cls, data: bytes, origin: str) -> "Checkpoint":
+        content = stored.unpack(data, "checkpoint", FORMAT_VERSION, origin)
+        content["positions"] = {(role, lane): offset for role, lane, offset in content["positions"]}
+        if content["order"] is not None:
+            content["order"] = np.frombuffer(zlib.decompress(content["order"]), "<u2")
+        return cls(**content)
+
+
+@dataclass
+class TaskState:
+    """All that one task has stored."""
+
+    entries: dict[EntryName, bytes] = field(default_factory=dict)
+    commits: list[Checkpoint] = field(default_factory=list)
+    """The last snapshot, then the commits after it."""
+
+    def add(self, item: Entry | Checkpoint) -> None:
+        if isinstance(item, Entry):
+            self.entries[item.step, item.key] = item.data
+        elif item.is_snapshot:
+            self.commits = [item]
+        else:
+            self.commits.append(item)
+
+
+class Store(ABC):
+    commit_interval = 1.0
+    """The least time between commits, in seconds."""
+    keeps_state = True
+
+    @abstractmethod
+    def load(self) -> AsyncIterator[Entry | Checkpoint]:
+        """What is committed, oldest first. A later entry replaces an earlier one of the same name."""
+
+    @abstractmethod
+    async def put(self, entry: Entry) -> None:
+        """Add an entry to the coming snapshot."""
+
+    @abstractmethod
+    def commit(self, checkpoint: Checkpoint) -> asyncio.Future[None]:
+        """Start to commit, all or nothing, what was put and written before this call."""
+
+    def entries_to_rewrite(self) -> list[EntryName]:
+        """Unchanged entries to put again, so that the store can free what lies around them."""
+        return []
+
+    @property
+    def queued_bytes(self) -> int:
+        return 0
+
+
+class NoStore(Store):
+    """For a flow that starts afresh every time."""
+
+    keeps_state = False
+
+    async def load(self) -> AsyncIterator[Entry | Checkpoint]:
+        nothing: tuple[Entry, ...] = ()
+        for item in nothing:
+            yield item
+
+    async def put(self, entry: Entry) -> None:
+        pass
+
+    def commit(self, checkpoint: Checkpoint) -> asyncio.Future[None]:
+        return asyncio.ensure_future(asyncio.sleep(0))

@@ -1,0 +1,128 @@
+"""When a task commits, and when a commit is a snapshot."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from stream.checkpoint import Checkpoint, Entry
+from stream.contracts import TaskContext
+from stream.merge import Merge, Order
+from stream.outputs import Outputs
+from stream.state import KeyedState
+from stream.threads import off_loop
+
+LONGEST_REPLAY_SECONDS = 3.0
+IDLE_SECONDS = 2.0
+# A replay needs its input, so a snapshot must follow long before a topic's retention could take that away.
+LONGEST_SNAPSHOT_AGE = 300.0
+# Snapshots that are not urgent keep to this average rate, or a slow stream would write its model per record.
+SNAPSHOT_BYTES_PER_SECOND = 200_000
+_PUT_GROUP_BYTES = 4 * 2**20
+
+
+class Committer:
+    """One commit is in flight at a time, and the task works on meanwhile."""
+
+    def __init__(
+        self, task: TaskContext, states: Mapping[str, KeyedState], merge: Merge, outputs: Outputs
+    ) -> None:
+        self._task = task
+        self._states = states
+        self._merge = merge
+        self._outputs = outputs
+        self._identity = task.flow.identity(task.count)
+        self._orders: list[Order] = []
+        self._positions = merge.positions
+        self._replay_seconds = 0.0
+        self._snapshot_seconds = 0.0
+        self._snapshot_bytes = 0
+        self._last_record = self._last_start = time.monotonic()
+        self.last_commit = self.last_snapshot = time.monotonic()
+        self.in_flight: asyncio.Future[None] | None = None
+
+    def note(self, order: Order | None, seconds: float) -> None:
+        """Records were processed. They have no order to log if they were replayed."""
+        if order is not None:
+            self._orders.append(order)
+        self._replay_seconds += seconds
+        self._last_record = time.monotonic()
+
+    async def commit_if_due(self) -> float:
+        """Returns how many seconds may pass before the next call."""
+        if self.in_flight:
+            if not self.in_flight.done():
+                return 1.0
+            await self.settle()
+        now = time.monotonic()
+        if (wait := self._last_start + self._task.store.commit_interval - now) > 0:
+            return wait
+        has_changes = self._task.store.keeps_state and any(state.changed for state in self._states.values())
+        if has_changes and self._snapshot_is_due(now):
+            await self.commit(as_snapshot=True)
+        elif self._orders or self._positions != self._merge.positions:
+            await self.commit(as_snapshot=not has_changes)
+        return 1.0
+
+    async def commit(self, *, as_snapshot: bool) -> None:
+        await self.settle()
+        self._last_start = time.monotonic()
+        self._positions = self._merge.positions
+        checkpoint = Checkpoint(
+            self._identity,
+            self._positions,
+            await self._outputs.flush(),
+            entries=sum(map(len, self._states.values())),
+            has_started=self._outputs.has_started,
+        )
+        if as_snapshot:
+            await self._put_entries()
+        else:
+            # Live records cannot be replayed, so there is no order to log.
+            orders = [] if self._task.flow.is_live else self._orders
+            checkpoint.order = np.concatenate([np.empty(0, np.uint16), *orders])
+        self._orders = []
+        self.in_flight = self._task.store.commit(checkpoint)
+
+    async def settle(self) -> None:
+        """Wait for the commit in flight, and raise its error."""
+        if self.in_flight:
+            await self.in_flight
+            self.in_flight = None
+            self.last_commit = time.monotonic()
+            self._task.flow.meter.commits += 1
+
+    def _snapshot_is_due(self, now: float) -> bool:
+        # Where snapshots are slow, they still take no more than a fifth of the time.
+        if self._replay_seconds > max(LONGEST_REPLAY_SECONDS, 4 * self._snapshot_seconds):
+            return True
+        age = now - self.last_snapshot
+        if age < max(IDLE_SECONDS, self._snapshot_bytes / SNAPSHOT_BYTES_PER_SECOND):
+            return False
+        return self._task.flow.is_live or now - self._last_record > IDLE_SECONDS or age > LONGEST_SNAPSHOT_AGE
+
+    async def _put_entries(self) -> None:
+        store = self._task.store
+        names = {(step, key) for step, state in self._states.items() for key in state.changed}
+        waiting = list(names.union(store.entries_to_rewrite())) if store.keeps_state else []
+        self._snapshot_bytes = 0
+
+        def pack_some() -> list[Entry]:
+            entries, size = [], 0
+            while waiting and size < _PUT_GROUP_BYTES:
+                step, key = waiting.pop()
+                entries.append(self._states[step].entry(key))
+                size += len(entries[-1].data)
+            self._snapshot_bytes += size
+            return entries
+
+        self._task.flow.meter.snapshots += bool(waiting)
+        while waiting:
+            for entry in await off_loop(pack_some):
+                await store.put(entry)
+        for state in self._states.values():
+            state.changed.clear()
+        self.last_snapshot = time.monotonic()
+        self._snapshot_seconds = self.last_snapshot - self._last_start
+        self._replay_seconds = 0.0

@@ -1,0 +1,94 @@
+"""A flow: where records come from, the steps that they pass, and where the results go."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stream.contracts import Operator, Sink, Source
+from stream.errors import InputError
+from stream.meters import FlowMeter
+from stream.times import TimeField
+
+Role = Literal["samples", "labels", "queries"]
+
+
+@dataclass
+class Step:
+    operator: Operator
+    sink: Sink | None = None
+
+
+@dataclass
+class Feed:
+    """A source in one of its three roles."""
+
+    source: Source
+    key: str | None = None
+    time: TimeField | None = None
+    role: Role = "samples"
+    sink: Sink | None = None
+    """Where the answers to queries go."""
+
+
+@dataclass
+class Flow:
+    name: str
+    source: Source
+    steps: Sequence[Step]
+    key: str | None = None
+    time: TimeField | str | None = None
+    labels: Feed | None = None
+    queries: Feed | None = None
+    one_task: bool = False
+    """Keep all keys in one task, whatever the partition count."""
+    dead_letters: Sink | None = None
+    meter: FlowMeter = field(default_factory=FlowMeter, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "a flow's name")
+        time = TimeField(field=self.time) if isinstance(self.time, str) else self.time
+        self.feeds = [Feed(self.source, self.key, time)]
+        others: dict[Role, Feed | None] = {"labels": self.labels, "queries": self.queries}
+        for role, feed in others.items():
+            if feed:
+                feed.role, feed.key = role, feed.key or self.key
+                self.feeds.append(feed)
+        self.added_fields = [name for step in self.steps for name in step.operator.added_fields]
+        self._refuse_twins("add the field", ["_id", "_time", *self.added_fields], "output")
+        self._refuse_twins("are named", [step.operator.state_name for step in self.steps], "name")
+        for feed in self.feeds:
+            feed.source.attach(self, feed)
+        for step in self.steps:
+            step.operator.attach(self)
+
+    @property
+    def sinks(self) -> list[Sink]:
+        sinks = [step.sink for step in self.steps] + [feed.sink for feed in self.feeds]
+        return [sink for sink in sinks if sink]
+
+    @property
+    def is_live(self) -> bool:
+        return any(feed.source.is_live for feed in self.feeds)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(feed.source.is_finite for feed in self.feeds)
+
+    def identity(self, tasks: int) -> dict[str, Any]:
+        steps = {step.operator.state_name: step.operator.identity for step in self.steps}
+        return {"source": self.source.identity, "key": self.key, "tasks": tasks, "steps": steps}
+
+    def _refuse_twins(self, what: str, names: list[str], setting: str) -> None:
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise InputError(
+                    f"two steps of flow {self.name} {what} {name!r}; give one another `{setting}`"
+                )
+
+
+def check_name(name: str, what: str) -> None:
+    """Names become parts of topic and file names, joined by dots."""
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name):
+        raise InputError(f"{what} must be 1 to 100 ASCII letters, digits, '-' or '_', not {name!r}")

@@ -1,0 +1,43 @@
+"""A flow's running counts. They are plain numbers, updated per batch and read when someone asks."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from stream.batch import Batch
+
+if TYPE_CHECKING:
+    from stream.task import Task
+
+
+@dataclass
+class FlowMeter:
+    records_in: int = 0
+    records_out: int = 0
+    dead_letters: int = 0
+    commits: int = 0
+    snapshots: int = 0
+    rebalances: int = 0
+    restarts: int = 0
+    """Tasks started again after a fault at the broker."""
+    is_connected: bool = True
+    """False from such a fault until the task runs again."""
+    is_placed: bool = False
+    """Kernels are compiled, and this worker knows which tasks are its own. A standby has none."""
+    expected_tasks: int = 0
+    tasks: list[Task] = field(default_factory=list)
+    """Those that have restored their state."""
+    recent_dead_letters: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=20))
+    """Their ids and reasons."""
+    watchers: list[Callable[[str, Batch], None]] = field(default_factory=list)
+    """Called with each step's name and output."""
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_placed and len(self.tasks) >= self.expected_tasks
+
+    def observe_latency(self, seconds: float, records: int) -> None:
+        """The time from a batch's arrival to its last sink taking it."""

@@ -1,0 +1,111 @@
+"""Runs several flows in one process, and stops them together."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Sequence
+from contextlib import AbstractAsyncContextManager
+
+from stream.checkpoint import Store, TaskState
+from stream.contracts import TaskContext
+from stream.errors import StreamcellError
+from stream.flow import Flow
+from stream.state import MemoryBudget
+from stream.task import Task
+from stream.threads import abandonable
+
+log = logging.getLogger("streamcell")
+
+GRACE_SECONDS = 8.0
+_QUIET_WARM_UP_SECONDS = 2.5
+
+
+class Home(ABC):
+    """Where a flow's state lives, and what decides which of its tasks run here."""
+
+    flow: Flow
+
+    @abstractmethod
+    async def run(self, budget: MemoryBudget, stop: asyncio.Event, overwrite: bool) -> None: ...
+
+    @abstractmethod
+    async def task_count(self) -> int: ...
+
+    @abstractmethod
+    async def read(self) -> list[TaskState]:
+        """What each task has committed. It writes nothing, and disturbs no running worker."""
+
+    @abstractmethod
+    async def rewrite(self, states: Sequence[TaskState]) -> None:
+        """Replace all of it at once. Refused while a worker runs the flow."""
+
+
+class LocalHome(Home):
+    """One task, in this process."""
+
+    @abstractmethod
+    def open_store(self) -> AbstractAsyncContextManager[Store]: ...
+
+    async def run(self, budget: MemoryBudget, stop: asyncio.Event, overwrite: bool) -> None:
+        self.flow.meter.is_placed, self.flow.meter.expected_tasks = True, 1
+        async with self.open_store() as store:
+            await Task(TaskContext(self.flow, store, overwrite=overwrite), budget).run(stop)
+        self.flow.meter.expected_tasks = 0
+
+    async def task_count(self) -> int:
+        return 1
+
+
+async def run_flows(
+    homes: Sequence[Home], budget: MemoryBudget, stop: asyncio.Event, overwrite: bool
+) -> None:
+    """Until all sources end or `stop` is set. If one flow fails, the others checkpoint and its error is raised."""
+    if not await unless_stopped(warm_up([home.flow for home in homes]), stop):
+        return
+    runs = [asyncio.create_task(home.run(budget, stop, overwrite)) for home in homes]
+    try:
+        await unless_stopped(asyncio.wait(runs, return_when=asyncio.FIRST_EXCEPTION), stop)
+        stop.set()
+        _, late = await asyncio.wait(runs, timeout=GRACE_SECONDS)
+    finally:
+        for run in runs:
+            run.cancel()
+        outcomes = await asyncio.gather(*runs, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+    if late:
+        names = ", ".join(home.flow.name for home, run in zip(homes, runs, strict=True) if run in late)
+        raise StreamcellError(
+            f"flow {names} could not checkpoint within {GRACE_SECONDS:.0f} s of the stop; "
+            "the next run goes on from the last commit"
+        )
+
+
+async def warm_up(flows: Sequence[Flow]) -> None:
+    def compile_all() -> None:
+        for flow in flows:
+            for step in flow.steps:
+                step.operator.warm_up()
+
+    message = "compiling the models' kernels; they are cached, so the next start is quick"
+    notice = asyncio.get_running_loop().call_later(_QUIET_WARM_UP_SECONDS, log.info, message)
+    try:
+        await abandonable(compile_all)
+    finally:
+        notice.cancel()
+
+
+async def unless_stopped(work: Awaitable[object], stop: asyncio.Event) -> bool:
+    """Whether `work` finished before `stop` was set. If not, it is cancelled."""
+    working, stopping = asyncio.ensure_future(work), asyncio.ensure_future(stop.wait())
+    try:
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopping.cancel()
+        working.cancel()
+        await asyncio.wait([working])
+    if working.cancelled():
+        return False
+    working.result()
+    return True

@@ -1,0 +1,47 @@
+"""The `streamcell` command."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from stream.errors import StreamcellError
+
+# Each is the function of the same name in streamcell/commands/<name>.py.
+_COMMANDS = ("demo", "run", "check", "backtest", "edges", "feed", "tail", "replay")
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="A stream engine that learns while it runs.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    train = typer.Typer(
+        help="Train a model offline, into a file.", no_args_is_help=True, rich_markup_mode=None
+    )
+    for group, prefix, names in ((app, "", _COMMANDS), (train, "train_", ("edges", "fuzzy"))):
+        for name in names:
+            try:
+                module = import_module(f"streamcell.commands.{prefix}{name}")
+            except ModuleNotFoundError:  # TEMPORARY
+                continue
+            group.command(name)(getattr(module, prefix + name))
+    app.add_typer(train, name="train")
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        build()(arguments, prog_name="streamcell")
+    except StreamcellError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(message: str) -> None:
+    print(f"streamcell: {' '.join(message.splitlines())}", file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,73 @@
+"""A named set of flows, and where each keeps its state."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, InstanceOf, PositiveFloat
+
+from connectors.kafka.settings import FlowNames, Kafka, OnKafka
+from connectors.state_file import FileHome
+from stream.errors import InputError
+from stream.flow import Flow, check_name
+from stream.settings import LocalPath, settings
+from stream.state import MemoryBudget
+from stream.worker import Home, run_flows
+from streamcell.monitoring.settings import Http, Logging
+
+
+@settings
+class Pipeline:
+    name: str
+    flows: Annotated[Sequence[InstanceOf[Flow]], Field(min_length=1)]
+    kafka: Kafka | None = None
+    state_dir: LocalPath | None = None
+    """Where flows without Kafka keep their state. Without it they start afresh each time."""
+    model_megabytes: PositiveFloat = 1024
+    """Past this much model memory in one worker, idle keys' models spill to disk."""
+    http: Http | None = None
+    logging: Logging | None = None
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "name")
+        self.folder = Path()
+        if len({flow.name for flow in self.flows}) < len(self.flows):
+            raise InputError("two flows have the same name")
+        for flow in self.flows:
+            if uses_kafka(flow) and not self.kafka:
+                raise InputError(f"flow {flow.name} uses a topic, so kafka.brokers is required")
+            sources = [feed.source.topic for feed in flow.feeds if isinstance(feed.source, OnKafka)]
+            if loops := [
+                sink.topic for sink in flow.sinks if isinstance(sink, OnKafka) and sink.topic in sources
+            ]:
+                raise InputError(f"flow {flow.name} writes to {loops[0]}, which it reads; use another topic")
+
+    @property
+    def is_finite(self) -> bool:
+        return all(flow.is_finite for flow in self.flows)
+
+    def home(self, flow: Flow) -> Home:
+        if uses_kafka(flow):
+            from connectors.kafka.home import KafkaHome
+
+            assert self.kafka
+            # Flows of one kind take turns among the workers, so that cameras spread evenly.
+            turn = [
+                other for other in self.flows if uses_kafka(other) and other.is_live == flow.is_live
+            ].index(flow)
+            return KafkaHome(flow, self.kafka, FlowNames(self.name, flow.name), turn)
+        if flow.dead_letters is None:
+            from connectors.files.sink import DeadLetterFile
+
+            flow.dead_letters = DeadLetterFile(path=self.folder / f"{self.name}.{flow.name}.dead")
+        return FileHome(flow, self.state_dir and self.state_dir / f"{self.name}.{flow.name}.state")
+
+    async def run(self, stop: asyncio.Event | None = None, *, overwrite: bool = False) -> None:
+        """Run until every source ends or `stop` is set, and checkpoint."""
+        budget = MemoryBudget(int(self.model_megabytes * 2**20))
+        await run_flows([self.home(flow) for flow in self.flows], budget, stop or asyncio.Event(), overwrite)
+
+
+def uses_kafka(flow: Flow) -> bool:
+    return any(isinstance(end, OnKafka) for end in (*flow.sinks, *(feed.source for feed in flow.feeds)))

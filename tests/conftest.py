@@ -1,0 +1,29 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from tests.kafka.broker import Cluster
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def brokers():
+    if address := os.environ.get("KAFKA_BOOTSTRAP"):
+        yield address.split(",")
+        return
+    try:
+        cluster = Cluster()
+    except RuntimeError as error:
+        pytest.fail(str(error), pytrace=False)
+    with cluster:
+        yield cluster.brokers
+
+
+@pytest.fixture
+def name():
+    """A name that no other test's topics or groups have."""
+    return f"t{uuid.uuid4().hex[:10]}"

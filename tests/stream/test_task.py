@@ -1,0 +1,182 @@
+import asyncio
+
+import pytest
+
+from connectors.memory import MemorySink, MemorySource, SimulatedCrash
+from connectors.state_file import FileStore
+from stream.contracts import Operator
+from stream.errors import StreamcellError, UnreadableRecord
+from stream.flow import Feed, Flow, Step
+from streamcell.pipeline import Pipeline
+
+
+class Trace(Operator):
+    """Its output depends on every earlier sample and label of the key, and on their order."""
+
+    added_fields = ("trace",)
+
+    def __init__(self, field="x"):
+        self.field = field
+
+    @property
+    def identity(self):
+        return {"field": self.field}
+
+    async def process(self, batch, state):
+        events = [
+            (row, 1, key, record)
+            for row, (key, record) in enumerate(zip(batch.keys, batch.records, strict=True))
+        ]
+        if batch.labels:
+            labels = zip(batch.labels_due.tolist(), batch.labels.keys, batch.labels.records, strict=True)
+            events += [(due, 0, key, record) for due, key, record in labels]
+        for _, _, key, record in sorted(events, key=lambda event: event[:2]):
+            kept = state.peek(key) if batch.is_query else state[key]
+            record["trace"] = (kept.get("trace", 0) * 31 + record[self.field]) % 1_000_003
+            if not batch.is_query:
+                kept["trace"] = record["trace"]
+        return batch
+
+
+def samples(count, keys=3):
+    return [{"x": row, "unit": row % keys} for row in range(count)]
+
+
+def pipeline(source, sink, dead=None, operator=None, state_dir=None, model_megabytes=1024, **flow):
+    steps = [Step(operator or Trace(), sink)]
+    flows = [Flow("f", source, steps, dead_letters=dead or MemorySink(), **flow)]
+    return Pipeline(name="p", flows=flows, state_dir=state_dir, model_megabytes=model_megabytes)
+
+
+async def outputs(source, **options):
+    sink = MemorySink()
+    await pipeline(source, sink, **options).run()
+    return sink.records
+
+
+@pytest.fixture
+def eager_commits(monkeypatch):
+    monkeypatch.setattr(FileStore, "commit_interval", 0.0)
+
+
+async def test_records_get_ids_and_keep_their_own():
+    records = await outputs(MemorySource([{"x": 1, "_id": "theirs", "_time": 5}], times=[7]))
+    assert records == [
+        {"x": 1, "input_id": "theirs", "input_time": 5, "_id": "samples:0", "_time": 7, "trace": 1}
+    ]
+
+
+async def test_a_key_is_one_model_as_number_or_text():
+    records = await outputs(MemorySource([{"x": 1, "unit": unit} for unit in (7, "7", 7.0)]), key="unit")
+    assert [record["trace"] for record in records] == [1, 32, 993]
+
+
+async def test_unusable_records_become_dead_letters_and_the_rest_flow():
+    good = {"x": 1, "unit": "a"}
+    source = MemorySource([good, UnreadableRecord("torn", b"\xff"), {"x": 1}, good | {"trace": 0}, good])
+    sink, dead = MemorySink(), MemorySink(fields=["_id", "reason", "data"])
+    await pipeline(source, sink, dead, key="unit").run()
+    assert sink.column("_id") == ["samples:0", "samples:4"]
+    assert sink.column("trace") == [1, 32]
+    assert dead.column("_id") == ["samples:1", "samples:2", "samples:3"]
+    assert dead.column("data")[:2] == [b"\xff", b'{"x":1}']
+    assert "'unit' is missing" in dead.records[1]["reason"]
+    assert "already has a field 'trace'" in dead.records[2]["reason"]
+
+
+@pytest.mark.parametrize("bad", [3, 100, 250])
+async def test_a_flow_that_can_use_nothing_stops_and_loses_nothing(tmp_path, eager_commits, bad):
+    sink, dead = MemorySink(), MemorySink()
+    with pytest.raises(StreamcellError, match=f"none of its first {min(bad, 100)} records.*'unti'"):
+        await pipeline(MemorySource(samples(bad)), sink, dead, state_dir=tmp_path, key="unti").run()
+    assert not dead.records
+    await pipeline(MemorySource(samples(bad)), sink, dead, state_dir=tmp_path, key="unit").run()
+    assert len(sink.records) == bad
+
+
+async def test_99_unusable_records_do_not_stop_a_flow():
+    sink, dead = MemorySink(), MemorySink()
+    await pipeline(MemorySource([{}] * 99 + samples(1) + [{}] * 200), sink, dead, key="unit").run()
+    assert (len(sink.records), len(dead.records)) == (1, 299)
+
+
+def with_labels(batch_size, crash_at=None):
+    source = MemorySource(samples(600), batch_size, times=range(0, 6000, 10), crash_at=crash_at)
+    labels = MemorySource(samples(200), batch_size + 3, times=range(5, 6005, 30))
+    return source, {"key": "unit", "labels": Feed(labels)}
+
+
+async def test_sources_merge_by_time_whatever_their_batches():
+    expected, traces = [], {}
+    events = [(10 * row, True, row) for row in range(600)] + [
+        (5 + 30 * row, False, row) for row in range(200)
+    ]
+    for _, is_sample, row in sorted(events):
+        traces[row % 3] = (traces.get(row % 3, 0) * 31 + row) % 1_000_003
+        if is_sample:
+            expected.append(traces[row % 3])
+    for batch_size in (1, 7, 1000):
+        source, options = with_labels(batch_size)
+        assert [record["trace"] for record in await outputs(source, **options)] == expected
+
+
+@pytest.mark.parametrize("crash_at", [0, 1, 333, 599])
+@pytest.mark.parametrize("model_megabytes", [1024, 0.001])
+async def test_a_crash_changes_nothing(tmp_path, eager_commits, crash_at, model_megabytes):
+    source, options = with_labels(7)
+    expected = await outputs(source, **options)
+    source, options = with_labels(7, crash_at)
+    sink = MemorySink()
+    crashing = pipeline(source, sink, state_dir=tmp_path, model_megabytes=model_megabytes, **options)
+    with pytest.raises(SimulatedCrash):
+        await crashing.run()
+    if crash_at > 300:
+        (stored,) = await crashing.home(crashing.flows[0]).read()
+        assert len(stored.commits) > 1, "recovery must have something to replay"
+    await crashing.run()
+    assert sink.records == expected
+
+
+async def test_a_stop_checkpoints_and_the_next_run_goes_on(tmp_path):
+    stop, sink = asyncio.Event(), MemorySink()
+    running = pipeline(MemorySource(samples(500), 10), sink, state_dir=tmp_path, key="unit")
+    running.flows[0].meter.watchers.append(lambda step, batch: len(sink.records) > 100 and stop.set())
+    await running.run(stop)
+    assert 100 < len(sink.records) < 500
+    await running.run()
+    assert sink.records == await outputs(MemorySource(samples(500)), key="unit")
+
+
+async def test_queries_are_answered_in_their_place_and_change_nothing():
+    answers = MemorySink()
+    queries = Feed(MemorySource([{"x": 0}, {"x": 5}], times=[15, 15]), sink=answers)
+    records = await outputs(MemorySource(samples(4), times=[0, 10, 20, 30]), queries=queries)
+    assert [record["trace"] for record in records] == [0, 1, 33, 1026]
+    assert answers.column("trace") == [31, 36]
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"key": None}, "its key was 'unit' and is now None"),
+        ({"key": "unit", "operator": Trace("unit")}, "had field 'x' and now has 'unit'.*--step Trace"),
+    ],
+)
+async def test_state_that_does_not_fit_is_refused(tmp_path, edit, message):
+    await outputs(MemorySource(samples(5)), state_dir=tmp_path, key="unit")
+    with pytest.raises(StreamcellError, match=message):
+        await outputs(MemorySource(samples(9)), state_dir=tmp_path, **edit)
+
+
+async def test_one_failing_flow_checkpoints_the_others(tmp_path):
+    sink = MemorySink()
+    flows = [
+        Flow("long", MemorySource(samples(50_000), 1), [Step(Trace(), sink)]),
+        Flow("failing", MemorySource(samples(90), 1, crash_at=80), [Step(Trace(), MemorySink())]),
+    ]
+    both = Pipeline(name="p", flows=flows, state_dir=tmp_path)
+    with pytest.raises(SimulatedCrash):
+        await both.run()
+    (stored,) = await both.home(flows[0]).read()
+    assert stored.commits[-1].is_snapshot
+    assert 0 < stored.commits[-1].positions["samples", "samples"] == len(sink.records) < 50_000
