@@ -25,6 +25,7 @@ from operators.learning.learner import (
     Learner,
 )
 from operators.learning.model import SampleModel
+from operators.samples.meter import SampleMeter, TargetMeter
 from stream.batch import Batch
 from stream.contracts import Operator
 from stream.errors import InputError
@@ -72,6 +73,7 @@ class SampleStep(Operator):
         self.outputs = (
             [self.output] if len(self.targets) == 1 else [f"{self.output}_{t}" for t in self.targets]
         )
+        self.meter = SampleMeter(list(map(TargetMeter, self.targets, self.outputs)))
         self.template = self.make_model()
         if self.model:
             self._check_model_file()
