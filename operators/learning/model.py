@@ -28,7 +28,7 @@ from stream import stored
 from stream.errors import InputError
 
 # Rows go to a learner in pieces of this many, which bounds the receipts' memory.
-_PIECE = 16_384
+_PIECE = 2048
 
 
 class SampleModel(ABC):
@@ -99,7 +99,7 @@ class SampleModel(ABC):
         return np.array(QUALITY_NAMES)[codes.astype(np.intp)]
 
     def predict_learn(self, X: Any, y: Any, delay: int = 0, return_std: bool = False) -> Any:
-        """Predict row t knowing the labels of rows before t - `delay`. Later labels wait for the next call."""
+        """Predict row t knowing the labels of rows before t - `delay`. The rest wait for the next call."""
         if not isinstance(delay, Integral) or delay < 0:
             raise InputError(f"delay must be a whole number of rows, 0 or more, not {delay!r}")
         inputs, input_names = self._inputs(X)

@@ -1,0 +1,122 @@
+"""The basis functions of the `ridge` solver, and the coordinates that they act on.
+
+An input x is standardised to z, and bent to w = v / (1 + |v|) with v = (x - pivot) / reach, which evens out
+a skewed input. A node's coordinates are a mix of z and w for each input, then a few projections of those.
+With g and m the distances between two nodes under two sets of scales, and t the rows between them:
+
+    G = exp(-g^2),  H = exp(-m^2 / 2)    Gaussians
+    M = (1 + smoothness m) exp(-m)       Matern, from order 1/2 to order 3/2
+    k = (a0 + aG G + aM M + aH H) + (b0 + bG G + bM M) exp(-slow t) + c exp(-fast t)
+
+The three terms are the lasting, drifting and passing parts of the surface. A plane lies under it, and each
+node has noise. These numbers are one flat array, a basis: SCALARS of them, then STRIDE for each coordinate.
+"""
+
+from typing import Any
+
+from operators.learning.learner import Floats
+from operators.rbf.factor import inlined, lean
+from operators.rbf.lanes import WIDTH, absolute, decay, first, fma, load, load_one, spread, sqrt, store, total
+
+PROJECTIONS = 3
+
+A0, AG, AM, AH, B0, BG, BM, PASSING, NOISE, SLOW, FAST, SMOOTHNESS, LEVEL, AMPLITUDE = range(14)
+SCALARS = 14
+
+GAUSSIAN_WEIGHT, MATERN_WEIGHT, CENTRE, PER_SCALE, PIVOT, PER_REACH, Z_MIX, W_MIX = range(8)
+TREND, LOW, HIGH, CUT_WEIGHT, PROJECTION = range(8, 13)
+STRIDE = PROJECTION + PROJECTIONS
+
+FARTHEST = 1e6  # standard deviations
+
+
+def basis_size(n_inputs: int) -> int:
+    return SCALARS + (n_inputs + PROJECTIONS) * STRIDE
+
+
+def columns(basis: Floats) -> Floats:
+    """A view with a row for each field and a column for each coordinate."""
+    return basis[SCALARS:].reshape(-1, STRIDE).T
+
+
+@lean
+def locate(basis: Floats, n_inputs: int, inputs: Floats, point: Floats) -> float:
+    """Write the coordinates of `inputs` to `point`, and return the trend there."""
+    trend = basis[LEVEL]
+    for projection in range(PROJECTIONS):
+        point[n_inputs + projection] = 0.0
+    for axis in range(n_inputs):
+        at, x = SCALARS + axis * STRIDE, inputs[axis]
+        z = min(max((x - basis[at + CENTRE]) * basis[at + PER_SCALE], -FARTHEST), FARTHEST)
+        v = (x - basis[at + PIVOT]) * basis[at + PER_REACH]
+        w = v / (1.0 + abs(v))
+        point[axis] = mixed = basis[at + Z_MIX] * z + basis[at + W_MIX] * w
+        for projection in range(PROJECTIONS):
+            point[n_inputs + projection] += basis[at + PROJECTION + projection] * mixed
+        bounded = (min(max(x, basis[at + LOW]), basis[at + HIGH]) - basis[at + CENTRE]) * basis[
+            at + PER_SCALE
+        ]
+        trend += basis[at + TREND] * bounded
+    return trend
+
+
+@lean
+def own_variance(basis: Floats) -> float:
+    return (
+        basis[A0]
+        + basis[AG]
+        + basis[AM]
+        + basis[AH]
+        + basis[B0]
+        + basis[BG]
+        + basis[BM]
+        + basis[PASSING]
+        + basis[NOISE]
+    )
+
+
+@lean
+def evaluate(
+    basis: Floats, axes: int, points: Floats, weights: Floats, count: int, point: Floats, column: Floats
+) -> tuple[float, float, float]:
+    """Write k between `point` and each node to `column`, and return the surface's three parts there.
+
+    A point is `axes` coordinates and a row number. `points` holds the nodes' eight at a time, field by field.
+    """
+    lasting = drifting = passing = spread(0.0)
+    for at in range(0, count, WIDTH):
+        g, m, age = distances(basis, axes, points, at, point)
+        a = fma(decay(m * 0.5), basis[AH], basis[A0])
+        m = sqrt(m)
+        gaussian, matern = decay(g), fma(m, basis[SMOOTHNESS], 1.0) * decay(m)
+        a = fma(gaussian, basis[AG], fma(matern, basis[AM], a))
+        b = fma(gaussian, basis[BG], fma(matern, basis[BM], basis[B0])) * decay(age * basis[SLOW])
+        c = decay(age * basis[FAST]) * basis[PASSING]
+        present = first(count - at)
+        store(column, at, (a + b + c) * present)
+        weight = load(weights, at) * present
+        lasting, drifting, passing = (
+            fma(a, weight, lasting),
+            fma(b, weight, drifting),
+            fma(c, weight, passing),
+        )
+    return total(lasting), total(drifting), total(passing)
+
+
+@inlined
+def distances(basis: Floats, axes: int, points: Floats, node: int, point: Floats) -> tuple[Any, Any, Any]:
+    """g^2, m^2 and t from `point` to the eight nodes from `node` on."""
+    at = node * (axes + 1)
+    g = m = spread(0.0)
+    for axis in range(axes):
+        step = load(points, at + axis * WIDTH) - load_one(point, axis)
+        step *= step
+        g = fma(step, load_one(basis, SCALARS + axis * STRIDE + GAUSSIAN_WEIGHT), g)
+        m = fma(step, load_one(basis, SCALARS + axis * STRIDE + MATERN_WEIGHT), m)
+    return g, m, absolute(load(points, at + axes * WIDTH) - point[axes])
+
+
+@inlined
+def field(axes: int, node: int, axis: int) -> int:
+    """Where `points` holds one field of one node."""
+    return (node & -WIDTH) * (axes + 1) + axis * WIDTH + (node & WIDTH - 1)

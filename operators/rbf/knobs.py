@@ -1,0 +1,26 @@
+import types
+
+K = types.SimpleNamespace(
+    w0=0.25,
+    pw=0.1,
+    p0=0.5,
+    pu=0.4,
+    sa=2.0,
+    sb=0.5,
+    sm=3.0,
+    sc=1.2,
+    sd=1.2,
+    pp=4.0,
+    lr=0.3,
+    pmin=0.2,
+    block=192,
+    band=0.25,
+    steps=24,
+    top=384,
+    power=0.2,
+    bpow=0.3,
+    g1=0.3,
+    g2=0.5,
+    gap=8,
+    blocks=16,
+)

@@ -1,0 +1,285 @@
+"""The learner of the `ridge` solver. Its kernel does the work of each sample, and returns here for the rest."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from operators.learning.guard import HELD_COUNT, new_guard
+from operators.learning.learner import (
+    ANSWER_WIDTH,
+    INPUTS,
+    LABEL,
+    RECEIPT,
+    REPLACES,
+    ROW,
+    SCHEDULE_WIDTH,
+    SERVED,
+    VALUE,
+    Floats,
+)
+from operators.learning.refit import Job, Refit
+from operators.learning.waiting import WaitingLabels
+from operators.rbf import regions, regression, stepping
+from operators.rbf import tracker as t
+from operators.rbf.basis import AMPLITUDE
+from operators.rbf.knobs import K
+from operators.rbf.likelihood import CONFIDENCE
+from operators.rbf.states import checked, require
+from operators.rbf.stepping import LEARNED
+from operators.rbf.surface import Surface, scratch
+from operators.rbf.tuning import settings_size, tune
+
+_NOTHING = np.empty((0, SCHEDULE_WIDTH))
+
+# Counts of labels.
+_FIRST_REFIT = 6
+_FIRST_TRACKING = 12
+_LONGEST_INTERVAL = 32_768
+_CHECK_INTERVAL = 128
+
+
+class RidgeLearner:
+    def __init__(self, n_inputs: int, budget: int) -> None:
+        self.n_inputs = n_inputs
+        self._plan = t.plan_for(n_inputs)
+        features = t.feature_counts(self._plan)
+        self.receipt_width = INPUTS + n_inputs + t.FEATURES + features[0]
+        reserved = 8 * sum((count + 16) ** 2 for count in features) + 1000 * n_inputs + 8000
+        self.surface = Surface(n_inputs, budget - reserved)
+        self._guard = new_guard(self.receipt_width)
+        self._tracker = t.new_tracker(self._plan)
+        self._long = self._short = _NOTHING
+        self._counters = np.zeros(stepping.RANGES + 2 * n_inputs)
+        self._counters[stepping.TICK] = 1
+        self.ranges[:] = np.inf, -np.inf
+        self._settings = np.empty(0)
+        self._refit: Refit[tuple[Floats, Floats]] | None = None
+        # In labels learned: when the stream began, when the next refit starts, when the next stale region is
+        # refreshed, and when to look for a change next; and the surface's error when the last refit began.
+        self._times = {
+            "began": 0,
+            "refit": _FIRST_REFIT,
+            "refresh": math.inf,
+            "check": math.inf,
+            "error": 0.0,
+        }
+        self._publish()
+
+    @property
+    def ranges(self) -> Floats:
+        """The least and the greatest value learned of each input."""
+        return self._counters[stepping.RANGES :].reshape(-1, 2)
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (self._guard, self._tracker, self._long, self._short, self._counters, self._settings)
+        return self.surface.nbytes + sum(array.nbytes for array in arrays)
+
+    @property
+    def parts(self) -> int:
+        return self.surface.size
+
+    @property
+    def labels_learned(self) -> int:
+        return int(self._counters[LEARNED])
+
+    @property
+    def labels_held(self) -> int:
+        return int(self._guard[HELD_COUNT])
+
+    def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
+        answers = np.empty((len(inputs), ANSWER_WIDTH))
+        sample, entry, as_new = 0, 0, -1
+        while True:
+            stop, sample, entry = self._run(
+                inputs, receipts, schedule, answers, stepping.ADVANCE, sample, entry, as_new
+            )
+            if stop == stepping.FINISHED:
+                return answers
+            if stop != stepping.CORRECTION:
+                self._maintain(stop == stepping.FULL)
+            elif self._correct(receipts[int(schedule[entry, RECEIPT])], *schedule[entry, [REPLACES, LABEL]]):
+                entry += 1
+            else:
+                as_new = entry
+
+    def query(self, inputs: Floats) -> Floats:
+        answers = np.empty((len(inputs), ANSWER_WIDTH))
+        self._run(inputs, _NOTHING, _NOTHING, answers, stepping.QUERY, 0, 0, -1)
+        return answers
+
+    def values(self, inputs: Floats) -> Floats:
+        """The values of `query`, without the cost of their deviations."""
+        answers = np.empty((len(inputs), ANSWER_WIDTH))
+        self._run(inputs, _NOTHING, _NOTHING, answers, stepping.VALUES_ONLY, 0, 0, -1)
+        return answers[:, VALUE]
+
+    def fit(self, inputs: Floats, labels: Floats) -> None:
+        """Learn a table as a new learner. Its rows all get one row number, since their order means nothing."""
+        self._counters[[stepping.NEXT_ROW, stepping.TICK]] = -1, 0
+        order = np.random.default_rng(0).permutation(len(labels))
+        for rows in np.array_split(order, len(order) // 4096 + 1):
+            WaitingLabels.none(self).advance(self, inputs[rows], labels[rows], 0)
+        self._counters[[stepping.NEXT_ROW, stepping.TICK]] = 0, 1
+        learned = self.labels_learned
+        self._refit = None
+        if learned:
+            self._install(tune(self._job(steps=4 * K.steps if learned >= _FIRST_REFIT else 0)))
+            while self.surface.refresh():
+                pass
+            self._calibrate()
+        self._tracker[t.HISTORY :], self._tracker[t.LAST_ROW] = np.nan, -np.inf
+        self._times |= {"began": max(learned - 200, 0), "refit": learned + min(max(learned // 4, 6), 64)}
+        self._publish()
+
+    def _run(self, *arguments: Any) -> tuple[int, int, int]:
+        surface = self.surface
+        return stepping.run(
+            self._counters, surface.tree, surface.heap, surface.bases, self._guard, self._tracker, self._plan,
+            self._long, self._short, scratch(self.receipt_width), *arguments,
+        )  # fmt: skip
+
+    def _maintain(self, is_full: bool) -> None:
+        times, learned = self._times, self.labels_learned
+        if is_full:
+            self.surface.make_room()
+        if learned >= self._counters[stepping.PAUSE]:
+            if learned >= _FIRST_TRACKING and not len(self._long):
+                self._long, self._short = map(regression.new_regression, t.feature_counts(self._plan))
+            if learned >= times["check"]:
+                times["check"] = learned + _CHECK_INTERVAL
+                if self._has_changed():
+                    times["refit"] = learned
+            if self._refit is None and learned >= times["refit"] and times["refresh"] == math.inf:
+                self._start_refit()
+            if self._refit is not None and learned >= self._refit.due:
+                self._install(self._refit.result())
+                self._refit = None
+            if learned >= times["refresh"]:
+                times["refresh"] = learned + 2 if self.surface.refresh() else math.inf
+        self._publish()
+
+    def _has_changed(self) -> bool:
+        """Whether the basis has stopped fitting, or inputs have left the bounds that it was made for."""
+        error, usual = self._tracker[t.SURFACE_ERROR], self._times["error"]
+        self._times["error"] = min(usual + (error - usual) / 8, 2 * error)
+        return bool(self._counters[stepping.OUTSIDE] >= 8 or error > 4 * usual > 0)
+
+    def _start_refit(self) -> None:
+        learned = self.labels_learned
+        age = learned - self._times["began"]
+        growth = K.g1 if age < 1000 else K.g2 if age < 10_000 else 1
+        if not self._counters[stepping.TICK]:
+            growth = 2
+        interval = min(max(int(age * growth), _FIRST_REFIT), _LONGEST_INTERVAL)
+        # Time for the work at a thousand labels a second, but never so long that the result is out of date.
+        wait = 0 if learned < _FIRST_TRACKING else min(age // K.gap + 2, 256)
+        job = self._job(steps=K.steps if wait else 0)
+        self._refit = Refit(
+            tune, job, learned + wait, background=bool(wait and self._counters[stepping.TICK])
+        )
+        error = float(self._tracker[t.SURFACE_ERROR])
+        self._times |= {
+            "refit": learned + interval,
+            "check": learned + wait + 2 * _CHECK_INTERVAL,
+            "error": error,
+        }
+
+    def _job(self, steps: int) -> Job:
+        surface = self.surface
+        chosen = [surface.nodes(region) for region in surface.active_regions(K.blocks)]
+        return {
+            "sample": surface.sample(2048),
+            "nodes": np.concatenate(chosen),
+            "counts": [len(nodes) for nodes in chosen],
+            "basis": surface.bases[surface.generation].copy(),
+            "settings": self._settings,
+            "steps": steps,
+        }
+
+    def _install(self, result: tuple[Floats, Floats]) -> None:
+        basis, self._settings = result
+        self.surface.install(basis)
+        self._times["refresh"] = self.labels_learned
+        self._counters[stepping.OUTSIDE] = 0
+
+    def _publish(self) -> None:
+        """Tell the kernel about the surface, and when to return next."""
+        times, surface = self._times, self.surface
+        start = times["refit"] if times["refresh"] == math.inf else math.inf
+        pause = min(start if self._refit is None else self._refit.due, times["refresh"], times["check"])
+        self._counters[stepping.PAUSE : stepping.GENERATION + 1] = (
+            pause,
+            surface.limit,
+            surface.reach,
+            surface.generation,
+        )
+
+    def _calibrate(self) -> None:
+        """Stretch the deviations until 95% of the errors on left-out nodes lie within the interval."""
+        surface, scores, variances = self.surface, [], []
+        for region in surface.active_regions(64):
+            errors, spread = surface.left_out(region)
+            prior = CONFIDENCE * surface.bases[surface.generation, AMPLITUDE]
+            variances.append(
+                spread * (surface.tree[region, regions.ENERGY] + prior) / (len(errors) + CONFIDENCE)
+            )
+            scores.append(np.abs(errors) / np.sqrt(variances[-1]))
+        self._tracker[t.USUAL_VARIANCE] = np.concatenate(variances).mean()
+        if self.labels_learned >= 20:
+            self._tracker[t.STRETCH] = np.log(
+                np.clip(np.quantile(np.concatenate(scores), 0.95) / 1.96, 0.3, 5)
+            )
+
+    def _correct(self, receipt: Floats, old: float, new: float) -> bool:
+        """Replace a label that was learned. False if it was held, or its node has been dropped."""
+        serial = self.surface.relabel(receipt[ROW], old, new)
+        if serial < 0:
+            return False
+        since = self.labels_learned - 1 - serial
+        t.relabel(self._tracker, since, old, new, self.labels_learned)
+        if len(self._long) and not math.isnan(receipt[SERVED]) and since < self._tracker[t.SCORED]:
+            features, counts = receipt[INPUTS + self.n_inputs + t.FEATURES :], t.feature_counts(self._plan)
+            regression.relabel(self._long, features[: counts[0]], new - old, since, t.LONG_MEMORY)
+            regression.relabel(self._short, features[: counts[1]], new - old, since, t.SHORT_MEMORY)
+        return True
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "n_inputs": self.n_inputs,
+            "surface": self.surface.state(),
+            "counters": self._counters,
+            "guard": self._guard,
+            "tracker": self._tracker,
+            "regressions": [self._long, self._short] if len(self._long) else [],
+            "settings": self._settings,
+            "times": self._times,
+            "refit": None if self._refit is None else self._refit.state(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.surface.restore(state["surface"])
+        self._counters = checked(state["counters"], self._counters.shape, "counters", finite=False)
+        self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
+        self._tracker = checked(state["tracker"], self._tracker.shape, "weights", finite=False)
+        if state["regressions"]:
+            self._long, self._short = (
+                checked(array, regression.new_regression(count).shape, "weights", finite=False)
+                for array, count in zip(state["regressions"], t.feature_counts(self._plan), strict=True)
+            )
+        self._settings = self._checked_settings(state["settings"])
+        self._times = {name: state["times"][name] + 0 for name in self._times}
+        if state["refit"] is not None:
+            job, width = state["refit"]["job"], regions.NODE_INPUTS + self.n_inputs
+            checked(job["basis"], self.surface.bases.shape[1:], "refit", finite=False)
+            self._checked_settings(job["settings"])
+            require(
+                len(checked(job["sample"], (None, width), "refit")) and 0 <= job["steps"] <= 1000, "refit"
+            )
+            require(len(checked(job["nodes"], (None, width), "refit")) == sum(job["counts"]) > 0, "refit")
+            self._refit = Refit.restore(tune, state["refit"])
+        self._publish()
+
+    def _checked_settings(self, settings: Any) -> Floats:
+        return checked(settings, (settings_size(self.n_inputs) if len(settings) else 0,), "scales")

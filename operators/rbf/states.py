@@ -1,0 +1,23 @@
+"""Checks on stored state, made before any kernel indexes with it."""
+
+from typing import Any
+
+import numpy as np
+
+from operators.learning.learner import Floats
+from stream.errors import InputError
+
+
+def require(condition: Any, what: str) -> None:
+    if not condition:
+        raise InputError(
+            f"the stored {what} of a LocalRBF do not fit together; restore the model from a copy"
+        )
+
+
+def checked(array: Any, shape: tuple[int | None, ...], what: str, finite: bool = True) -> Floats:
+    """A copy of `array`, which must have `shape`. None there stands for any length."""
+    require(isinstance(array, np.ndarray) and array.dtype == np.float64 and array.ndim == len(shape), what)
+    require(all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True)), what)
+    require(not finite or np.isfinite(array).all(), what)
+    return np.array(array, order="C")

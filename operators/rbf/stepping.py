@@ -1,0 +1,179 @@
+"""The loop of the `ridge` solver: answer each sample, and learn each label as it falls due."""
+
+import math
+
+from operators.learning.guard import CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
+from operators.learning.learner import (
+    BAD_INPUT,
+    DECISION,
+    DETAIL,
+    DUE,
+    EXTRAPOLATING,
+    GOOD,
+    INPUTS,
+    LABEL,
+    LARGEST_NUMBER,
+    QUALITY,
+    RECEIPT,
+    REPLACES,
+    ROW,
+    SERVED,
+    VALUE,
+    WARMING_UP,
+    Floats,
+)
+from operators.rbf import tracker as t
+from operators.rbf.basis import HIGH, LEVEL, LOW, SCALARS, STRIDE
+from operators.rbf.factor import inner, lean
+from operators.rbf.regions import SCRATCH_ROWS, blend, insert
+
+# The counters. TICK is how far each sample moves the row number. The loop returns to its caller when LEARNED
+# reaches PAUSE or a region's count reaches LIMIT. OUTSIDE counts labels beyond the basis's bounds.
+# From RANGES on are the least and the greatest value learned of each input.
+NEXT_ROW, TICK, LEARNED, PAUSE, LIMIT, REACH, GENERATION, OUTSIDE, RANGES = range(9)
+
+ADVANCE, QUERY, VALUES_ONLY = range(3)
+FINISHED, PAUSED, FULL, CORRECTION = range(4)
+
+_WARM = 20  # labels
+_SIGNALS, _RECEIPT, _TRACKER = range(SCRATCH_ROWS, SCRATCH_ROWS + 3)
+
+
+@lean
+def run(
+    counters: Floats,
+    tree: Floats,
+    heap: Floats,
+    bases: Floats,
+    guard: Floats,
+    tracker: Floats,
+    plan: Floats,
+    long: Floats,
+    short: Floats,
+    scratch: Floats,
+    inputs: Floats,
+    receipts: Floats,
+    schedule: Floats,
+    answers: Floats,
+    mode: int,
+    sample: int,
+    entry: int,
+    as_new: int,
+) -> tuple[int, int, int]:
+    """Go on from `sample` and from `entry` of the schedule. Returns why it stopped, and where.
+
+    It stops before a correction, unless that is entry number `as_new`.
+    """
+    count, n_inputs = inputs.shape
+    basis, own, signals = bases[int(counters[GENERATION])], INPUTS + n_inputs, scratch[_SIGNALS]
+    while True:
+        while entry < len(schedule) and (schedule[entry, DUE] <= sample or sample == count):
+            receipt, label = receipts[int(schedule[entry, RECEIPT])], schedule[entry, LABEL]
+            if not (abs(label) <= LARGEST_NUMBER and _is_finite(receipt[INPUTS:own])):
+                entry += 1
+                continue
+            if not math.isnan(schedule[entry, REPLACES]) and entry != as_new:
+                return CORRECTION, sample, entry
+            entry += 1
+            deviation = receipt[own + t.DEVIATION]
+            verdict = screen(
+                guard, receipt, label, deviation if counters[LEARNED] >= _WARM and deviation > 0 else 0.0
+            )
+            fullest = 0.0
+            for turn in range(0 if verdict == CONFIRMED else 2 if verdict == HELD else 1, 2):
+                taken, value = (receipt, label) if turn else (guard[HELD_RECEIPT:], guard[HELD_LABEL])
+                serial = counters[LEARNED]
+                if serial == 0:
+                    basis[LEVEL] = value
+                _widen(counters, basis, taken[INPUTS:own])
+                tracker[t.LOWEST], tracker[t.HIGHEST] = (
+                    min(tracker[t.LOWEST], value),
+                    max(tracker[t.HIGHEST], value),
+                )
+                was_served = not math.isnan(taken[SERVED])
+                if was_served and len(long) and counters[TICK]:
+                    t.score(tracker, plan, long, short, taken[SERVED], taken[own:], value, scratch[_TRACKER:])
+                t.remember(
+                    tracker, taken[ROW], value, value - taken[own + t.STEADY] if was_served else 0.0, serial
+                )
+                filled = insert(
+                    tree, heap, bases, taken[INPUTS:], taken[ROW], value, serial, counters[REACH], scratch
+                )
+                fullest = max(fullest, filled)
+                counters[LEARNED] = serial + 1
+            if fullest >= counters[LIMIT]:
+                return FULL, sample, entry
+            if counters[LEARNED] >= counters[PAUSE]:
+                return PAUSED, sample, entry
+        if sample == count:
+            return FINISHED, sample, entry
+
+        x, answer, row = inputs[sample], answers[sample], counters[NEXT_ROW]
+        receipt = receipts[len(receipts) - count + sample] if mode == ADVANCE else scratch[_RECEIPT]
+        answer[VALUE] = answer[DETAIL] = answer[DECISION] = math.nan
+        is_usable = _is_finite(x)
+        answer[QUALITY] = WARMING_UP if is_usable else BAD_INPUT
+        if is_usable and counters[LEARNED]:
+            lasting, drifting, passing, variance, unexplained = blend(
+                tree, heap, bases, x, row, counters[REACH], mode != VALUES_ONLY, scratch
+            )
+            is_far = _bound(counters, basis, x, signals[1:])
+            answer[VALUE] = t.correct(
+                tracker,
+                plan,
+                long,
+                short,
+                (lasting, drifting, passing),
+                variance,
+                row,
+                signals,
+                receipt[own:],
+            )
+            # One label says nothing of the spread, so its size stands in.
+            answer[DETAIL] = receipt[own + t.DEVIATION] if counters[LEARNED] > 1 else abs(answer[VALUE])
+            if counters[LEARNED] >= _WARM:
+                is_far |= unexplained > 0.5 and variance > 9.0 * tracker[t.USUAL_VARIANCE]
+                answer[QUALITY] = EXTRAPOLATING if is_far else GOOD
+            if mode == ADVANCE:
+                t.step_history(tracker, plan, signals)
+        elif mode == ADVANCE:
+            for column in range(own, len(receipt)):
+                receipt[column] = 0.0
+        if mode == ADVANCE:
+            receipt[ROW], receipt[SERVED] = row, answer[VALUE]
+            for axis in range(n_inputs):
+                receipt[INPUTS + axis] = x[axis]
+            counters[NEXT_ROW] = row + counters[TICK]
+        sample += 1
+
+
+@inner
+def _is_finite(inputs: Floats) -> bool:
+    is_finite = True
+    for axis in range(len(inputs)):
+        is_finite &= abs(inputs[axis]) <= LARGEST_NUMBER
+    return is_finite
+
+
+@inner
+def _widen(counters: Floats, basis: Floats, inputs: Floats) -> None:
+    is_outside = False
+    for axis in range(len(inputs)):
+        at, x = RANGES + 2 * axis, inputs[axis]
+        counters[at], counters[at + 1] = min(counters[at], x), max(counters[at + 1], x)
+        is_outside |= not basis[SCALARS + axis * STRIDE + LOW] <= x <= basis[SCALARS + axis * STRIDE + HIGH]
+    counters[OUTSIDE] += is_outside
+
+
+@inner
+def _bound(counters: Floats, basis: Floats, inputs: Floats, bounded: Floats) -> bool:
+    """Cut `inputs` to the basis's bounds. True if one lies beyond them, or well beyond all values learned."""
+    is_far = False
+    for axis in range(len(inputs)):
+        x, at = inputs[axis], SCALARS + axis * STRIDE
+        low, high = counters[RANGES + 2 * axis], counters[RANGES + 2 * axis + 1]
+        bounded[axis] = min(max(x, basis[at + LOW]), basis[at + HIGH])
+        rounding = 1e-9 * abs(x)
+        margin = 0.25 * (high - low) + rounding
+        is_far |= abs(bounded[axis] - x) > rounding or not low - margin <= x <= high + margin
+    return is_far

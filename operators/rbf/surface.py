@@ -1,0 +1,289 @@
+"""The regions of the `ridge` solver: their memory, and how they split, merge and forget."""
+
+import functools
+import threading
+from typing import Any
+
+import numpy as np
+
+from operators.learning.learner import Floats
+from operators.rbf import basis as b
+from operators.rbf import regions as r
+from operators.rbf.factor import aligned_zeros, factor_size, inverse_diagonal
+from operators.rbf.knobs import K
+from operators.rbf.lanes import WIDTH, padded
+from operators.rbf.states import checked, require
+
+LARGEST_REGION = 512
+_SMALLEST_LIMIT = 128
+_FIRST_CAPACITY = 16
+
+# The columns of the tree that are stored. The rest, and the heap, follow from them and the nodes.
+_STORED = r.TOUCHED + 1
+
+_threads = threading.local()
+
+
+def scratch(width: int) -> Floats:
+    """This thread's working space, for points and receipts of up to `width` numbers."""
+    space: Floats | None = getattr(_threads, "space", None)
+    if space is None or space.shape[1] < width:
+        space = _threads.space = aligned_zeros(48, padded(max(width, LARGEST_REGION)))
+    return space
+
+
+def _footprint(capacity: int, n_inputs: int) -> int:
+    return capacity * (2 + b.PROJECTIONS + r.NODE_INPUTS + 2 * n_inputs) + factor_size(capacity)
+
+
+@functools.cache
+def _capacities(n_inputs: int, budget: int) -> tuple[int, ...]:
+    """The room in each region that fits in `budget` bytes.
+
+    Large regions are more accurate and cost their size squared a label. So the first are large, while labels
+    are few, and later ones smaller. A tight budget shrinks them all, to leave room for several.
+    """
+    largest = K.top
+    while largest > 2 * _FIRST_CAPACITY and 12 * 8 * _footprint(largest, n_inputs) > budget:
+        largest -= WIDTH
+    capacities: list[int] = []
+    while True:
+        capacity = padded(
+            int(max(largest * (len(capacities) + 1) ** -K.power, min(largest, _SMALLEST_LIMIT)))
+        )
+        budget -= 8 * (_footprint(capacity, n_inputs) + r.TREE_WIDTH)
+        if budget < 0 and capacities:
+            return tuple(capacities)
+        capacities.append(capacity)
+
+
+class Surface:
+    """Regions split as they fill until the budget is spent. After that a full region takes the place of two
+    idle ones, which merge, or else drops its least useful nodes."""
+
+    def __init__(self, n_inputs: int, budget: int) -> None:
+        self.n_inputs = n_inputs
+        self.capacities = _capacities(n_inputs, budget)
+        self.bases = np.zeros((2, b.basis_size(n_inputs)))
+        # Until the first refit the surface is flat, at the labels' mean.
+        self.bases[:, b.A0], self.bases[:, b.NOISE] = 1e6, 1.0
+        b.columns(self.bases[0])[[b.LOW, b.HIGH]] = [[-np.inf], [np.inf]]
+        self.generation = 0
+        self.size = 1
+        self._allocate([_FIRST_CAPACITY])
+        self.tree[0, r.LOWER] = ~0
+
+    @property
+    def limit(self) -> int:
+        """The count at which a region is full. One place is spare, for a label that confirms another."""
+        return int(self.tree[self.size - 1, r.POINTS] - self.tree[self.size - 1, r.WEIGHTS]) - 1
+
+    @property
+    def reach(self) -> float:
+        """The share of each band in use. It falls as the tree deepens, so that few regions overlap."""
+        return float(min(1.0, (self.size / 8) ** -K.bpow))
+
+    @property
+    def nbytes(self) -> int:
+        """The heap beyond the last region is never written, so the system gives it no memory."""
+        used = self.tree[self.size - 1, r.FACTOR] + factor_size(self.limit + 1)
+        return 8 * int(used) + self.tree.nbytes + self.bases.nbytes
+
+    def nodes(self, region: int) -> Floats:
+        start, count = int(self.tree[region, r.NODES]), int(self.tree[region, r.COUNT])
+        width = r.NODE_INPUTS + self.n_inputs
+        return self.heap[start : start + count * width].reshape(count, width)
+
+    def sample(self, most: int) -> Floats:
+        """Up to `most` nodes, spread evenly over all that are stored."""
+        ends = np.cumsum(self.tree[: self.size, r.COUNT])
+        picks = np.linspace(0, ends[-1] - 1, min(most, int(ends[-1]))).round()
+        homes, width = np.searchsorted(ends, picks, side="right"), r.NODE_INPUTS + self.n_inputs
+        starts = self.tree[homes, r.NODES] + (picks - ends[homes] + self.tree[homes, r.COUNT]) * width
+        return np.lib.stride_tricks.sliding_window_view(self.heap, width)[starts.astype(np.intp)]
+
+    def active_regions(self, most: int) -> list[int]:
+        """Up to `most` regions, spread over the half that learned last."""
+        recent = np.argsort(-self.tree[: self.size, r.TOUCHED], kind="stable")[
+            : max(self.size // 2, 2 * most)
+        ]
+        return list(recent[:: -(-len(recent) // most)])
+
+    def left_out(self, region: int) -> tuple[Floats, Floats]:
+        """Each node's error when predicted from the others, and that error's variance in amplitudes."""
+        count, weights = int(self.tree[region, r.COUNT]), self.heap[int(self.tree[region, r.WEIGHTS]) :]
+        precisions = np.empty(padded(count))
+        inverse_diagonal(self.heap[int(self.tree[region, r.FACTOR]) :], count, precisions)
+        return weights[:count] / precisions[:count], 1 / precisions[:count]
+
+    def install(self, basis: Floats) -> None:
+        """Begin a generation. Regions keep the last one's basis until `refresh` reaches them."""
+        while self.refresh():
+            pass
+        self.generation = 1 - self.generation
+        self.bases[self.generation] = basis
+
+    def refresh(self) -> bool:
+        """Bring the most recently used stale region up to date. False if there is none."""
+        tree = self.tree[: self.size]
+        region = int(np.argmax(np.where(tree[:, r.GENERATION] != self.generation, tree[:, r.TOUCHED], -1)))
+        if tree[region, r.GENERATION] == self.generation:
+            return False
+        tree[region, r.GENERATION] = self.generation
+        self._train(region)
+        return True
+
+    def relabel(self, row: float, old: float, new: float) -> int:
+        """Replace a node's label. Returns its serial number, or -1 if it is not stored."""
+        changed = np.zeros(self.size)
+        serial = r.relabel(self.tree, self.heap, r.NODE_INPUTS + self.n_inputs, row, old, new, changed)
+        for region in np.flatnonzero(changed).tolist():
+            self._train(region)
+        return int(serial)
+
+    def make_room(self) -> None:
+        """Leave room for two more nodes in every region."""
+        while True:
+            tree = self.tree[: self.size]
+            room = tree[:, r.POINTS] - tree[:, r.WEIGHTS] - tree[:, r.COUNT]
+            # The limit falls as regions are added. Those that it has passed wait for their next node.
+            is_newest = tree[:, r.TOUCHED] >= tree[:, r.TOUCHED].max() - 1
+            full = np.flatnonzero((room < 2) | (is_newest & (tree[:, r.COUNT] >= self.limit)))
+            if not len(full):
+                return
+            if self.size == 1 and self.limit + 1 < self.capacities[0]:
+                self._move([min(2 * (self.limit + 1), self.capacities[0])])
+            elif not self._split(int(full[0])):
+                self._place(int(full[0]), self._most_useful(int(full[0]), self.limit * 5 // 8))
+
+    def _allocate(self, capacities: Any) -> None:
+        sizes = np.array(capacities)
+        ends = np.cumsum(_footprint(sizes, self.n_inputs))  # type: ignore[arg-type]
+        self.heap = aligned_zeros(int(ends[-1]))
+        self.tree = tree = np.zeros((len(sizes), r.TREE_WIDTH))
+        tree[1:, r.WEIGHTS] = ends[:-1]
+        tree[:, r.POINTS] = tree[:, r.WEIGHTS] + sizes
+        tree[:, r.NODES] = tree[:, r.POINTS] + sizes * (self.n_inputs + b.PROJECTIONS + 1)
+        tree[:, r.FACTOR] = tree[:, r.NODES] + sizes * (r.NODE_INPUTS + self.n_inputs)
+
+    def _move(self, capacities: Any) -> None:
+        """Move the only region to a new heap."""
+        tree, heap = self.tree, self.heap
+        self._allocate(capacities)
+        self.tree[0, : r.WEIGHTS] = tree[0, : r.WEIGHTS]
+        starts = tree[0, r.WEIGHTS :].astype(int).tolist()
+        for part, old in zip(np.split(heap, starts[1:]), self.tree[0, r.WEIGHTS :].astype(int), strict=True):
+            self.heap[old : old + len(part)] = part
+
+    def _train(self, region: int) -> None:
+        r.train(self.tree[region], self.heap, self.bases, 0, scratch(self.n_inputs + WIDTH))
+
+    def _place(self, region: int, nodes: Floats) -> None:
+        """Make `nodes`, which are not a view of the heap, all that `region` holds."""
+        self.tree[region, r.COUNT : r.TOUCHED + 1] = (
+            len(nodes),
+            self.generation,
+            nodes[:, r.NODE_SERIAL].max(),
+        )
+        self.nodes(region)[:] = nodes
+        self._train(region)
+
+    def _most_useful(self, region: int, count: int) -> Floats:
+        """The nodes that are newest and that the others predict least surely, in their order."""
+        nodes, variances = self.nodes(region), self.left_out(region)[1]
+        recency = np.arange(1, len(nodes) + 1) / len(nodes)
+        return nodes[np.sort(np.argsort(np.log(variances) + 4 * recency, kind="stable")[-count:])]
+
+    def _split(self, region: int) -> bool:
+        """Cut a region near its median, across the input along which the surface varies most in it."""
+        pair = self._idle_pair() if self.size == len(self.capacities) else None
+        if self.size == len(self.capacities) and pair is None:
+            return False
+        nodes, axes = self.nodes(region).copy(), self.n_inputs + b.PROJECTIONS
+        start, count = int(self.tree[region, r.POINTS]), len(nodes)
+        points = self.heap[start : start + (count & -WIDTH) * (axes + 1)].reshape(-1, axes + 1, WIDTH)
+        basis = b.columns(self.bases[int(self.tree[region, r.GENERATION])])
+        ordered = np.sort(nodes[:, r.NODE_INPUTS :].T)
+        below = np.arange(1, count)
+        balance = (ordered[:, 1:] > ordered[:, :-1]) * np.minimum(below, below[::-1])
+        best = balance.max(axis=1)
+        if best.max() < count // 16:
+            return False
+        variation = (points.var(axis=(0, 2))[:axes] * basis[b.CUT_WEIGHT])[: self.n_inputs] + 1e-300
+        axis = int(np.argmax(variation * np.where(best < count // 16, 0, best)))
+        values, last = ordered[axis], int(balance[axis].argmax())
+        position = min(values[last] / 2 + values[last + 1] / 2, np.nextafter(values[last + 1], -np.inf))
+        band = max(
+            K.band * 0.4 * (values[-1 - count // 8] - values[count // 8]), values[last + 1] - position, 1e-200
+        )
+
+        if pair is None:
+            if len(self.tree) == 1:
+                self._move(self.capacities)
+            cut = spare = self.size
+            self.size += 1
+        else:
+            cut, spare = pair, self._merge(pair)
+        beyond = nodes[:, r.NODE_INPUTS + axis] - position
+        sides = [region, spare] if last + 1 >= count // 2 else [spare, region]
+        self._redirect(~region, cut)
+        self.tree[cut, : r.UPPER + 1] = axis, position, 1 / band, ~sides[0], ~sides[1]
+        for side, is_own in zip(sides, (beyond <= 0, beyond > 0), strict=True):
+            room = int(min(self.tree[side, r.POINTS] - self.tree[side, r.WEIGHTS], count)) - 4
+            shared = is_own | (np.abs(beyond) < r.SHARED * self.reach * band)
+            self._place(side, nodes[shared if shared.sum() <= 0.8 * room else is_own][-room:])
+        return True
+
+    def _idle_pair(self) -> int | None:
+        """The cut between two regions that have both gone longest, and very long, without a label."""
+        sides = self.tree[1 : self.size, r.LOWER : r.UPPER + 1].astype(np.intp)
+        touched = self.tree[: self.size, r.TOUCHED]
+        last = np.where(sides < 0, touched[~np.minimum(sides, -1)], np.inf).max(axis=1)
+        if not len(last) or touched.max() - last.min() < 16 * self.size + 2 * self.limit:
+            return None
+        return int(last.argmin()) + 1
+
+    def _merge(self, cut: int) -> int:
+        """Join a cut's two regions. Returns the one that is now free."""
+        kept, freed = (~int(side) for side in self.tree[cut, r.LOWER : r.UPPER + 1])
+        nodes = np.concatenate([self._most_useful(region, self.limit * 3 // 8) for region in (kept, freed)])
+        self._place(kept, nodes[np.unique(nodes[:, r.NODE_SERIAL], return_index=True)[1]])
+        self._redirect(cut, ~kept)
+        self.tree[cut, r.LOWER : r.UPPER + 1] = 0
+        return freed
+
+    def _redirect(self, old: int, new: int) -> None:
+        sides = self.tree[: self.size, r.LOWER : r.UPPER + 1]
+        sides[sides == old] = new
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "bases": self.bases,
+            "generation": self.generation,
+            "room": self.limit + 1,
+            "tree": self.tree[: self.size, :_STORED],
+            "nodes": np.concatenate([self.nodes(region) for region in range(self.size)]),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Factors are computed again, by the same steps that first made them."""
+        tree = checked(state["tree"], (None, _STORED), "tree")
+        nodes = checked(state["nodes"], (None, r.NODE_INPUTS + self.n_inputs), "nodes")
+        self.bases = checked(state["bases"], self.bases.shape, "bases", finite=False)
+        self.generation, self.size, room = state["generation"], len(tree), state["room"]
+        require(self.generation in (0, 1) and 1 <= self.size <= len(self.capacities), "regions")
+        require(room in range(WIDTH, self.capacities[0] + 1, WIDTH), "regions")
+        self._allocate(self.capacities if self.size > 1 else [room])
+        counts, rooms = tree[:, r.COUNT], (self.tree[:, r.POINTS] - self.tree[:, r.WEIGHTS])[: self.size]
+        require(np.all((counts >= 0) & (counts <= rooms - 2)) and counts.sum() == len(nodes), "counts")
+        # Every cut and region is pointed at exactly once, so no path from the root can loop.
+        targets = np.append(tree[1:, r.LOWER : r.UPPER + 1], tree[0, r.LOWER])
+        require(
+            np.array_equal(np.sort(targets), np.delete(np.arange(-self.size, self.size), self.size)), "tree"
+        )
+        require(np.isin(tree[:, r.AXIS], range(self.n_inputs)).all(), "tree")
+        require(np.isin(tree[:, r.GENERATION], (0, 1)).all(), "tree")
+        self.tree[: self.size, :_STORED] = tree
+        for region, own in enumerate(np.split(nodes, np.cumsum(counts[:-1]).astype(int))):
+            self.nodes(region)[:] = own
+            self._train(region)

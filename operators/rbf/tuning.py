@@ -1,0 +1,246 @@
+"""The refit of the `ridge` solver: a basis from a sample of the nodes and a few whole regions.
+
+Adam descends the regions' loss, one block of neighbouring nodes a step, so the work is fixed in advance.
+"""
+
+import numpy as np
+
+from operators.learning.learner import Floats
+from operators.learning.refit import Job
+from operators.rbf import basis as b
+from operators.rbf.factor import aligned_zeros, factor_size
+from operators.rbf.knobs import K
+from operators.rbf.lanes import WIDTH, padded
+from operators.rbf.likelihood import add_gradient
+from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
+
+# The optimiser's settings: logarithms of A0 to FAST, the smoothness, the logarithms of each coordinate's two
+# weights, each input's bend, and the projections.
+_LOGS = b.FAST + 1
+_HEAD = b.SMOOTHNESS + 1
+_USUAL = np.log([0.1, 0.5, 0.2, 0.1, 0.01, 0.02, 0.02, 0.02, 0.05, 1 / 500, 1 / 10])
+_LEAST = np.log([1e-12] * 9 + [1e-6, 1e-3])
+_MOST = np.log([1e5] * 8 + [10, 0.1, 2])
+
+# Noise is at least this share of the signal, so that repeated points leave K positive definite.
+_NOISE_FLOOR = 1e-11
+
+
+def settings_size(n_inputs: int) -> int:
+    return _HEAD + 2 * (n_inputs + b.PROJECTIONS) + n_inputs * (1 + b.PROJECTIONS)
+
+
+def tune(job: Job) -> tuple[Floats, Floats]:
+    """A basis, and the settings from which the next refit starts.
+
+    `sample` holds nodes from everywhere, and `nodes` those of a few regions, `counts` in each. `basis` is the
+    one in use and `settings` are its settings, or empty. The optimiser takes `steps` steps.
+    """
+    sample = job["sample"]
+    basis = _frame(sample[np.argsort(sample[:, NODE_ROW], kind="stable")])
+    problem = Problem(basis, _blocks(job), is_timed=np.ptp(sample[:, NODE_ROW]) > 0)
+    settings = job["settings"] if len(job["settings"]) else problem.usual
+    settings = np.clip(settings, problem.least, problem.most)
+    order = np.random.default_rng(len(job["nodes"])).permutation(len(problem.blocks))
+    mean, square = np.zeros((2, len(settings)))
+    for step in range(steps := job["steps"]):
+        gradient = problem.loss(settings, order[step % len(order)])[1] * problem.unit
+        mean += 0.3 * (gradient - mean)
+        square += 0.1 * (gradient * gradient - square)
+        rate = K.lr * min(1, 1.5 * (1 - step / steps)) / (1 - 0.7 ** (step + 1))
+        settings -= rate * problem.unit * mean / (np.sqrt(square / (1 - 0.9 ** (step + 1))) + 0.05)
+        np.minimum(np.maximum(settings, problem.least), problem.most, out=settings)
+    problem.apply(settings)
+    _weigh_cuts(basis)
+    return basis, settings
+
+
+def _blocks(job: Job) -> list[Floats]:
+    """The regions, halved until each is cheap enough for one step."""
+    pending = np.split(job["nodes"], np.cumsum(job["counts"][:-1]))
+    table = b.columns(job["basis"])[:, : -b.PROJECTIONS]
+    blocks = []
+    while pending:
+        block = pending.pop()
+        if len(block) <= K.block:
+            blocks.append(block)
+        else:
+            inputs = block[:, NODE_INPUTS:]
+            axis = np.argmax((inputs.std(axis=0) * table[b.PER_SCALE]) ** 2 * table[b.CUT_WEIGHT])
+            pending += np.array_split(block[np.argsort(inputs[:, axis], kind="stable")], 2)
+    return [block for block in blocks if len(block)]
+
+
+def _frame(sample: Floats) -> Floats:
+    """A basis with the inputs' centres, scales, bends and bounds, and the trend."""
+    inputs, labels = np.ascontiguousarray(sample[:, NODE_INPUTS:].T), sample[:, NODE_LABEL]
+    n_inputs, count = inputs.shape
+    basis = np.zeros(b.basis_size(n_inputs))
+    table = b.columns(basis)[:, :n_inputs]
+
+    # A few wild values must not set the scale.
+    ordered = np.sort(inputs)
+    trim = max(1, count // 100) if count >= 8 else 0
+    low, median, high = ordered[:, [trim]], ordered[:, [count // 2]], ordered[:, [-1 - trim]]
+    is_tame = (np.abs(inputs - median) <= 10 * (high - low)) | (high == low)
+    tame = np.where(is_tame, inputs, median)
+    least, most = tame.min(axis=1), tame.max(axis=1)
+    varies = most - least > 1e-13 * np.abs(most) + 1e-150
+    table[b.LOW], table[b.HIGH] = 2 * least - most, 2 * most - least
+    table[b.CENTRE] = centre = tame.mean(axis=1)
+    np.divide(1.0, tame.std(axis=1), out=table[b.PER_SCALE], where=varies)
+    z = (tame - centre[:, None]) * table[b.PER_SCALE][:, None]
+
+    # The bend is steepest at the end where the values crowd.
+    table[b.PIVOT] = np.where((z * z * z).mean(axis=1) > -0.2, low[:, 0], high[:, 0])
+    reach = np.abs(median[:, 0] - table[b.PIVOT]) * table[b.PER_SCALE]
+    table[b.PER_REACH] = table[b.PER_SCALE] / np.maximum(reach, 0.2)
+    w = _bend(table, tame)
+    np.divide(1.0, w.std(axis=1), out=table[b.W_MIX], where=varies)
+
+    level = labels.mean()
+    slopes = _ridge(z, labels - level)
+    basis[b.AMPLITUDE] = np.var(labels - slopes @ z) + 1e-9 * labels.var()
+    table[b.TREND] = slopes
+    basis[b.LEVEL] = level
+    basis[b.AMPLITUDE] += (1e-13 * level) ** 2 + 1e-200
+    return basis
+
+
+def _bend(table: Floats, inputs: Floats) -> Floats:
+    v = (inputs - table[b.PIVOT][:, None]) * table[b.PER_REACH][:, None]
+    return v / (1 + np.abs(v))
+
+
+def _ridge(features: Floats, labels: Floats) -> Floats:
+    """Slopes under the penalty that best predicts held-out stretches of time: neighbouring rows err alike."""
+    penalties = len(labels) * np.logspace(-6, 1.5, 16)[:, None]
+    gram, moments = features @ features.T, features @ labels
+
+    def slopes(gram: Floats, moments: Floats) -> Floats:
+        spectrum, axes = np.linalg.eigh(gram)
+        return (moments @ axes / (np.maximum(spectrum, 0) + penalties)) @ axes.T
+
+    errors = np.zeros(len(penalties))
+    for part, wanted in zip(np.array_split(features, 4, axis=1), np.array_split(labels, 4), strict=True):
+        errors += ((slopes(gram - part @ part.T, moments - part @ wanted) @ part - wanted) ** 2).sum(axis=1)
+    # Of penalties that do about as well, the largest.
+    return slopes(gram, moments)[np.flatnonzero(errors <= errors.min() * (1 + 10 / len(labels)))[-1]]
+
+
+def _weigh_cuts(basis: Floats) -> None:
+    """How fast the surface changes along each input, which picks the axis of a cut."""
+    table = b.columns(basis)
+    n_inputs = table.shape[1] - b.PROJECTIONS
+    gaussian, matern = basis[b.AG] + basis[b.BG], basis[b.AM] + basis[b.AH] + basis[b.BM]
+    weights = gaussian * table[b.GAUSSIAN_WEIGHT] + matern * table[b.MATERN_WEIGHT]
+    table[b.CUT_WEIGHT, :n_inputs] = (
+        weights[:n_inputs] + weights[n_inputs:] @ table[b.PROJECTION :, :n_inputs] ** 2
+    )
+
+
+class Problem:
+    """The blocks' loss plus a prior, as a function of the optimiser's settings."""
+
+    def __init__(self, basis: Floats, blocks: list[Floats], is_timed: bool) -> None:
+        self.basis, self.table, self.blocks = basis, b.columns(basis), blocks
+        self.axes = axes = self.table.shape[1]
+        self.n_inputs = n_inputs = axes - b.PROJECTIONS
+        self.w_scale = self.table[b.W_MIX, :n_inputs].copy()
+        self.prepared: dict[int, tuple[Floats, ...]] = {}
+        self.nodes = sum(map(len, blocks))
+        capacity = padded(max(map(len, blocks)))
+        self.factor = aligned_zeros(factor_size(capacity))
+        self.scratch = aligned_zeros(4, padded(max(capacity, axes + 1)))
+
+        # One projection starts along the trend, and the others at fixed, unrelated directions.
+        directions = (
+            np.cos(np.outer(np.arange(b.PROJECTIONS), np.arange(n_inputs) + 0.5) * 1.9) / n_inputs**0.5
+        )
+        slopes = self.table[b.TREND, :n_inputs]
+        directions[0] = slopes / (np.linalg.norm(slopes) + 1e-300)
+        weights = np.log(np.repeat([K.w0 / n_inputs, K.pw], [n_inputs, b.PROJECTIONS]))
+        self.usual = np.concatenate(
+            [_USUAL, [0.8], weights, weights + 1, np.full(n_inputs, 0.1), K.p0 * directions.ravel()]
+        )
+        sizes = [1, 2 * axes, n_inputs, n_inputs * b.PROJECTIONS]
+        self.unit = np.append(np.ones(_LOGS), np.repeat([0.3, 1, 0.3, K.pu / n_inputs**0.5], sizes))
+        self.least = np.append(_LEAST, np.repeat([0, -20, 0, -10], sizes))
+        self.most = np.append(_MOST, np.repeat([1, 9, 1.2, 10], sizes))
+        if not is_timed:
+            self.most[b.B0 : b.NOISE] = self.least[b.B0 : b.NOISE]
+
+    def apply(self, settings: Floats) -> None:
+        basis, table, n_inputs = self.basis, self.table, self.n_inputs
+        weights, bends, projections = self._split(settings)
+        basis[:_LOGS] = np.exp(settings[:_LOGS])
+        basis[b.NOISE] += _NOISE_FLOOR * basis[: b.NOISE].sum()
+        basis[b.SMOOTHNESS] = settings[b.SMOOTHNESS]
+        table[: b.MATERN_WEIGHT + 1] = np.exp(weights)
+        table[b.Z_MIX, :n_inputs], table[b.W_MIX, :n_inputs] = 1 - bends, bends * self.w_scale
+        table[b.PROJECTION :, :n_inputs] = projections
+
+    def loss(self, settings: Floats, block: int) -> tuple[float, Floats]:
+        """One block's loss with its share of the prior, and the gradient."""
+        self.apply(settings)
+        n_inputs, (_, bends, projections) = self.n_inputs, self._split(settings)
+        z, bent, points, targets = self.prepared.get(block) or self._prepare(block)
+        points[:, :n_inputs] = mixed = z + bends[:, None] * bent
+        points[:, n_inputs:-1] = projections @ mixed
+        sums, pulls = np.zeros((len(self.basis), WIDTH)), np.zeros(points.shape)
+        loss = add_gradient(
+            self.basis, self.axes, points.ravel(), targets, self.factor, self.scratch, sums, pulls.ravel()
+        )
+
+        prior, gradient = self._prior(settings)
+        share = max(len(targets) / self.nodes, K.pmin)
+        gradient *= share
+        by_basis = sums.sum(axis=1)
+        by_basis[: b.NOISE] += _NOISE_FLOOR * by_basis[b.NOISE]
+        gradient[:_LOGS] += by_basis[:_LOGS] * np.exp(settings[:_LOGS])
+        gradient[b.SMOOTHNESS] += by_basis[b.SMOOTHNESS]
+        by_weights, by_bends, by_projections = self._split(gradient)
+        by_weights += b.columns(by_basis)[:2] * self.table[:2]
+        projected = pulls[:, n_inputs:-1]
+        by_bends += np.einsum("gin,gin->i", pulls[:, :n_inputs] + projections.T @ projected, bent)
+        by_projections += (projected @ mixed.transpose(0, 2, 1)).sum(axis=0)
+        return loss + share * prior, gradient
+
+    def _split(self, settings: Floats) -> tuple[Floats, Floats, Floats]:
+        weights, rest = settings[_HEAD : _HEAD + 2 * self.axes], settings[_HEAD + 2 * self.axes :]
+        return weights.reshape(2, -1), rest[: self.n_inputs], rest[self.n_inputs :].reshape(-1, self.n_inputs)
+
+    def _prepare(self, block: int) -> tuple[Floats, ...]:
+        """What no setting changes, as arrays of groups of eight nodes by fields by lanes."""
+        nodes, table = self.blocks[block], self.table[:, : self.n_inputs]
+        groups = np.resize(nodes, (padded(len(nodes)) // WIDTH, WIDTH, nodes.shape[1])).transpose(0, 2, 1)
+        inputs = np.ascontiguousarray(groups[:, NODE_INPUTS:])
+        z = np.clip(
+            (inputs - table[b.CENTRE, :, None]) * table[b.PER_SCALE, :, None], -b.FARTHEST, b.FARTHEST
+        )
+        points = aligned_zeros(len(groups), self.axes + 1, WIDTH)
+        points[:, -1] = groups[:, NODE_ROW]
+        bounded = np.clip(nodes[:, NODE_INPUTS:], table[b.LOW], table[b.HIGH]) - table[b.CENTRE]
+        targets = nodes[:, NODE_LABEL] - self.basis[b.LEVEL] - bounded * table[b.PER_SCALE] @ table[b.TREND]
+        self.prepared[block] = z, _bend(table, inputs) * self.w_scale[:, None] - z, points, targets
+        return self.prepared[block]
+
+    def _prior(self, settings: Floats) -> tuple[float, Floats]:
+        """Keeps a few labels from being explained by accident. Many labels outweigh it."""
+        away = settings - self.usual
+        weights, bends, projections = self._split(away)
+        projections[:] = self._split(settings)[2]
+        gradient = np.zeros_like(away)
+        by_weights, by_bends, by_projections = self._split(gradient)
+        gradient[:_LOGS] = away[:_LOGS] / K.sa**2
+        by_bends += bends / K.sb**2
+        by_projections += projections * (K.pp * self.n_inputs)
+        # Each set of weights varies about its own mean, and a coordinate's two weights vary together.
+        means = weights.sum(axis=1, keepdims=True) / self.axes
+        spread = weights - means
+        by_weights += (
+            means / (K.sm**2 * self.axes)
+            + (spread + spread[::-1]) / (4 * K.sc**2)
+            + (spread - spread[::-1]) / K.sd**2
+        )
+        return 0.5 * float(away @ gradient), gradient
