@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from stream.checkpoint import LaneName
 from stream.contracts import Chunk, Lane
 from stream.flow import Feed
+from stream.threads import cancel_all
 
 Order = NDArray[np.uint16]
 """For each record in turn, the number of its lane."""
@@ -141,7 +142,4 @@ class Merge:
         await asyncio.wait([*reads, *others], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
     async def close(self) -> None:
-        reads = [buffer.reading for buffer in self.buffers if buffer.reading]
-        for read in reads:
-            read.cancel()
-        await asyncio.gather(*reads, return_exceptions=True)
+        await cancel_all([buffer.reading for buffer in self.buffers if buffer.reading])

@@ -20,6 +20,7 @@ from stream.merge import Merge, Order
 from stream.outputs import ANSWERS, TRIAL_RECORDS, Outputs
 from stream.recovery import input_is_lost, load_state
 from stream.state import KeyedState, MemoryBudget
+from stream.threads import unless_stopped
 
 log = logging.getLogger("streamcell")
 
@@ -44,7 +45,8 @@ class Task:
     async def run(self, stop: asyncio.Event) -> None:
         """Returns, after a snapshot, when the sources end or `stop` is set."""
         async with AsyncExitStack() as stack:
-            await self._recover(stack)
+            if not await unless_stopped(self._recover(stack), stop):
+                return
             self._flow.meter.tasks.append(self)
             stack.callback(self._flow.meter.tasks.remove, self)
             self._flow.meter.is_connected = True
@@ -57,6 +59,13 @@ class Task:
             await self.committer.settle()
             if self._outputs.is_holding and self.merge.has_ended:
                 raise self._outputs.nothing_usable()
+
+    async def catch_up(self) -> None:
+        """Recover and snapshot, reading nothing new."""
+        async with AsyncExitStack() as stack:
+            await self._recover(stack)
+            await self.committer.commit(as_snapshot=True)
+            await self.committer.settle()
 
     async def _recover(self, stack: AsyncExitStack) -> None:
         for step in self._steps:

@@ -1,10 +1,10 @@
-"""Blocking work, off the event loop."""
+"""Blocking work off the event loop, and ending work that is on it."""
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -33,3 +33,24 @@ async def abandonable(function: Callable[[], Result]) -> Result:
 
     threading.Thread(target=work, daemon=True).start()
     return await asyncio.wrap_future(outcome)
+
+
+async def unless_stopped(work: Awaitable[object], stop: asyncio.Event) -> bool:
+    """Whether `work` finished before `stop` was set. If not, it is cancelled."""
+    working, stopping = asyncio.ensure_future(work), asyncio.ensure_future(stop.wait())
+    try:
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        has_finished = working.done()
+        await cancel_all([working, stopping])
+    if not has_finished:
+        return False
+    working.result()
+    return True
+
+
+async def cancel_all(tasks: Collection[asyncio.Future[Any]]) -> list[Any]:
+    """Cancel those still running and wait for them. Returns each one's result or error."""
+    for task in tasks:
+        task.cancel()
+    return await asyncio.gather(*tasks, return_exceptions=True)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
 from stream.checkpoint import Store, TaskState
@@ -12,7 +12,7 @@ from stream.errors import StreamcellError
 from stream.flow import Flow
 from stream.state import MemoryBudget
 from stream.task import Task
-from stream.threads import abandonable
+from stream.threads import abandonable, cancel_all, unless_stopped
 
 log = logging.getLogger("streamcell")
 
@@ -24,6 +24,9 @@ class Home(ABC):
     """Where a flow's state lives, and what decides which of its tasks run here."""
 
     flow: Flow
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Checks and set-up that can go on while kernels compile."""
 
     @abstractmethod
     async def run(self, budget: MemoryBudget, stop: asyncio.Event, overwrite: bool) -> None: ...
@@ -60,17 +63,20 @@ async def run_flows(
     homes: Sequence[Home], budget: MemoryBudget, stop: asyncio.Event, overwrite: bool
 ) -> None:
     """Until all sources end or `stop` is set. If one flow fails, the others checkpoint and its error is raised."""
-    if not await unless_stopped(warm_up([home.flow for home in homes]), stop):
-        return
+    preparations = [asyncio.create_task(home.prepare()) for home in homes]
+    preparations.append(asyncio.create_task(warm_up([home.flow for home in homes])))
+    try:
+        if not await unless_stopped(asyncio.gather(*preparations), stop):
+            return
+    finally:
+        await cancel_all(preparations)
     runs = [asyncio.create_task(home.run(budget, stop, overwrite)) for home in homes]
     try:
         await unless_stopped(asyncio.wait(runs, return_when=asyncio.FIRST_EXCEPTION), stop)
         stop.set()
         _, late = await asyncio.wait(runs, timeout=GRACE_SECONDS)
     finally:
-        for run in runs:
-            run.cancel()
-        outcomes = await asyncio.gather(*runs, return_exceptions=True)
+        outcomes = await cancel_all(runs)
     for outcome in outcomes:
         if isinstance(outcome, Exception):
             raise outcome
@@ -94,18 +100,3 @@ async def warm_up(flows: Sequence[Flow]) -> None:
         await abandonable(compile_all)
     finally:
         notice.cancel()
-
-
-async def unless_stopped(work: Awaitable[object], stop: asyncio.Event) -> bool:
-    """Whether `work` finished before `stop` was set. If not, it is cancelled."""
-    working, stopping = asyncio.ensure_future(work), asyncio.ensure_future(stop.wait())
-    try:
-        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        stopping.cancel()
-        working.cancel()
-        await asyncio.wait([working])
-    if working.cancelled():
-        return False
-    working.result()
-    return True

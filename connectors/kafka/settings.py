@@ -12,12 +12,6 @@ from stream.settings import LocalPath, settings
 TopicName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
-class OnKafka:
-    """A source or sink that makes its flow keep its state in Kafka."""
-
-    topic: str
-
-
 @settings
 class TLS:
     ca_file: LocalPath | None = None
@@ -74,6 +68,10 @@ class Kafka:
     session_seconds: Annotated[float, Field(ge=0.5, le=1800)] = 10.0
     """How long a silent worker keeps its tasks."""
 
+    @property
+    def heartbeat_seconds(self) -> float:
+        return min(1.0, self.session_seconds / 6)
+
     def connection(self) -> dict[str, Any]:
         """The keywords that every aiokafka client takes."""
         protocol = "SSL" if self.tls else "PLAINTEXT"
@@ -88,6 +86,14 @@ class Kafka:
             options["sasl_plain_username"] = self.sasl.username
             options["sasl_plain_password"] = self.sasl.secret()
         return options
+
+
+class OnKafka:
+    """A source or sink that makes its flow keep its state in Kafka."""
+
+    topic: str
+    kafka: Kafka
+    """Set by the pipeline."""
 
 
 @dataclass(frozen=True)

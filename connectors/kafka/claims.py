@@ -1,0 +1,129 @@
+"""Makes sure that a key has one model, though its records may turn up in two partitions.
+
+The first task to meet a key claims it on the flow's keys topic. That topic has one partition, so all workers
+agree on whose claim came first. A message's key is msgpack [kind, name] and its value msgpack of the task.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+
+import msgpack
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from connectors.kafka.clients import offset_range, open_consumer, translated, trying_to
+from connectors.kafka.outbox import BATCH_BYTES, Outbox, open_outbox
+from connectors.kafka.settings import Kafka
+from stream.batch import Batch
+from stream.contracts import Operator
+from stream.state import KeyedState
+
+Claim = tuple[str, str]
+"""("key", a key), or ("query", its id) for a query about a key that nobody has yet."""
+
+
+def send_claims(outbox: Outbox, topic: str, claims: Collection[Claim], task: int) -> None:
+    keys = [msgpack.packb(claim) for claim in claims]
+    outbox.add(TopicPartition(topic, 0), keys, [msgpack.packb(task)] * len(keys), BATCH_BYTES)
+
+
+class Claims:
+    """One worker's copy of the keys topic."""
+
+    def __init__(self, consumer: AIOKafkaConsumer, outbox: Outbox, topic: str) -> None:
+        self.first: dict[Claim, tuple[int, int]] = {}
+        """The offset and the task of the first claim to each."""
+        self._consumer = consumer
+        self._outbox = outbox
+        self._partition = TopicPartition(topic, 0)
+        self._has_read = asyncio.Event()
+
+    async def follow(self) -> None:
+        with translated(f"read {self._partition.topic}"):
+            while True:
+                # Raises once the producer has failed, which only opening the claims again mends.
+                await self._outbox.wait_for_room()
+                await self.read_more()
+
+    async def read_more(self) -> None:
+        for message in (await self._consumer.getmany(timeout_ms=2000)).get(self._partition, ()):
+            claim = msgpack.unpackb(message.key, use_list=False)
+            self.first.setdefault(claim, (message.offset, msgpack.unpackb(message.value)))
+        self._has_read.set()
+
+    async def settle(self, claims: Collection[Claim], task: int) -> None:
+        """Claim those that nobody has, and wait until each has a first claim."""
+        if unknown := [claim for claim in claims if claim not in self.first]:
+            send_claims(self._outbox, self._partition.topic, unknown, task)
+            await self._outbox.seal()
+            async with trying_to(f"read {self._partition.topic}"):
+                while unknown := [claim for claim in unknown if claim not in self.first]:
+                    self._has_read.clear()
+                    await self._has_read.wait()
+
+
+class OwnKeys(Operator):
+    """Lets through only what belongs to one task."""
+
+    def __init__(self, claims: Claims, task: int) -> None:
+        self._claims = claims
+        self._task = task
+        self._own: set[str] = set()
+
+    @property
+    def state_name(self) -> str:
+        return "(keys)"
+
+    async def process(self, batch: Batch, state: KeyedState) -> Batch:
+        if batch.is_query:
+            return await self._own_queries(batch)
+        if not self._own.issuperset(batch.keys):
+            batch = await self._own_samples(batch)
+        if batch.labels and not self._own.issuperset(batch.labels.keys):
+            rows = [
+                row for row, key in enumerate(batch.labels.keys) if self._owner(key) in (self._task, None)
+            ]
+            batch.labels, batch.labels_due = batch.labels.select(rows), batch.labels_due[rows]
+        return batch
+
+    async def _own_samples(self, batch: Batch) -> Batch:
+        new = set(batch.keys) - self._own
+        await self._claims.settle([("key", key) for key in new], self._task)
+        self._own.update(key for key in new if self._owner(key) == self._task)
+        return batch.reject(
+            {
+                row: f"the key {key!r:.100} has its model in partition {self._owner(key)} and also turned up in "
+                f"partition {self._task}; produce each key to one partition, or set one_task = true in the flow"
+                for row, key in enumerate(batch.keys)
+                if key not in self._own
+            }
+        )
+
+    async def _own_queries(self, batch: Batch) -> Batch:
+        """Every task reads every query, and exactly one must answer it."""
+        first = self._claims.first
+        pairs = [
+            (("key", key), ("query", id_)) for key, id_ in zip(batch.keys, batch.column("_id"), strict=True)
+        ]
+        await self._claims.settle([query for key, query in pairs if key not in first], self._task)
+        owners = [min(first[claim] for claim in pair if claim in first)[1] for pair in pairs]
+        return batch.select([row for row, owner in enumerate(owners) if owner == self._task])
+
+    def _owner(self, key: str) -> int | None:
+        return self._claims.first.get(("key", key), (0, None))[1]
+
+
+@asynccontextmanager
+async def open_claims(kafka: Kafka, topic: str) -> AsyncIterator[Claims]:
+    """The caller runs `follow`."""
+    partition = TopicPartition(topic, 0)
+    async with open_consumer(kafka, fetch_max_wait_ms=2000) as consumer, open_outbox(kafka) as outbox:
+        present = (await offset_range(consumer, [partition]))[partition]
+        consumer.assign([partition])
+        consumer.seek(partition, present.start)
+        claims = Claims(consumer, outbox, topic)
+        # Without the claims so far, each restart would make them all again.
+        async with trying_to(f"read {topic}"):
+            while await consumer.position(partition) < present.stop:
+                await claims.read_more()
+        yield claims

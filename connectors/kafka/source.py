@@ -1,0 +1,150 @@
+"""A topic as a source."""
+
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from operator import attrgetter
+from typing import Any, Literal
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+
+from connectors import codecs
+from connectors.kafka.admin import open_admin
+from connectors.kafka.clients import BrokerFault, offset_range, open_consumer, translated
+from connectors.kafka.settings import OnKafka, TopicName
+from stream.batch import Record
+from stream.contracts import Chunk, Lane, Source, TaskContext
+from stream.errors import InputError
+from stream.flow import Feed
+from stream.recovery import input_is_lost
+from stream.settings import settings
+from stream.task import LARGEST_BATCH
+
+# What a worker fetches from a topic at once, over all its partitions.
+_FETCH_BYTES = 16 * 2**20
+_PARTITION_CHECK_SECONDS = 5
+_SILENT_BROKER_SECONDS = 5
+_OFFSET, _TIME, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
+
+
+class PartitionsChanged(BrokerFault):
+    pass
+
+
+def lane_name(partition: TopicPartition) -> str:
+    return f"{partition.topic}:{partition.partition}"
+
+
+def partition_of(lane: str) -> TopicPartition:
+    topic, _, number = lane.rpartition(":")
+    return TopicPartition(topic, int(number))
+
+
+@settings
+class KafkaSource(Source, OnKafka):
+    topic: TopicName
+    format: codecs.Format = "msgpack"
+    start: Literal["earliest", "latest"] = "earliest"
+
+    @property
+    def is_finite(self) -> bool:
+        return False
+
+    @property
+    def identity(self) -> str:
+        return f"topic {self.topic}"
+
+    def decode(self, values: list[Any]) -> list[Record | InputError]:
+        return codecs.decode(values, self.format)
+
+    @asynccontextmanager
+    async def open(
+        self, task: TaskContext, feed: Feed, positions: Mapping[str, int]
+    ) -> AsyncIterator[list[Lane]]:
+        async with open_admin(self.kafka) as admin:
+            count = await admin.partition_count(self.topic)
+        is_split = feed.role == "samples" and task.count > 1
+        if not count:
+            raise PartitionsChanged(f"the topic {self.topic} is gone")
+        partitions = [
+            TopicPartition(self.topic, number) for number in ([task.number] if is_split else range(count))
+        ]
+        async with open_consumer(
+            self.kafka,
+            max_partition_fetch_bytes=min(max(_FETCH_BYTES // count, 2**16), 2**20),
+            # A fetch that waits on idle partitions holds up the next one for a busy partition.
+            fetch_max_wait_ms=1000 if len(partitions) == 1 else 200,
+            metadata_max_age_ms=1000 * _PARTITION_CHECK_SECONDS,
+        ) as consumer:
+            lanes: list[Lane] = []
+            expected = task.count if is_split else count
+            ranges = await offset_range(consumer, partitions)
+            consumer.assign(partitions)
+            for partition, present in ranges.items():
+                # A partition that was added to a running flow is read whole, whatever `start` says.
+                first = present.stop if self.start == "latest" and not positions else present.start
+                lane = _PartitionLane(
+                    task, consumer, partition, positions.get(lane_name(partition), first), expected
+                )
+                if lane.start < present.start:
+                    raise input_is_lost(
+                        task.flow,
+                        f"offsets {lane.start} to {present.start - 1} of {lane.name} expired too early",
+                    )
+                consumer.seek(partition, lane.start)
+                lane.end = present.stop
+                lanes.append(lane)
+            yield lanes
+
+
+class _PartitionLane(Lane):
+    def __init__(
+        self, task: TaskContext, consumer: AIOKafkaConsumer, partition: TopicPartition, start: int, count: int
+    ) -> None:
+        self.name, self.start = lane_name(partition), start
+        self.end = start
+        self._flow = task.flow
+        self._consumer = consumer
+        self._partition = partition
+        self._partition_count = count
+        self._position: int | None = None
+        self._next_check = time.monotonic() + _SILENT_BROKER_SECONDS
+
+    async def read(self) -> Chunk:
+        if self._position is None and self.start == self.end:
+            self._position = self.start
+            return Chunk(self.name, (), [], self.start, backlog=0)
+        consumer, partition = self._consumer, self._partition
+        # A backlog may be only transaction markers. They give no records, and other lanes wait meanwhile.
+        patience = 20 if (self._position or self.start) < self.end else 2000
+        with translated(f"read {partition.topic}"):
+            try:
+                fetched = await consumer.getmany(partition, timeout_ms=patience, max_records=LARGEST_BATCH)
+            except OffsetOutOfRangeError:
+                cause = (
+                    f"offset {self._position or self.start} of {self.name} expired, or the topic was replaced"
+                )
+                raise input_is_lost(self._flow, cause) from None
+            self._position = position = await consumer.position(partition)
+        self.end = max(self.end, consumer.last_stable_offset(partition) or 0)
+        if time.monotonic() > self._next_check:
+            self._check_broker(has_records=bool(fetched))
+        records = fetched.get(partition, ())
+        return Chunk(
+            self.name,
+            list(map(_OFFSET, records)),
+            list(map(_VALUE, records)),
+            position,
+            max(self.end - position, 0),
+            list(map(_TIME, records)),
+            list(map(_KEY, records)),
+        )
+
+    def _check_broker(self, has_records: bool) -> None:
+        self._next_check = time.monotonic() + 1
+        last_answer = (self._consumer.last_poll_timestamp(self._partition) or 0) / 1000
+        self._flow.meter.is_connected = has_records or time.time() - last_answer < _SILENT_BROKER_SECONDS
+        count = len(self._consumer.partitions_for_topic(self._partition.topic) or ())
+        if count > self._partition_count:
+            raise PartitionsChanged(f"the topic {self._partition.topic} now has {count} partitions")

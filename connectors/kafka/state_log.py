@@ -1,0 +1,153 @@
+"""One task's partition of the state topic: a log of entries and checkpoints, cut into parts that fit.
+
+A message's key is msgpack [step, key, part, parts] for an entry, and [null, start, part, parts] for a
+checkpoint, where `start` is the first offset that the state at that checkpoint needs. All before it can go.
+"""
+
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+import msgpack
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from connectors.kafka.clients import offset_range, read_range
+from connectors.kafka.outbox import BATCH_BYTES, Outbox
+from stream.checkpoint import Checkpoint, Entry, EntryName
+from stream.errors import StreamcellError
+
+# Room for a message's framing and for the longest key.
+_PART_OVERHEAD = 8 * 1024
+_SLACK_BYTES = 2**20
+# What a message costs on the broker beyond its value, counting its share of the transaction marker.
+_MESSAGE_BYTES = 150
+
+
+class _Place(NamedTuple):
+    offset: int
+    """At or before the item's first message."""
+    logged: int
+    """How many bytes the log had taken before it."""
+    size: int
+
+
+class _Item(NamedTuple):
+    offset: int
+    step: str | None
+    key_or_start: Any
+    data: bytes
+
+
+class StateLog:
+    def __init__(self, partition: TopicPartition, message_limit: int) -> None:
+        self.partition = partition
+        self.end = 0
+        """After the last commit's messages, and not after any of the next one's."""
+        self.first = 0
+        """The first offset that the broker still holds."""
+        self._message_limit = message_limit
+        # Oldest first.
+        self._entries: dict[EntryName, _Place] = {}
+        self._snapshot = _Place(0, 0, 0)
+        self._logged = 0
+        self._live_bytes = 0
+        self._logged_at_rewrite = 0
+
+    @property
+    def oldest_needed(self) -> _Place:
+        return min(self._snapshot, next(iter(self._entries.values()), self._snapshot))
+
+    async def last_checkpoint(self, consumer: AIOKafkaConsumer) -> tuple[Checkpoint, int] | None:
+        """It and its `start`, found by reading back from the end."""
+        present = (await offset_range(consumer, [self.partition]))[self.partition]
+        self.first, self.end = present.start, present.stop
+        window = 4
+        while True:
+            items = [item async for item in self._items(consumer, present[-window:]) if item.step is None]
+            if items:
+                return self._checkpoint(items[-1]), items[-1].key_or_start
+            if window >= len(present):
+                return None
+            window *= 8
+
+    async def load(self, consumer: AIOKafkaConsumer) -> AsyncIterator[Entry | Checkpoint]:
+        last = await self.last_checkpoint(consumer)
+        if last is None:
+            return
+        # If the start is gone, recovery sees what is missing and says so.
+        async for item in self._items(consumer, range(max(last[1], self.first), self.end)):
+            if item.step is None:
+                checkpoint = self._checkpoint(item)
+                self._note_checkpoint(checkpoint, item.offset, len(item.data))
+                yield checkpoint
+            else:
+                entry = Entry(item.step, item.key_or_start, item.data)
+                self._note_entry(entry, item.offset)
+                yield entry
+
+    def put(self, outbox: Outbox, entry: Entry) -> None:
+        self._note_entry(entry, self.end)
+        self._send(outbox, entry.step, entry.key, entry.data)
+
+    def put_checkpoint(self, outbox: Outbox, checkpoint: Checkpoint) -> None:
+        data = checkpoint.pack()
+        self._note_checkpoint(checkpoint, self.end, len(data))
+        self._send(outbox, None, self.oldest_needed.offset, data)
+
+    def entries_to_rewrite(self) -> list[EntryName]:
+        """The oldest entries, while the log behind them is over twice the state. The work is bounded."""
+        names = []
+        # What was logged since the last call is the best guess of what will be before the next.
+        allowance = min(self._logged - self._logged_at_rewrite, 64 * _SLACK_BYTES) + _SLACK_BYTES
+        self._logged_at_rewrite = self._logged
+        for name, place in self._entries.items():
+            if self._logged - place.logged <= 2 * self._live_bytes + _SLACK_BYTES or allowance <= 0:
+                break
+            names.append(name)
+            allowance -= place.size
+        return names
+
+    def _note_entry(self, entry: Entry, offset: int) -> None:
+        name, size = (entry.step, entry.key), len(entry.data) + _MESSAGE_BYTES
+        if name in self._entries:
+            self._live_bytes -= self._entries.pop(name).size
+        self._entries[name] = _Place(offset, self._logged, size)
+        self._live_bytes += size
+        self._logged += size
+
+    def _note_checkpoint(self, checkpoint: Checkpoint, offset: int, size: int) -> None:
+        if checkpoint.is_snapshot:
+            self._snapshot = _Place(offset, self._logged, size)
+        self._logged += size + _MESSAGE_BYTES
+
+    def _send(self, outbox: Outbox, step: str | None, key_or_start: Any, data: bytes) -> None:
+        size = max(min(BATCH_BYTES, self._message_limit) - _PART_OVERHEAD, 1024)
+        parts = range(0, len(data), size)
+        for number, first in enumerate(parts):
+            key = msgpack.packb([step, key_or_start, number, len(parts)])
+            outbox.add(self.partition, [key], [data[first : first + size]], self._message_limit)
+
+    async def _items(self, consumer: AIOKafkaConsumer, offsets: range) -> AsyncIterator[_Item]:
+        """Whole items only: the range may begin in the middle of one."""
+        parts: list[bytes] = []
+        first_offset = 0
+        async for messages in read_range(consumer, self.partition, offsets):
+            for message in messages:
+                try:
+                    step, key_or_start, number, count = msgpack.unpackb(message.key)
+                except (ValueError, TypeError):
+                    raise StreamcellError(
+                        f"{self._origin(message.offset)} was not written by this streamcell; upgrade streamcell, "
+                        "or give the pipeline another `name`"
+                    ) from None
+                if number == 0:
+                    parts, first_offset = [], message.offset
+                parts.append(message.value)
+                if len(parts) == number + 1 == count:
+                    data, parts = b"".join(parts), []
+                    yield _Item(first_offset, step, key_or_start, data)
+
+    def _checkpoint(self, item: _Item) -> Checkpoint:
+        return Checkpoint.unpack(item.data, self._origin(item.offset))
+
+    def _origin(self, offset: int) -> str:
+        return f"the message at {self.partition.topic}:{self.partition.partition}:{offset}"

@@ -1,0 +1,114 @@
+"""A task's hold on Kafka: its fenced producer, its state partition, and the order of a commit."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from aiokafka import TopicPartition
+
+from connectors.kafka.admin import Admin, open_admin
+from connectors.kafka.clients import BrokerFault, open_consumer
+from connectors.kafka.outbox import Outbox, open_outbox
+from connectors.kafka.settings import FlowNames, Kafka
+from connectors.kafka.source import KafkaSource, partition_of
+from connectors.kafka.state_log import StateLog
+from stream.checkpoint import Checkpoint, Entry, EntryName, Store
+from stream.flow import Flow
+
+log = logging.getLogger("streamcell")
+
+# A model of the default size is queued whole, so that its snapshot does not hold up the stream.
+_STATE_QUEUE_BYTES = 80 * 2**20
+_TRIM_BYTES = 2**20
+
+
+class KafkaStore(Store):
+    def __init__(
+        self,
+        flow: Flow,
+        kafka: Kafka,
+        names: FlowNames,
+        admin: Admin,
+        state: StateLog,
+        transaction: Outbox,
+        outputs: Outbox,
+    ) -> None:
+        self.admin = admin
+        self.outputs = outputs
+        """Where sinks write: the transaction itself, unless outputs are sent at once."""
+        self.commit_interval = 0.1 if outputs is transaction else 1.0
+        self.state = state
+        self._transaction = transaction
+        self._kafka = kafka
+        self._group = names.group
+        self._topic_roles = {feed.role for feed in flow.feeds[:1] if isinstance(feed.source, KafkaSource)}
+        self._trimmed_at = -_TRIM_BYTES
+        self.committing: asyncio.Future[None] | None = None
+
+    @property
+    def queued_bytes(self) -> int:
+        return sum(outbox.queued_bytes for outbox in {self.outputs, self._transaction})
+
+    async def load(self) -> AsyncIterator[Entry | Checkpoint]:
+        async with open_consumer(self._kafka, max_partition_fetch_bytes=8 * 2**20) as consumer:
+            async for item in self.state.load(consumer):
+                yield item
+
+    async def put(self, entry: Entry) -> None:
+        await self._transaction.wait_for_room(_STATE_QUEUE_BYTES)
+        self.state.put(self._transaction, entry)
+
+    def entries_to_rewrite(self) -> list[EntryName]:
+        return self.state.entries_to_rewrite()
+
+    def commit(self, checkpoint: Checkpoint) -> asyncio.Future[None]:
+        delivered = None if self.outputs is self._transaction else self.outputs.seal()
+        offsets = {
+            partition_of(lane): offset
+            for (role, lane), offset in checkpoint.positions.items()
+            if role in self._topic_roles and checkpoint.has_started
+        }
+
+        async def last_step() -> None:
+            if delivered:
+                await delivered
+            if offsets:
+                # For lag monitors, and to notice a lost state topic. Recovery goes by the checkpoint.
+                await self._transaction.producer.send_offsets_to_transaction(offsets, self._group)
+
+        self.state.put_checkpoint(self._transaction, checkpoint)
+        self.committing = asyncio.ensure_future(self._finish(self._transaction.seal(last_step)))
+        return self.committing
+
+    async def _finish(self, sealed: asyncio.Future[dict[TopicPartition, int]]) -> None:
+        self.state.end = (await sealed)[self.state.partition]
+        oldest = self.state.oldest_needed
+        if oldest.offset > self.state.first and oldest.logged - self._trimmed_at >= _TRIM_BYTES:
+            try:
+                await self.admin.trim({self.state.partition: oldest.offset})
+                self.state.first, self._trimmed_at = oldest.offset, oldest.logged
+            except BrokerFault as fault:
+                log.debug("%s; the next commit tries again", fault)
+
+
+@asynccontextmanager
+async def open_store(flow: Flow, kafka: Kafka, names: FlowNames, task: int) -> AsyncIterator[KafkaStore]:
+    """Fences the task's previous owner. Only after that is what the state partition holds final."""
+    async with AsyncExitStack() as stack:
+        admin = await stack.enter_async_context(open_admin(kafka))
+        transaction = outputs = await stack.enter_async_context(
+            open_outbox(kafka, names.transactional_id(task))
+        )
+        if flow.is_live or kafka.delivery == "at-least-once":
+            outputs = await stack.enter_async_context(open_outbox(kafka))
+        state = StateLog(
+            TopicPartition(names.state_topic, task), await admin.message_limit(names.state_topic)
+        )
+        store = KafkaStore(flow, kafka, names, admin, state, transaction, outputs)
+        try:
+            yield store
+        finally:
+            if store.committing:
+                store.committing.cancel()
+                await asyncio.gather(store.committing, return_exceptions=True)

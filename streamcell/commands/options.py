@@ -1,0 +1,38 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream.errors import InputError
+
+if TYPE_CHECKING:
+    from connectors.kafka.settings import Kafka
+
+Brokers = Annotated[str | None, typer.Option(help="HOST:PORT, comma-separated. [default: 127.0.0.1:9092]")]
+KafkaConfig = Annotated[Path | None, typer.Option(help="Connect as this pipeline's [kafka] table says.")]
+Config = Annotated[Path, typer.Argument(help="The pipeline's TOML file.")]
+FlowName = Annotated[str, typer.Argument(help="The flow's name.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")]
+
+
+def kafka_from(brokers: str | None, config: Path | None) -> Kafka:
+    from pydantic import ValidationError
+
+    from connectors.kafka.settings import Kafka
+
+    if config is None:
+        try:
+            return Kafka(brokers=(brokers or "127.0.0.1:9092").split(","))
+        except ValidationError:
+            raise InputError("--brokers must be HOST:PORT, with commas between several") from None
+    if brokers:
+        raise InputError("give --brokers or --config, not both")
+    from streamcell.config import load_pipeline
+
+    if (kafka := load_pipeline(config).kafka) is None:
+        raise InputError(f"{config} has no [kafka] table")
+    return kafka
