@@ -1,24 +1,267 @@
-"""A record's time field as milliseconds since the epoch."""
+"""A record's time field as milliseconds since the epoch. Neither the machine's zone nor its clock plays a part."""
 
-from collections.abc import Sequence
-from datetime import datetime
-from typing import Any
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from functools import lru_cache
+from itertools import repeat
+from operator import floordiv, sub
+from typing import Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from stream.errors import InputError
 from stream.settings import FieldName, settings
+from stream.values import column_of, number_of
+
+Unit = Literal["s", "ms", "us", "ns", "spreadsheet"]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LOCAL_EPOCH = datetime(1970, 1, 1)
+_MILLISECOND = timedelta(milliseconds=1)
+_DAY = 86_400_000
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+# From 1980 to 2200, in seconds. The units' ranges lie far apart, and 202403010800 is in none of them.
+_EARLIEST, _LATEST = 315_532_800, 7_258_118_400
+_FIRST_MILLISECOND, _LAST_MILLISECOND = -62_135_510_400_000, 253_402_214_400_000
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS, 1) for n in (3, 4, 9)}
+_WRITTEN = re.compile(
+    r"(?:(?P<year>[0-9]{4})[-/.年] ?(?P<month>[0-9]{1,2})[-/.月] ?(?P<day>[0-9]{1,2})日?"
+    r"|(?P<one>[0-9]{1,2})(?P<mark>[-/.]) ?(?P<two>[0-9]{1,2})(?P=mark) ?(?P<last>[0-9]{4}|[0-9]{2})"
+    r"|(?P<before>[0-9]{1,2}[- ])?(?P<name>[a-z]{3,9})\.?(?(before)| (?P<after>[0-9]{1,2}),?)"
+    r"[- ](?P<ending>[0-9]{4}|[0-9]{2}))"
+    r"(?:(?:,?\s+|T)(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-9]{2})"
+    r"(?:[:.](?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]{1,9}))?)?"
+    r"\s*(?P<half>[ap]m)?\s*(?P<offset>Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)?)?",
+    re.IGNORECASE,
+)
+
+
+class _Unclear(ValueError):
+    """Why a value is no time, and the mend."""
 
 
 @settings
 class TimeField:
     field: FieldName
+    clock: FieldName | None = None
+    """The field with the time of day, where `field` has only the date."""
+    unit: Unit | None = None
+    zone: str | None = None
+    """Where times without an offset are local, such as "Europe/Berlin" or "UTC"."""
+    day_first: bool | None = None
+    format: str | None = None
+    """As for `datetime.strptime`."""
 
-    def milliseconds(self, values: Sequence[Any]) -> list[int | InputError]:
+    def __post_init__(self) -> None:
+        self._zone = None if self.zone is None else _find_zone(self.zone)
+        if self.format and (self.unit or self.day_first is not None):
+            raise InputError("a time's `format` says how it is read; leave out `unit` and `day_first`")
+        if self.unit == "spreadsheet" and not self.zone:
+            raise InputError('spreadsheet dates are local; set the time\'s `zone`, such as "UTC"')
+        if self.format:
+            _check_format(self.format)
+
+    def of_records(self, records: Sequence[dict[str, Any]]) -> list[int | InputError]:
+        clocks = column_of(records, self.clock) if self.clock else None
+        return self.milliseconds(column_of(records, self.field), clocks)
+
+    def milliseconds(
+        self, values: Sequence[Any], clocks: Sequence[Any] | None = None
+    ) -> list[int | InputError]:
         """Each value's time, or why it has none."""
-        return [self._read(value) for value in values]
+        if clocks is not None:
+            return list(map(self._read_parts, values, clocks))
+        if values and not self.format:
+            with suppress(ValueError, TypeError, OverflowError):
+                return self._read_alike(values)
+        return list(map(self._read, values))
+
+    def needs_day_first(self, values: Iterable[Any]) -> bool:
+        """Whether any of these is a date such as 01/02/2024."""
+        return any(isinstance(value, str) and _day_and_month(value) for value in values)
+
+    def _read_alike(self, values: Sequence[Any]) -> list[Any]:
+        """A column of whole numbers in one unit, or of ISO text, at once. Raises for any other."""
+        kinds = set(map(type, values))
+        if kinds == {int} and self.unit != "spreadsheet":
+            least, most = min(values), max(values)
+            step = self._unit_of(least)
+            if step != self._unit_of(most):
+                raise ValueError("the units differ")
+            # The limits hold for all values if they hold for these.
+            self._of_number(least), self._of_number(most)
+            return list(values) if step == 10**6 else [value * step // 10**6 for value in values]
+        if kinds != {str} or not {value[4:14:9] for value in values} <= {"-:", "-"}:
+            raise ValueError("they are not all ISO text")
+        moments = list(map(datetime.fromisoformat, values))
+        if moments[0].tzinfo is None:
+            local = map(floordiv, map(sub, moments, repeat(_LOCAL_EPOCH)), repeat(_MILLISECOND))
+            return list(map(self._of_local, local))
+        return list(map(floordiv, map(sub, moments, repeat(_EPOCH)), repeat(_MILLISECOND)))
+
+    def _read_parts(self, day: Any, clock: Any) -> int | InputError:
+        if day is None or clock is None:
+            return InputError(
+                f"the time field {self.field if day is None else self.clock!r} is missing or empty"
+            )
+        if self.unit == "spreadsheet":
+            return self._read(number_of(day) + number_of(clock))
+        # A sheet may give a date as its midnight.
+        return self._read(f"{str(day).removesuffix('T00:00:00')} {clock}")
 
     def _read(self, value: Any) -> int | InputError:
+        if value is None or value == "":
+            return InputError(f"the time field {self.field!r} is missing or empty")
         try:
-            moment = datetime.fromisoformat(value) if isinstance(value, str) else value
-            return round(moment.timestamp() * 1000 if isinstance(moment, datetime) else moment)
-        except (TypeError, ValueError, OverflowError):
-            return InputError(f"{self.field} is not a time: {value!r:.40}")
+            return self._of_value(value)
+        except _Unclear as error:
+            problem = str(error)
+        except (ValueError, TypeError, OverflowError):
+            problem = (
+                f"does not fit the format {self.format!r}"
+                if self.format
+                else ("is not a time in a known form; write it as ISO 8601, or set the time's `format`")
+            )
+        return InputError(f"the time field {self.field!r} is {value!r:.60}, which {problem}")
+
+    def _of_value(self, value: Any) -> int:
+        if isinstance(value, datetime):
+            return self._of_moment(value)
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise TypeError
+        if self.format:
+            return self._of_moment(datetime.strptime(str(value).strip(), self.format))
+        if not isinstance(value, str):
+            return self._of_number(value)
+        text = value.strip()
+        if (text[4:5] == "-" and text[13:14] != ".") or text[8:9] == "T":
+            try:
+                moment = datetime.fromisoformat(text)
+            except ValueError:
+                moment = self._parse(text)
+            return self._of_moment(moment)
+        if not math.isnan(number := number_of(text)):
+            return self._of_number(int(text) if text.lstrip("+-").isdigit() else number)
+        return self._of_moment(self._parse(text))
+
+    def _unit_of(self, number: float) -> int:
+        if self.unit:
+            return _NANOSECONDS[self.unit]
+        for step in _NANOSECONDS.values():
+            if _EARLIEST * 10**9 <= number * step < _LATEST * 10**9:
+                return step
+        raise _Unclear(
+            "is no instant from 1980 to 2200 in any unit; "
+            'set the time\'s `unit` to "s", "ms", "us", "ns" or "spreadsheet"'
+        )
+
+    def _of_number(self, number: float) -> int:
+        if self.unit == "spreadsheet":
+            return self._of_moment(_SPREADSHEET_EPOCH + round(number * _DAY) * _MILLISECOND)
+        step = self._unit_of(number)
+        # A float is rounded to a microsecond first, for 1.001 s is a little less than 1001 ms in binary.
+        instant = number * step // 10**6 if isinstance(number, int) else round(number * (step / 1000)) // 1000
+        if not _FIRST_MILLISECOND <= instant <= _LAST_MILLISECOND:
+            raise _Unclear(f"lies outside the years 1 to 9999 in the unit {self.unit!r}")
+        return instant
+
+    def _of_moment(self, moment: datetime) -> int:
+        if moment.tzinfo is None:
+            return self._of_local((moment - _LOCAL_EPOCH) // _MILLISECOND)
+        return (moment - _EPOCH) // _MILLISECOND
+
+    def _of_local(self, local: int) -> int:
+        if self._zone is None:
+            raise _Unclear('has no offset from UTC; set the time\'s `zone`, such as "Europe/Berlin" or "UTC"')
+        if (offset := _offset_all_day(self._zone, local // _DAY)) is not None:
+            return local - offset
+        early, late = _offsets(self._zone, local)
+        if early != late:
+            change = (
+                "came twice when clocks went back" if early > late else "was skipped when clocks went forward"
+            )
+            raise _Unclear(f"{change} in {self.zone}; write times with their offset, or in UTC")
+        return local - early
+
+    def _parse(self, text: str) -> datetime:
+        if not (parts := _WRITTEN.fullmatch(text)):
+            raise ValueError
+        if parts["year"]:
+            year, month, day = parts["year"], int(parts["month"]), int(parts["day"])
+        elif parts["name"]:
+            year, month = parts["ending"], _MONTH_NUMBERS.get(parts["name"].lower(), 0)
+            day = int(parts["after"] or parts["before"][:-1])
+        else:
+            year, day, month = parts["last"], int(parts["one"]), int(parts["two"])
+            if self.day_first is None and parts["mark"] != ".":
+                raise _Unclear(
+                    "could have the day or the month first; set the time's `day_first` to true or false"
+                )
+            if self.day_first is False:
+                day, month = month, day
+        hour = int(parts["hour"] or 0)
+        if parts["half"]:
+            if not 1 <= hour <= 12:
+                raise ValueError
+            hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
+        offset = parts["offset"]
+        zone = None if not offset else UTC if offset.isalpha() else time.fromisoformat(f"00{offset}").tzinfo
+        # Two digits are a year from 1969 to 2068, as in POSIX.
+        century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
+        seconds = 60 * int(parts["minute"] or 0) + int(parts["second"] or 0)
+        if int(parts["minute"] or 0) > 59 or int(parts["second"] or 0) > 59 or hour * 3600 + seconds > 86_400:
+            raise ValueError
+        clock = timedelta(
+            hours=hour, seconds=seconds, microseconds=int(f"{parts['fraction'] or ''}000000"[:6])
+        )
+        return datetime(century + int(year), month, day, tzinfo=zone) + clock
+
+
+def shows_day_first(values: Iterable[Any]) -> bool | None:
+    """Whether the day comes first in these dates, if one past the 12th of a month shows it."""
+    pairs = [pair for value in values if isinstance(value, str) and (pair := _day_and_month(value))]
+    balance = sum((two <= 12 < one) - (one <= 12 < two) for one, two in pairs)
+    return balance > 0 if balance else None
+
+
+def _day_and_month(text: str) -> tuple[int, int] | None:
+    parts = re.match(r"\s*([0-9]{1,2})([-/]) ?([0-9]{1,2})\2", text)
+    return (int(parts[1]), int(parts[3])) if parts else None
+
+
+def _offsets(zone: tzinfo, local: int) -> tuple[int, int]:
+    """The offset of a local time by the rule before a change of the clocks, and by the rule after it."""
+    moment = _LOCAL_EPOCH + local * _MILLISECOND
+    early, late = (zone.utcoffset(moment.replace(fold=fold)) or timedelta() for fold in (0, 1))
+    return early // _MILLISECOND, late // _MILLISECOND
+
+
+@lru_cache(maxsize=4096)
+def _offset_all_day(zone: tzinfo, day: int) -> int | None:
+    offsets = {*_offsets(zone, day * _DAY), *_offsets(zone, (day + 1) * _DAY - 1)}
+    return offsets.pop() if len(offsets) == 1 else None
+
+
+def _find_zone(name: str) -> tzinfo:
+    with suppress(ValueError, OSError, ZoneInfoNotFoundError):
+        if re.fullmatch(r"[+-][0-9]{2}:[0-9]{2}", name):
+            return time.fromisoformat(f"00{name}").tzinfo or UTC
+        # This name would be the machine's own zone.
+        if name != "localtime":
+            return UTC if name.upper() == "UTC" else ZoneInfo(name)
+    raise InputError(f'the zone {name!r} is not known; name one like "Europe/Berlin", "UTC" or "+01:00"')
+
+
+def _check_format(form: str) -> None:
+    example = datetime(2001, 2, 3, tzinfo=UTC)
+    with suppress(ValueError, re.error):
+        if "%Z" not in form and datetime.strptime(example.strftime(form), form).date() == example.date():
+            return
+    raise InputError(
+        f'the time format {form!r} must give a whole date, as "%d.%m.%Y %H:%M" does, and have no %Z'
+    )

@@ -1,47 +1,100 @@
-"""Fields of records as columns and as numbers."""
+"""Fields of records as columns and as numbers. "fields.temp" is a nested field, unless a flat one is so named."""
 
 import math
 import re
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import repeat
+from operator import contains
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 # Stricter than float(), which reads "1_0" as ten.
-_NUMBER = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
+_NUMBER = re.compile(r"\s*[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*")
+_NOT_IN_NUMBERS = re.compile(r"[^-+.0-9eE ]")
+_ABSENT: Any = object()
 
 
 def column_of(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
-    return list(map(dict.get, records, repeat(name)))
+    """None where a record lacks the field."""
+    if "." not in name or all(map(contains, records, repeat(name))):
+        return list(map(dict.get, records, repeat(name)))
+    if not any(map(contains, records, repeat(name))):
+        outer, _, inner = name.partition(".")
+        with suppress(TypeError, KeyError):
+            if "." not in inner:
+                return list(map(dict.get, map(dict.get, records, repeat(outer)), repeat(inner)))  # type: ignore[arg-type]
+            column: Any = records
+            *parents, last = name.split(".")
+            for part in parents:
+                column = map(dict.__getitem__, column, repeat(part))
+            return list(map(dict.__getitem__, column, repeat(last)))
+    return [None if (value := _follow(record, name)) is _ABSENT else value for record in records]
+
+
+def has_field(record: dict[str, Any], name: str) -> bool:
+    return _follow(record, name) is not _ABSENT
 
 
 def numbers_of(records: Sequence[dict[str, Any]], names: Sequence[str]) -> NDArray[np.float64]:
+    """A row for each record and a column for each name; NaN where there is no number."""
     numbers = array("d")
     for name in names:
-        column = column_of(records, name)
-        try:
-            numbers.fromlist(column)
-        except (TypeError, OverflowError):
-            numbers.fromlist([math.nan if value is None else _number(value) for value in column])
+        _extend(numbers, column_of(records, name))
     return np.frombuffer(numbers).reshape(len(names), len(records)).T.copy()
 
 
+def floats_of(values: list[Any]) -> NDArray[np.float64]:
+    numbers = array("d")
+    _extend(numbers, values)
+    return np.frombuffer(numbers)
+
+
+def number_of(value: object) -> float:
+    """A number, quoted or not; NaN for anything else."""
+    if isinstance(value, float | int | np.number) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+        with suppress(OverflowError, ValueError):
+            return float(value)
+    return math.nan
+
+
 def why_no_number(record: dict[str, Any], name: str) -> str:
-    if name not in record:
+    value = _follow(record, name)
+    if value is _ABSENT:
         return f"{name} is missing"
-    value = record[name]
     if value is None:
         return f"{name} is null"
+    if isinstance(value, str) and not value.strip():
+        return f"{name} is empty"
     return f"{name} is not a usable number: {value!r:.40}"
 
 
-def _number(value: object) -> float:
-    if isinstance(value, float | int) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
-        try:
-            return float(value)
-        except OverflowError:
-            pass
-    return math.nan
+def _extend(numbers: "array[float]", values: list[Any]) -> None:
+    """Plain numbers, numbers with gaps, and quoted numbers each take no call of Python code for a value."""
+    try:
+        return numbers.fromlist(values)
+    except (TypeError, OverflowError):
+        pass
+    try:
+        return numbers.fromlist([math.nan if value is None else value for value in values])
+    except (TypeError, OverflowError):
+        pass
+    with suppress(TypeError, ValueError):
+        if not _NOT_IN_NUMBERS.search("".join(values)):
+            return numbers.fromlist(list(map(float, values)))
+    return numbers.fromlist([value if type(value) is float else number_of(value) for value in values])
+
+
+def _follow(record: dict[str, Any], name: str) -> Any:
+    """Names may hold dots at any level, as in {"fields": {"FIC101.PV": 1}}. The longest is tried first."""
+    if name in record:
+        return record[name]
+    end = len(name)
+    while (end := name.rfind(".", 0, end)) > 0:
+        inner = record.get(name[:end])
+        if isinstance(inner, dict) and (value := _follow(inner, name[end + 1 :])) is not _ABSENT:
+            return value
+    return _ABSENT

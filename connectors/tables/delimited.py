@@ -1,0 +1,165 @@
+"""CSV, TSV and other text with separated cells."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+from connectors.tables.cells import Mark, trimmed
+from connectors.tables.grid import Grid, GridPiece
+from connectors.tables.layout import HEAD_ROWS, Row, find_layout
+from connectors.tables.piece import LONGEST_ROW, PIECE_SIZE
+from connectors.tables.text import TextFile
+from stream.errors import InputError
+
+LONGEST_CELL = 2**17
+"""The limit of Python's CSV reader."""
+
+_SEPARATORS = [",", ";", "\t", "|"]
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_BINARY = re.compile("[\0-\x08\x0e-\x1a]")
+
+
+class Delimited(Grid):
+    def __init__(
+        self, text: TextFile, separator: str | None, decimal: Mark | None, header_row: int | None
+    ) -> None:
+        self._text = text
+        with text.open() as file:
+            start = file.read(LONGEST_ROW)
+            lines = _lines(start)
+            if file.read(1):
+                lines.pop()
+                if not lines:
+                    raise InputError(f"its first line is longer than the limit of {LONGEST_ROW:,} characters")
+        if len(_BINARY.findall(start, 0, 1000)) > len(start[:1000]) / 20 or (
+            len(_UNDECODED.findall(start, 0, 1000)) > 100 and _BINARY.search(start, 0, 1000)
+        ):
+            raise InputError("it is not text; save it as CSV or xlsx, or set `encoding` if it is UTF-16")
+        if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;]*\s*', lines[0], re.I)):
+            separator, lines[0] = separator or declared[1], "\n"
+        self._separator = separator or _find_separator(lines)
+        self._reader = partial(csv.reader, delimiter=self._separator, skipinitialspace=True)
+        rows = (row for row in self._rows(lines, 1, []) if row.problem or any(map(trimmed, row.cells)))
+        head = [row._replace(cells=row.cells or ["?"]) for row in islice(rows, HEAD_ROWS)]
+        layout = find_layout(head, header_row)
+        undecoded = [row for row in layout.head if _UNDECODED.search(row.original or "")]
+        if len(undecoded) > 2:
+            raise InputError(f"line {undecoded[0].line} {undecoded[0].problem}")
+        super().__init__(text.path.name, layout, decimal, doubts_points=self._separator == ";")
+
+    def pieces(self) -> Iterator[GridPiece]:
+        line = self.layout.first_line
+        unfinished: list[str] = []
+        for text, progress in self._text.blocks(skip=line - 1):
+            if not unfinished and (cells := self._split_plain(text)) and self.are_all_data(cells):
+                line += len(cells[0])
+                yield GridPiece(self, cells, {}, progress)
+                continue
+            lines, unfinished = unfinished + _lines(text), []
+            yield from self.gather(self._rows(lines, line, unfinished), progress)
+            line += len(lines) - len(unfinished)
+        yield from self.gather(self._rows(unfinished, line, None), 1.0)
+
+    def as_bytes(self, original: str) -> bytes:
+        return self._text.as_bytes(original)
+
+    def _split_plain(self, text: str) -> Sequence[Sequence[str]] | None:
+        """Columns, with no Python code for each row, if every line is one whole row."""
+        width, separator = self.layout.width, self._separator
+        if len(text) > PIECE_SIZE + LONGEST_CELL // 2 or (not text.isascii() and _UNDECODED.search(text)):
+            return None
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = text.removesuffix("\n")
+        count = text.count("\n") + 1
+        if '"' in text or separator == " ":
+            try:
+                rows = list(self._reader(text.split("\n"), strict=True))
+            except csv.Error:
+                return None
+            is_even = len(rows) == count and set(map(len, rows)) == {width}
+            return list(zip(*rows, strict=True)) if is_even else None
+        # Each line's end becomes a cell, and these must all fall into one column.
+        cells = text.replace("\n", f"{separator}\n{separator}").split(separator)
+        step = width + 1
+        if count == 1 or len(cells) != count * step - 1 or cells[width::step].count("\n") != count - 1:
+            return None
+        return [cells[place::step] for place in range(width)]
+
+    def _rows(self, lines: list[str], first_line: int, unfinished: list[str] | None) -> Iterator[Row]:
+        """Lines that end inside quotes go to `unfinished`, unless it is None because no more will come."""
+        done = 0
+        while done < len(lines):
+            start = done
+            reader = self._reader(map(lines.__getitem__, range(start, len(lines))), strict=True)
+            try:
+                for cells in reader:
+                    end = start + reader.line_num
+                    if end > done + 1 and self._is_torn(cells):
+                        raise csv.Error("a stray quote has joined rows")
+                    yield self._row(first_line + done, cells, "".join(lines[done:end]))
+                    done = end
+            except csv.Error as error:
+                if (
+                    unfinished is not None
+                    and "end of data" in str(error)
+                    and sum(map(len, lines[done:])) < LONGEST_ROW
+                ):
+                    unfinished += lines[done:]
+                    return
+                # Only this line is lost to a stray quote. The next is read afresh.
+                yield self._read_alone(first_line + done, lines[done])
+                done += 1
+
+    def _is_torn(self, cells: list[str]) -> bool:
+        return hasattr(self, "layout") and len(cells) != self.layout.width
+
+    def _read_alone(self, number: int, line: str) -> Row:
+        if line.count('"') % 2 and len(line) <= LONGEST_CELL:
+            return Row(number, [], line, "opens a quote that is never closed")
+        try:
+            return self._row(number, next(self._reader([line])), line)
+        except csv.Error:
+            return self._row(
+                number, [], line, f"has a cell longer than the limit of {LONGEST_CELL:,} characters"
+            )
+
+    def _row(self, number: int, cells: list[str], original: str, problem: str | None = None) -> Row:
+        if len(original) > LONGEST_ROW:
+            problem = f"is longer than the limit of {LONGEST_ROW:,} characters"
+        elif not original.isascii() and _UNDECODED.search(original):
+            problem = self._text.wrong_encoding
+        return Row(number, cells, original, problem)
+
+
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
+
+
+def _find_separator(lines: list[str]) -> str:
+    from clevercsv import Detector  # Its import takes a tenth of a second.
+    from clevercsv.exceptions import Error
+
+    filled = (line.rstrip("\r\n")[:2000].replace("\0", "") for line in lines if line.strip())
+    sample = list(islice(filled, 60))
+    # Decimal commas, with commas in the names as well, are as regular as separators.
+    offered = [
+        separator
+        for separator in ";\t"
+        if all(
+            separator in re.sub(r'"[^"]*"|,\t', "", line).strip(separator)
+            for line in sample[len(sample) // 4 :]
+        )
+        and any(separator in line for line in sample[:1] + sample[len(sample) // 4 :][:1])
+    ]
+    text = "\n".join(sample).encode(errors="replace").decode()
+    try:
+        dialect = Detector().detect(text, delimiters=offered or _SEPARATORS)
+    except Error:
+        dialect = None
+    if dialect is None:
+        raise InputError("its cells' separator is not clear; set `separator`")
+    return str(dialect.delimiter or (offered[0] if offered else " "))

@@ -1,0 +1,143 @@
+"""What text tables and sheets share: rows of cells below a header."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain, repeat
+from typing import Any
+
+from connectors.tables.cells import Mark, decimal_votes, text_of, values_of
+from connectors.tables.layout import Kind, Layout, Row
+from connectors.tables.piece import Piece, Reader
+from stream.batch import Record
+from stream.errors import InputError, UnreadableRecord
+
+_SUMMARIES = (
+    "Total",
+    "Totals",
+    "Grand Total",
+    "Sum",
+    "Summe",
+    "Gesamt",
+    "Average",
+    "Mean",
+    "Итого",
+    "合计",
+    "合計",
+)
+_SUMMARY_CELLS = {
+    form + end for word in _SUMMARIES for form in (word, word.upper(), word.lower()) for end in ("", ":")
+}
+
+
+class GridPiece(Piece):
+    def __init__(
+        self,
+        grid: "Grid",
+        cells: Sequence[Sequence[Any]],
+        problems: dict[int, UnreadableRecord],
+        progress: float,
+    ) -> None:
+        """`cells` holds a column for each place in a row."""
+        super().__init__(len(cells[0]), problems, progress)
+        self._grid = grid
+        self.cells = cells
+
+    def column(self, name: str) -> list[Any]:
+        place = self._grid.layout.places[name]
+        return self._grid.values(self.cells[place], place)
+
+    def records(self) -> list[Record | UnreadableRecord]:
+        names = self._grid.columns
+        rows = zip(*map(self.column, names), strict=True)
+        records: list[Record | UnreadableRecord] = list(map(dict, map(zip, repeat(names), rows)))
+        for row, problem in self.problems.items():
+            records[row] = problem
+        return records
+
+    def as_written(self) -> Iterator[bytes]:
+        for row in zip(*self.cells, strict=True):
+            yield ",".join(map(str, row)).rstrip(",").encode(errors="replace")
+
+
+class Grid(Reader):
+    def __init__(self, name: str, layout: Layout, decimal: Mark | None, doubts_points: bool) -> None:
+        """With `doubts_points`, 1.234 alone does not show that the point is the decimal mark."""
+        self.layout = layout
+        self.columns = list(layout.places)
+        self._name = name
+        self._decimal = decimal
+        self._doubts_points = doubts_points
+        self._marks: dict[int, Mark] = {}
+        self._lead = min(layout.places.values())
+        self._needed = max(layout.places.values()) + 1
+        leads = [row.cells[self._lead].strip() for row in layout.head if len(row.cells) > self._lead]
+        self._summaries = {cell for cell in _SUMMARY_CELLS if leads.count(cell) < 2}
+        self._odd_leads = {"", *self._summaries, *layout.header[self._lead : self._lead + 1]}
+        self._odd_leads |= {f"\ufeff{cell}" for cell in self._odd_leads}
+
+    @abstractmethod
+    def pieces(self) -> Iterator[GridPiece]: ...
+
+    def values(self, cells: Sequence[Any], place: int) -> list[Any]:
+        is_text = self.layout.kinds.get(place, Kind.NUMBER) is not Kind.NUMBER
+        return values_of(cells, partial(self._mark, place), is_text)
+
+    def are_all_data(self, cells: Sequence[Sequence[Any]]) -> bool:
+        """Whether whole columns can be taken as they are: no row is empty, a header or a total."""
+        return self._odd_leads.isdisjoint(map(str.strip, map(str, cells[self._lead])))
+
+    def gather(self, rows: Iterable[Row], progress: float) -> Iterator[GridPiece]:
+        """The piece that these rows make, if any of them is data."""
+        kept: list[list[Any]] = []
+        problems = {}
+        width = self.layout.width
+        for line, cells, original, problem in rows:
+            lead = str(cells[self._lead]).strip() if len(cells) > self._lead else ""
+            if not problem and lead in self._odd_leads:
+                texts = [" ".join(text_of(str(cell)).split()) for cell in cells]
+                if not any(texts) or texts == self.layout.header:
+                    continue
+                if lead in self._summaries:
+                    if self.layout.kinds.get(self._lead) in (Kind.NUMBER, Kind.TIME):
+                        continue
+                    problem = f"starts with {lead!r}, so it is taken for a summary of other rows"
+            if problem := problem or self._misfit(cells):
+                data = None if original is None else self.as_bytes(original)
+                problems[len(kept)] = UnreadableRecord(f"line {line} of {self._name} {problem}", data)
+                cells = []
+            kept.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+        if kept:
+            yield GridPiece(self, list(zip(*kept, strict=True)), problems, progress)
+
+    def as_bytes(self, original: str) -> bytes:
+        return original.encode()
+
+    def _misfit(self, cells: list[Any]) -> str | None:
+        """With a cell too few or too many, the others may be in the wrong columns."""
+        is_short = len(cells) < self._needed and not self.layout.has_short_rows
+        if is_short or any(str(cell).strip() for cell in cells[self.layout.width :]):
+            return f"has {len(cells)} cell{'s' * (len(cells) != 1)}, and the table has {self._needed} columns"
+        return None
+
+    def _mark(self, place: int) -> Mark:
+        if place not in self._marks:
+            own = (row.cells[place] for row in self.layout.head if len(row.cells) > place)
+            self._marks[place] = self._decimal or decimal_votes(own)[0] or self._usual_mark
+        return self._marks[place]
+
+    @cached_property
+    def _usual_mark(self) -> Mark:
+        doubtful = None
+        for piece in self.pieces():
+            cells = chain.from_iterable(piece.cells)
+            mark, example = decimal_votes(cell for cell in cells if isinstance(cell, str))
+            if mark or (example and "." in example and not self._doubts_points):
+                return mark or "."
+            doubtful = doubtful or example
+        if doubtful:
+            raise InputError(
+                f"{self._name} has numbers such as {doubtful}, and none that shows whether the mark is for "
+                'decimals or thousands; set `decimal` to "," or "."'
+            )
+        return "."

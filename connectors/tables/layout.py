@@ -1,0 +1,177 @@
+"""Where a table lies among a file's or a sheet's rows: its header, its columns and its first data row."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from statistics import median_high
+from typing import NamedTuple
+
+from connectors.tables.cells import marks_of, text_of, trimmed
+from stream.errors import InputError
+
+MOST_COLUMNS = 4096
+HEAD_ROWS = 200
+"""How many rows are looked at."""
+
+_TIME = re.compile(
+    r"[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]{1,4}(?![0-9]).*|[0-9]{1,2}:[0-9]{2}[0-9:., APM]*"
+    r"|(?:[0-9]{1,2}[- ][A-Za-z]{3,9}|[A-Za-z]{3,9} [0-9]{1,2},)[- ][0-9]{2,4}\b.*"
+)
+_NO_VALUE = re.compile(
+    r"[+-]?(?:nan|inf|infinity)|n/?a|null|none|bad(?: input)?|#[A-Z/0]+[!?]|#N/A|[<>] ?[0-9.,]+", re.I
+)
+_MOST_NOTE_ROWS = 3
+
+
+class Kind(Enum):
+    NUMBER = 1
+    TIME = 2
+    NO_VALUE = 3
+    TEXT = 4
+
+
+class Row(NamedTuple):
+    line: int
+    """Its first line in the file, or its row in the sheet, counted from 1."""
+    cells: list[str]
+    original: str | None = None
+    problem: str | None = None
+
+
+@dataclass
+class Layout:
+    places: dict[str, int]
+    """Each column's name and its place in a row."""
+    header: list[str]
+    first_line: int
+    width: int
+    has_short_rows: bool
+    """Whether the file's writer leaves out a row's last cells when they are empty."""
+    kinds: dict[int, Kind]
+    """What most of a column's first cells hold. A column is missing here if they hold nothing."""
+    head: list[Row]
+    """The first data rows."""
+
+
+def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
+    if not rows:
+        raise InputError("it is empty")
+    if (widest := median_high(len(row.cells) for row in rows)) > MOST_COLUMNS:
+        raise InputError(f"it has {widest:,} columns; the limit is {MOST_COLUMNS:,}")
+    kinds = [{place: kind for place, cell in enumerate(row.cells) if (kind := kind_of(cell))} for row in rows]
+    valued = {
+        place for place, kind in _usual(kinds[len(rows) // 2 :]).items() if kind in (Kind.NUMBER, Kind.TIME)
+    }
+    if header_row is None:
+        start, is_header = _find_start(rows, kinds, valued)
+    elif header_row == 0:
+        start, is_header = 0, False
+    elif header_row in (lines := [row.line for row in rows]):
+        start, is_header = lines.index(header_row), True
+    else:
+        raise InputError(
+            f"`header_row` is {header_row}, and that row is empty or not among the first {HEAD_ROWS}"
+        )
+    first = start + is_header
+    while (
+        is_header
+        and first <= start + _MOST_NOTE_ROWS
+        and first < len(rows)
+        and _is_note(kinds[first], valued)
+    ):
+        first += 1
+    if problem := next((row.problem for row in rows[start : start + is_header]), None):
+        raise InputError(f"its header {problem}")
+
+    header = [" ".join(text_of(cell).split()) for cell in rows[start].cells] if is_header else []
+    if header and re.match(r"#\s", header[0]):
+        # NumPy writes its header as a comment.
+        header[0] = header[0][1:].lstrip()
+    elif len(header) > 1 and header[0] == "#" and all(len(row.cells) < len(header) for row in rows[first:]):
+        del header[0]
+    head = list(rows[first:])
+    width = len(header) or median_high(len(row.cells) for row in head)
+    if width > MOST_COLUMNS:
+        raise InputError(f"it has {width:,} columns; the limit is {MOST_COLUMNS:,}")
+    filled = {place for row in kinds[first:] for place in row}
+    named = dict(enumerate(header))
+    places = [place for place in range(width) if named.get(place) or place in filled]
+    names = _distinct([named.get(place) or f"column_{number}" for number, place in enumerate(places, 1)])
+    short = sum(len(row.cells) <= places[-1] for row in head)
+    return Layout(
+        places=dict(zip(names, places, strict=True)),
+        header=header,
+        first_line=head[0].line if head else rows[-1].line + len((rows[-1].original or "-").splitlines()),
+        width=width,
+        has_short_rows=short >= max(3, len(head) / 4),
+        kinds=_usual(kinds[first:]),
+        head=head,
+    )
+
+
+def kind_of(cell: str) -> Kind | None:
+    if not (text := trimmed(cell)):
+        return None
+    if marks_of(text) or text.lower() in ("true", "false"):
+        return Kind.NUMBER
+    return Kind.TIME if _TIME.fullmatch(text) else Kind.NO_VALUE if _NO_VALUE.fullmatch(text) else Kind.TEXT
+
+
+def _usual(rows: Sequence[dict[int, Kind]]) -> dict[int, Kind]:
+    counts = Counter(cell for row in rows for cell in row.items() if cell[1] is not Kind.NO_VALUE)
+    rising = sorted(counts, key=lambda cell: (counts[cell], -cell[1].value))
+    return dict(rising)
+
+
+def _find_start(rows: Sequence[Row], kinds: Sequence[dict[int, Kind]], valued: set[int]) -> tuple[int, bool]:
+    """The table's first row, below any titles, and whether it is a header."""
+    half = median_high(map(len, kinds[len(rows) // 2 :])) / 2
+    header, to_beat = None, half
+    for index, (row, cells) in enumerate(zip(rows, kinds, strict=True)):
+        if Kind.TEXT not in cells.values() or {Kind.NUMBER, Kind.TIME} & set(cells.values()):
+            if Kind.TEXT not in map(cells.get, valued):
+                if header is not None and len(cells) > 2:
+                    break
+                # Below a row of data, only a wider row of names starts the table.
+                to_beat = max(to_beat, len(cells))
+            continue
+        # Groups above the names, and units below them, are fewer or repeat themselves.
+        names = len({trimmed(row.cells[place]) for place in cells})
+        is_remark = row.cells[min(cells)].strip().endswith(":") or row.cells[0].startswith("#")
+        is_set_apart = index + 1 < len(rows) and rows[index + 1].line > row.line + 1
+        if (score := names - 0.25 * (is_remark + is_set_apart)) > to_beat or (
+            header is None and index == 0 and len(cells) > half
+        ):
+            header, to_beat = index, score
+            if not valued and len(cells) >= 2 * half:
+                break
+    if header is not None:
+        return header, True
+    start = next(index for index, cells in enumerate(kinds) if len(cells) > half)
+    # Names may be numbers too: wavelengths beside "time", or the 0, 1, 2 of an unnamed data frame.
+    texts = [trimmed(rows[start].cells[place]) for place in kinds[start]]
+    is_counting = len(texts) > 2 and texts == list(map(str, range(len(texts))))
+    return start, is_counting or Kind.TEXT in map(kinds[start].get, valued)
+
+
+def _is_note(cells: dict[int, Kind], valued: set[int]) -> bool:
+    """Whether a row just below the header holds units or descriptions."""
+    below = [cells[place] for place in valued & cells.keys()]
+    return below.count(Kind.TEXT) >= max(1, len(valued) / 3) and not {Kind.NUMBER, Kind.TIME} & set(below)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Columns that share a name are all numbered, so that the bare name picks none of them in silence."""
+    counts, taken = Counter(names), set(names)
+    last: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        numbered = name
+        while counts[name] > 1 and numbered in taken:
+            last[name] += 1
+            numbered = f"{name}_{last[name]}"
+        taken.add(numbered)
+        distinct.append(numbered)
+    return distinct

@@ -1,0 +1,42 @@
+"""A text file in blocks of whole lines."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from connectors.tables.piece import LONGEST_ROW, PIECE_SIZE
+from stream.errors import InputError
+
+
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        try:
+            "".encode(encoding or "utf-8")
+            self._encoding = codecs.lookup(encoding or ("utf-16" if is_wide else "utf-8")).name
+        except LookupError:
+            raise InputError(f"`encoding` is {encoding!r}, which is not the name of one") from None
+        self.wrong_encoding = f'is not {self._encoding.upper()} text; set `encoding` (such as "cp1252"), or save the file as UTF-8'
+
+    def open(self) -> TextIO:
+        """Bytes that cannot be decoded are kept, so that they spoil only their own row."""
+        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
+        return self.path.open(encoding=encoding, errors="surrogateescape", newline="")
+
+    def as_bytes(self, text: str) -> bytes:
+        return text.encode(self._encoding, errors="surrogateescape")
+
+    def blocks(self, skip: int = 0) -> Iterator[tuple[str, float]]:
+        """Each with the share of the file read. A line past the limit is cut just beyond it."""
+        with self.open() as file:
+            for _ in range(skip):
+                file.readline()
+            while text := file.read(PIECE_SIZE):
+                rest = file.readline(LONGEST_ROW + 1)
+                text += rest
+                while len(rest) > LONGEST_ROW and not rest.endswith(("\r", "\n")):
+                    rest = file.readline(LONGEST_ROW + 1)
+                yield text, min(1.0, file.buffer.tell() / max(1, self.path.stat().st_size))

@@ -1,0 +1,136 @@
+"""A sheet of an xlsx workbook."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from datetime import date, time, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from connectors.tables.cells import Mark, trimmed
+from connectors.tables.grid import Grid, GridPiece
+from connectors.tables.layout import HEAD_ROWS, Kind, Layout, Row, find_layout
+from stream.errors import InputError
+
+MOST_CELLS = 25_000_000
+LARGEST_UNPACKED = 2**30
+_PIECE_CELLS = 16_384
+_CELL_ADDRESS = re.compile(rb"""\sr=["']([A-Za-z]{1,9})([0-9]{1,12})["']""")
+
+
+class Workbook(Grid):
+    def __init__(self, path: Path, sheet: str | None, decimal: Mark | None, header_row: int | None) -> None:
+        try:
+            _check_size(path)
+            # By its content, whatever the file is called.
+            with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+                self._sheet, layout = _choose(book, sheet, header_row)
+        except (CalamineError, zipfile.BadZipFile, zlib.error, NotImplementedError, EOFError) as error:
+            raise InputError(
+                f"it is not a readable xlsx workbook ({error}); save it again, or as CSV"
+            ) from None
+        super().__init__(path.name, layout, decimal, doubts_points=False)
+
+    def pieces(self) -> Iterator[GridPiece]:
+        line = self.layout.first_line
+        rows = islice(self._sheet.iter_rows(preserve_errors=True), line - 1, None)
+        while block := list(islice(rows, max(1, _PIECE_CELLS // self.layout.width))):
+            progress = min(1.0, (line + len(block) - 1) / max(1, self._sheet.total_height))
+            cells = list(zip(*block, strict=True))
+            if self.are_all_data(cells):
+                yield GridPiece(self, cells, {}, progress)
+            else:
+                yield from self.gather(map(Row, range(line, line + len(block)), block), progress)  # type: ignore[arg-type]
+            line += len(block)
+
+    def values(self, cells: Sequence[Any], place: int) -> list[Any]:
+        texts = [cell for cell in cells if type(cell) is str]
+        read = iter(super().values(texts, place) if texts else ())
+        return [next(read) if type(cell) is str else _value(cell) for cell in cells]
+
+
+def _value(cell: Any) -> Any:
+    if type(cell) is float:
+        # A sheet keeps whole numbers as floats.
+        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    return cell.value if isinstance(cell, CellError) else cell
+
+
+def _choose(
+    book: CalamineWorkbook, wanted: str | None, header_row: int | None
+) -> tuple[CalamineSheet, Layout]:
+    """The named sheet, or else the first visible one with a table of numbers, past any cover or notes."""
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if wanted is None:
+        names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    elif not (names := [s.name for s in sheets if trimmed(s.name).casefold() == trimmed(wanted).casefold()]):
+        raise InputError(f"it has no sheet {wanted!r}, only {', '.join(sheet.name for sheet in sheets)}")
+    fallback = None
+    for name in names:
+        sheet = book.get_sheet_by_name(name)
+        if not (head := list(islice(_text_rows(sheet), HEAD_ROWS))):
+            continue
+        layout = find_layout(head, header_row)
+        # Only text can show the decimal mark of other text.
+        layout.head = [
+            row._replace(cells=[c.removeprefix("\0") * (c[:1] != "\0") for c in row.cells])
+            for row in layout.head
+        ]
+        if len(layout.places) > 1 and len(layout.head) > 1 and Kind.NUMBER in layout.kinds.values():
+            return sheet, layout
+        fallback = fallback or (sheet, layout)
+    if not fallback:
+        raise InputError("it is empty")
+    return fallback
+
+
+def _text_rows(sheet: CalamineSheet) -> Iterator[Row]:
+    if sheet.start is None:
+        return
+    for line, cells in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+        texts = [cell if type(cell) is str else f"\0{_value(cell)}" for cell in cells]
+        if any(map(trimmed, texts)):
+            yield Row(line, texts)
+
+
+def _check_size(path: Path) -> None:
+    """A sheet is held in memory as one rectangle, so a small file can ask for more than the machine has."""
+    with zipfile.ZipFile(path) as archive:
+        if (size := sum(part.file_size for part in archive.infolist())) > LARGEST_UNPACKED:
+            raise InputError(
+                f"it unpacks to {size:,} bytes, and the limit is {LARGEST_UNPACKED:,}; save it as CSV"
+            )
+        for part in archive.infolist():
+            if "sheet" not in part.filename.lower():
+                continue
+            width = height = 0
+            with archive.open(part) as file:
+                while data := file.read(2**20) + file.readline(64):
+                    if addresses := _CELL_ADDRESS.findall(data):
+                        letters, digits = zip(*addresses, strict=True)
+                        width = max(width, *map(_column_number, set(letters)))
+                        height = max(height, *map(int, set(digits)))
+                    if width * height > MOST_CELLS:
+                        raise InputError(
+                            f"a sheet spans {height:,} rows by {width:,} columns, and the limit is "
+                            f"{MOST_CELLS:,} cells; clear any stray cells, or save it as CSV"
+                        )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters.upper())))
