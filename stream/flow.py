@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from stream.contracts import Operator, Sink, Source
 from stream.errors import InputError
+from stream.flags import QualityFlags
 from stream.meters import FlowMeter
 from stream.times import TimeField
 
@@ -30,6 +31,31 @@ class Feed:
     role: Role = "samples"
     sink: Sink | None = None
     """Where the answers to queries go."""
+    id: str | None = None
+    """The field of a label that names its sample. Without it, labels join by `time`."""
+    sample_id: str | None = None
+    """That field in a sample, if it is named otherwise there."""
+    arrived: TimeField | None = None
+    """When a label in a file was reported, where `time` is when its sample was taken."""
+
+    @property
+    def merge_time(self) -> TimeField | None:
+        """What places a file's records among those of the other sources."""
+        return self.arrived or self.time
+
+
+class Reading(NamedTuple):
+    required: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    provided: Sequence[str] = ()
+    """What later steps need not find in the source."""
+
+
+@runtime_checkable
+class ReadsFields(Protocol):
+    """An operator that can say which fields it reads, so that a table without one is refused at once."""
+
+    def fields_read(self, flow: "Flow", feed: Feed) -> Reading: ...
 
 
 @dataclass
@@ -44,6 +70,9 @@ class Flow:
     one_task: bool = False
     """Keep all keys in one task, whatever the partition count."""
     dead_letters: Sink | None = None
+    missing: Sequence[float] = ()
+    """Numbers that stand for "no value" in inputs and labels."""
+    quality: QualityFlags | None = None
     meter: FlowMeter = field(default_factory=FlowMeter, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -75,6 +104,22 @@ class Flow:
     @property
     def is_finite(self) -> bool:
         return all(feed.source.is_finite for feed in self.feeds)
+
+    def fields_read(self, feed: Feed) -> tuple[list[str], list[str]]:
+        """The fields that the steps need from this feed, and those that they read if they are there."""
+        required: list[str] = []
+        optional: list[str] = []
+        provided = {"_id", "_time"}
+        is_known = True
+        for step in self.steps:
+            if not isinstance(step.operator, ReadsFields):
+                is_known = False  # it may add any field
+                continue
+            reading = step.operator.fields_read(self, feed)
+            (required if is_known else optional).extend(n for n in reading.required if n not in provided)
+            optional.extend(name for name in reading.optional if name not in provided)
+            provided.update(reading.provided)
+        return list(dict.fromkeys(required)), [n for n in dict.fromkeys(optional) if n not in required]
 
     def identity(self, tasks: int) -> dict[str, Any]:
         steps = {step.operator.state_name: step.operator.identity for step in self.steps}
