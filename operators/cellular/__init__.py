@@ -1,0 +1,1 @@
+"""Second-order cellular neural networks (SOCeNN) that find edges."""

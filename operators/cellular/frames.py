@@ -1,0 +1,216 @@
+"""Arrays and video frames as the kernels read them: in place wherever their layout allows."""
+
+import sys
+import threading
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from operators.jit import kernel
+from stream.errors import InputError
+
+if TYPE_CHECKING:
+    import av
+
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+Frame: TypeAlias = "Bytes | av.VideoFrame"
+
+MAX_SIDE = 8192
+MAX_PIXELS = 8192 * 4320
+
+GREY, YUV420, RGB = range(3)
+
+# Each matrix takes a layout's bytes, less 128, to luma and two chromas in [-1, 1].
+_FULL_RANGE = np.eye(3, dtype=np.float32) / 127.5
+_LIMITED_RANGE = np.diag(np.array([2 / 219, 2 / 224, 2 / 224], np.float32))
+_LUMA = np.array([0.299, 0.587, 0.114])
+_FROM_RGB = (np.array([_LUMA, ([0, 0, 1] - _LUMA) / 1.772, ([1, 0, 0] - _LUMA) / 1.402]) / 127.5).astype(
+    np.float32
+)
+_FROM_BGR = _FROM_RGB[:, ::-1].copy()
+_LIMITED_TAG, _FULL_TAG = 1, 2  # FFmpeg's AVColorRange
+
+_IN_PLACE = {
+    "yuv420p": YUV420,
+    "yuvj420p": YUV420,
+    "yuva420p": YUV420,
+    "gray": GREY,
+    "rgb24": RGB,
+    "bgr24": RGB,
+}
+_converters = threading.local()
+# PyAV rewrites a frame's tags while it converts it, so threads that share a frame take turns.
+_frame_locks = [threading.Lock() for _ in range(61)]
+
+
+class Picture(NamedTuple):
+    height: int
+    width: int
+    planes: tuple[Bytes, Bytes, Bytes]  # read-only rows, which may be padded
+    layout: int
+    colour: Floats
+
+
+def as_picture(frame: Frame) -> Picture:
+    if isinstance(frame, np.ndarray):
+        return _from_array(frame)
+    if (pyav := sys.modules.get("av")) and isinstance(frame, pyav.VideoFrame):
+        return _from_video(frame)
+    raise InputError(
+        f"a frame must be a uint8 array or an av.VideoFrame, not {type(frame).__name__}; "
+        'for a Pillow image, pass numpy.asarray(image.convert("RGB"))'
+    )
+
+
+def check_size(width: int, height: int) -> None:
+    if min(width, height) < 1:
+        raise InputError(f"a frame of {width}x{height} has no pixels")
+    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+        raise InputError(
+            f"a frame of {width}x{height} is larger than 8K ({MAX_SIDE} a side, {MAX_PIXELS:,} pixels); "
+            "scale it down"
+        )
+
+
+def half_size(frame: Frame) -> Floats:
+    """Height x width x (Y, U, V), exactly as a pyramid's first level receives it."""
+    picture = as_picture(frame)
+    rows = np.empty(((picture.height + 1) // 2, 3, (picture.width + 1) // 2), np.float32)
+    _read_rows(picture.planes, picture.layout, picture.colour, picture.width, rows)
+    return rows.transpose(0, 2, 1)
+
+
+def luma(picture: Picture) -> Floats:
+    """At full size, from -1 for black to 1 for white."""
+    pixels, gains = picture.planes[0], picture.colour[0]
+    if picture.layout == RGB:
+        channels = [pixels[:, channel : 3 * picture.width : 3] for channel in range(3)]
+        values = sum(gain * channel for gain, channel in zip(gains, channels, strict=True))
+    else:
+        values = gains[0] * pixels[:, : picture.width]
+    black = 16 * gains[0] if picture.colour is _LIMITED_RANGE else 0
+    return np.clip(values - black - 1, -1, 1, dtype=np.float32)
+
+
+def _from_array(array: NDArray[Any]) -> Picture:
+    if array.dtype != np.uint8:
+        raise InputError(f"a frame must be uint8, not {array.dtype}; scale it to 0..255 and convert it")
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)):
+        raise InputError(
+            f"a frame must be height x width (grey) or height x width x 3 (RGB), not {array.shape}"
+        )
+    height, width = array.shape[:2]
+    check_size(width, height)
+    layout, colour = (RGB, _FROM_RGB) if array.shape[2:] == (3,) else (GREY, _FULL_RANGE)
+    if layout == RGB and array.strides[2] == -1:  # OpenCV's bgr[..., ::-1], which is slow to copy
+        array, colour = array[..., ::-1], _FROM_BGR
+    rows = np.ascontiguousarray(array).reshape(height, -1)
+    rows.flags.writeable = False
+    return Picture(height, width, (rows, rows, rows), layout, colour)
+
+
+def _from_video(frame: "av.VideoFrame") -> Picture:
+    check_size(frame.width, frame.height)
+    name, planes = frame.format.name, frame.planes
+    if name not in _IN_PLACE or any(plane.line_size < 0 for plane in planes):
+        return _from_video(_convert(frame))
+    layout = _IN_PLACE[name]
+    if layout == RGB:
+        colour = _FROM_RGB if name == "rgb24" else _FROM_BGR
+    elif layout == GREY:
+        colour = _LIMITED_RANGE if frame.color_range == _LIMITED_TAG else _FULL_RANGE
+    else:
+        colour = _FULL_RANGE if name == "yuvj420p" or frame.color_range == _FULL_TAG else _LIMITED_RANGE
+    rows = [
+        np.ndarray((plane.height, plane.line_size), np.uint8, memoryview(plane).toreadonly())
+        for plane in planes
+    ]
+    y, u, v = rows[:3] if layout == YUV420 else rows[:1] * 3
+    return Picture(frame.height, frame.width, (y, u, v), layout, colour)
+
+
+def _convert(frame: "av.VideoFrame") -> "av.VideoFrame":
+    from av import FFmpegError
+    from av.video.reformatter import VideoReformatter
+
+    if not hasattr(_converters, "own"):
+        _converters.own = VideoReformatter()
+    pixels = frame.format
+    is_yuv = not (pixels.is_rgb or pixels.has_palette) and len(pixels.components) >= 3
+    # A frame that is upside down in memory must change format, or PyAV hands it back as it is.
+    target = (
+        "yuv420p"
+        if is_yuv and pixels.name not in _IN_PLACE
+        else "bgr24"
+        if pixels.name == "rgb24"
+        else "rgb24"
+    )
+    is_full = target != "yuv420p" or pixels.name.startswith("yuvj") or frame.color_range == _FULL_TAG
+    try:
+        with _frame_locks[id(frame) % len(_frame_locks)]:
+            converted: av.VideoFrame = _converters.own.reformat(
+                frame, format=target, dst_color_range=_FULL_TAG if is_full else _LIMITED_TAG, threads=1
+            )
+    except FFmpegError as error:
+        raise InputError(f"cannot read a frame in the pixel format {pixels.name}: {error}") from None
+    return converted
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def read_row(
+    planes: tuple[Bytes, Bytes, Bytes],
+    layout: int,
+    colour: Floats,
+    row: int,
+    width: int,
+    out: Floats,
+    stride: int,
+) -> None:
+    """One row of Y, U and V at half size, `stride` apart in `out`."""
+    upper, lower = planes[0][2 * row], planes[0][min(2 * row + 1, len(planes[0]) - 1)]
+    y, u, v = out, out[stride:], out[2 * stride :]
+    pairs, cells, middle = width >> 1, width + 1 >> 1, np.float32(128)
+    if layout == RGB:
+        for cell in range(pairs):
+            y[cell] = _mean(upper, lower, 6 * cell, 3)
+            u[cell] = _mean(upper, lower, 6 * cell + 1, 3)
+            v[cell] = _mean(upper, lower, 6 * cell + 2, 3)
+        if pairs < cells:
+            for channel in range(3):
+                out[channel * stride + pairs] = _mean(upper, lower, 6 * pairs + channel, 0)
+        to_y = colour[0, 0], colour[0, 1], colour[0, 2]
+        to_u = colour[1, 0], colour[1, 1], colour[1, 2]
+        to_v = colour[2, 0], colour[2, 1], colour[2, 2]
+        for cell in range(cells):
+            first, green, last = y[cell], u[cell], v[cell]
+            y[cell] = to_y[0] * first + to_y[2] * last + to_y[1] * green
+            u[cell] = to_u[0] * first + to_u[2] * last + to_u[1] * green
+            v[cell] = to_v[0] * first + to_v[2] * last + to_v[1] * green
+        return
+    gain = colour[0, 0]
+    for cell in range(pairs):
+        y[cell] = gain * _mean(upper, lower, 2 * cell, 1)
+    if pairs < cells:
+        y[pairs] = gain * _mean(upper, lower, 2 * pairs, 0)
+    # A grey picture has its luma in place of both chromas, and they count for nothing.
+    blue, red, gain = planes[1][row], planes[2][row], colour[1, 1] if layout == YUV420 else np.float32(0)
+    for cell in range(cells):
+        u[cell] = gain * (np.float32(blue[cell]) - middle)
+        v[cell] = gain * (np.float32(red[cell]) - middle)
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+def _mean(upper: Bytes, lower: Bytes, at: int, step: int) -> np.float32:
+    left, right = np.uint64(at), np.uint64(at + step)
+    total = np.int32(upper[left] + upper[right] + lower[left] + lower[right])
+    return np.float32(total) * np.float32(0.25) - np.float32(128)
+
+
+@kernel(_nrt=False)
+def _read_rows(
+    planes: tuple[Bytes, Bytes, Bytes], layout: int, colour: Floats, width: int, rows: Floats
+) -> None:
+    for row in range(len(rows)):
+        read_row(planes, layout, colour, row, width, rows[row].reshape(-1), rows.shape[2])

@@ -1,0 +1,128 @@
+"""The edge detector that users call."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from operators.cellular import bands, thinning
+from operators.cellular.frames import Frame, as_picture
+from operators.cellular.network import CellularNetwork
+from operators.cellular.plan import Plan
+from operators.cellular.pyramid import Pyramid
+from stream import stored
+from stream.cpus import available_cpus
+from stream.errors import InputError
+
+SHIPPED = ("fast", "accurate")
+_KIND = "SOCeNN model"
+_VERSION = 1
+
+
+class SOCeNN:
+    """Finds edges with a second-order cellular neural network. Safe to call from several threads.
+
+    >>> frame = np.zeros((64, 64), np.uint8)
+    >>> frame[:, 32:] = 200
+    >>> edges = SOCeNN.load("fast").edges(frame)
+    >>> int(edges.sum())  # one pixel in each row
+    64
+
+    A frame is a uint8 array (height x width for grey, height x width x 3 for RGB) or an `av.VideoFrame`.
+    `threads` limits the threads that share one frame; by default it follows the process's CPU quota.
+    """
+
+    def __init__(
+        self,
+        network: Pyramid | CellularNetwork,
+        threshold: float = 0.5,
+        threads: int | None = None,
+        training: dict[str, Any] | None = None,
+    ) -> None:
+        if threads is not None and not (isinstance(threads, int | np.integer) and threads >= 1):
+            raise InputError(f"threads must be a whole number of at least 1, not {threads!r}")
+        self.network = network
+        self.threshold = _checked(threshold)
+        self.threads = available_cpus() if threads is None else int(threads)
+        self.training = dict(training or {})
+        """How the weights were made: the method, its settings and the error that it reached."""
+        self._runnable = Plan(network) if isinstance(network, Pyramid) else network
+
+    @classmethod
+    def load(cls, name: str | os.PathLike[str] = "fast", threads: int | None = None) -> "SOCeNN":
+        """The network "fast" or "accurate", or a file that `save` or `streamcell train edges` wrote."""
+        path = Path(__file__).parent / "weights" / f"{name}.socenn" if name in SHIPPED else Path(name)
+        try:
+            state = stored.load(path, _KIND, _VERSION)
+        except OSError as error:
+            raise InputError(
+                f'cannot read the network {path} ({error.strerror}); give "fast", "accurate" or a trained file'
+            ) from None
+        try:
+            network = (
+                Pyramid.restore(state["pyramid"]) if "pyramid" in state else CellularNetwork(**state["cells"])
+            )
+            threshold, training = _checked(state["threshold"]), dict(state["training"])
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise InputError(f"{path} is not a usable {_KIND} ({error}); train it again") from None
+        return cls(network, threshold, threads, training)
+
+    @classmethod
+    def train(
+        cls,
+        method: str = "gradient",
+        *,
+        network: str | None = None,
+        data: str | os.PathLike[str] | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        progress: Callable[[str, int, int], None] | None = None,
+    ) -> "SOCeNN":
+        """Learn from generated scenes, or from the `images` and `masks` in the folder `data`.
+
+        `method` is "gradient", which trains a pyramid of the size `network` ("fast" or "accurate"), or a rule
+        of the thesis: "rpla", "sorpla", "ga", "gaso", "garpla" or "gasorpla". `progress` hears what is being
+        done, how far it is and how far it goes.
+        """
+        from operators.cellular.training.methods import train
+
+        trained, threshold, training = train(
+            method, network, data, steps, seed, progress or (lambda *_: None)
+        )
+        return cls(trained, threshold, training=training)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        form = "pyramid" if isinstance(self.network, Pyramid) else "cells"
+        state = {form: self.network.state(), "threshold": self.threshold, "training": self.training}
+        stored.save(path, _KIND, _VERSION, state)
+
+    def strength(self, frame: Frame) -> NDArray[np.uint8]:
+        """Height x width: from 0 to 255, how sure the network is that an outline passes by each pixel."""
+        picture = as_picture(frame)
+        if isinstance(self._runnable, Plan):
+            return bands.run(self._runnable, picture, self.threads, None)
+        return thinning.strength(self._runnable, picture)
+
+    def edges(self, frame: Frame, threshold: float | None = None) -> NDArray[np.bool_]:
+        """Height x width: the ridges of `strength` that exceed `threshold` * 255, one pixel thin."""
+        threshold = self.threshold if threshold is None else _checked(threshold)
+        picture = as_picture(frame)
+        if isinstance(self._runnable, Plan):
+            return bands.run(self._runnable, picture, self.threads, threshold).view(np.bool_)
+        return thinning.edges(self._runnable, picture, threshold)
+
+    def warm_up(self) -> None:
+        """Compile, or load from the cache, every kernel that `edges` and `strength` use."""
+        self.edges(np.zeros((4, 4), np.uint8))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.network, self.threshold, self.threads, self.training)
+
+
+def _checked(threshold: float) -> float:
+    if not (isinstance(threshold, float | np.floating) and 0 < threshold < 1):
+        raise InputError(f"threshold must be a number above 0 and below 1, not {threshold!r}")
+    return float(threshold)

@@ -1,0 +1,285 @@
+"""The kernel that runs a pyramid's plan down a band of a frame. No whole plane of floats ever exists."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from operators.cellular.frames import read_row
+from operators.cellular.plan import CONTROL, EMIT, FEEDBACK, NONE, POOL, READ, READOUT, SPREAD, Stages
+from operators.cellular.pyramid import FLOOR, GROUP, Weights
+from operators.cellular.simd import (
+    BLOCK,
+    Block,
+    any_greater,
+    deinterleave,
+    filled,
+    if_greater,
+    interleave,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    saturate,
+    square_root,
+    store,
+)
+from operators.jit import kernel
+
+Bytes = NDArray[np.uint8]
+Stage = Any
+Sums = tuple[Block, Block, Block, Block]
+
+MARGIN = 4
+"""A ridge that runs along the frame this close to it is the picture's own border, not an edge."""
+
+# Without reference counts, passing an array costs nothing; such kernels cannot allocate.
+_part = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_inlined = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+
+
+@kernel(_nrt=False)
+def sweep(
+    stages: Stages,
+    weights: Weights,
+    planes: tuple[Bytes, Bytes, Bytes],
+    layout: int,
+    colour: Weights,
+    log_odds: float,
+    scratch: Weights,
+    result: Bytes,
+) -> None:
+    """Write the band's rows of `result`: ridges above `log_odds` as 1, or if that is NaN, the strength."""
+    start = 0
+    for stage in stages:
+        start = min(start, (stage.first << stage.level) - stage.lead)
+    for count in range(start, stages[-1].stop):
+        for stage in stages:
+            row = count + stage.lead >> stage.level
+            if row << stage.level != count + stage.lead or not stage.first <= row < stage.stop:
+                continue
+            at = _row(stage, row)
+            if stage.kind == READ:
+                read_row(planes, layout, colour, row, result.shape[1], scratch[at:], stage.stride)
+            elif stage.kind == POOL:
+                _pool(stage, stages[stage.source], row, scratch)
+            elif stage.kind == SPREAD:
+                _spread(stage, stages[stage.source], row, scratch)
+            elif stage.kind == CONTROL:
+                _control(stage, stages, row, weights, scratch)
+            elif stage.kind == FEEDBACK:
+                _feed_back(stage, stages[stage.source], stages[stage.drive], row, weights, scratch)
+            elif stage.kind == READOUT:
+                _read_out(stage, stages[stage.previous], stages[stage.drive], row, weights, scratch)
+            elif stage.kind == EMIT:
+                _emit(stage, stages[stage.source], row, log_odds, scratch, result[row])
+                continue
+            for _ in range(stage.planes):  # cells beyond the border copy the last one inside
+                scratch[at - 2] = scratch[at - 1] = scratch[at]
+                scratch[at + stage.width] = scratch[at + stage.width + 1] = scratch[at + stage.width - 1]
+                at += stage.stride
+
+
+@_inlined
+def _row(stage: Stage, row: int) -> int:
+    slot = np.uint32(min(max(row, 0), stage.height - 1)) % np.uint32(stage.depth)
+    return int(stage.ring + np.int64(slot) * stage.ring_planes * stage.stride)
+
+
+@_inlined
+def _accumulate(sums: Sums, term: Block, weights: Weights, weight: int) -> Sums:
+    at = np.uint64(weight)  # unsigned, to spare the test for a negative index
+    return (
+        multiply_add(term, weights[at], sums[0]),
+        multiply_add(term, weights[at + np.uint64(1)], sums[1]),
+        multiply_add(term, weights[at + np.uint64(2)], sums[2]),
+        multiply_add(term, weights[at + np.uint64(3)], sums[3]),
+    )
+
+
+@_inlined
+def _weigh(
+    sums: Sums, scratch: Weights, at: int, stride: int, count: int, weights: Weights, weight: int
+) -> tuple[Sums, int]:
+    """Add `count` terms, `stride` apart, and give the next weight's index."""
+    for term in range(count):
+        sums = _accumulate(sums, load(scratch, at + term * stride), weights, weight + GROUP * term)
+    return sums, weight + GROUP * count
+
+
+@_inlined
+def _filter(
+    scratch: Weights,
+    rows: tuple[int, int, int],
+    at: int,
+    stride: int,
+    planes: int,
+    weights: Weights,
+    weight: int,
+) -> tuple[Sums, int]:
+    """The responses of a group of 3x3 filters, and the next weight's index."""
+    sums = filled(0.0), filled(0.0), filled(0.0), filled(0.0)
+    for _ in range(planes):
+        for side in range(3):
+            sums = _accumulate(sums, load(scratch, rows[side] + at - 1), weights, weight)
+            sums = _accumulate(sums, load(scratch, rows[side] + at), weights, weight + GROUP)
+            sums = _accumulate(sums, load(scratch, rows[side] + at + 1), weights, weight + 2 * GROUP)
+            weight += 3 * GROUP
+        at += stride
+    return sums, weight
+
+
+@_inlined
+def _load_group(scratch: Weights, at: int, stride: int) -> Sums:
+    return (
+        load(scratch, at),
+        load(scratch, at + stride),
+        load(scratch, at + 2 * stride),
+        load(scratch, at + 3 * stride),
+    )
+
+
+@_part
+def _control(stage: Stage, stages: Stages, row: int, weights: Weights, scratch: Weights) -> None:
+    stride, luma, filters = stage.stride, stage.luma_filters, stage.luma_filters + stage.chroma_filters
+    picture, drive = stages[stage.source], stages[stage.drive]
+    rows = _row(picture, row - 1), _row(picture, row), _row(picture, row + 1)
+    previous, skip = _row(stages[stage.previous], row), _row(stages[stage.skip], row)
+    previous_planes = 0 if stage.previous == NONE else stages[stage.previous].planes
+    skip_planes = 0 if stage.skip == NONE else stages[stage.skip].planes
+    drive_row, own_row = _row(drive, row), _row(stage, row)
+    for column in range(0, stage.width, BLOCK):
+        weight = stage.weights
+        for first in range(0, filters, GROUP):
+            at, planes = (column, 1) if first < luma else (column + stride, 2)
+            sums, weight = _filter(scratch, rows, at, stride, planes, weights, weight)
+            for index in range(0, GROUP, 2):
+                power = multiply_add(
+                    sums[index], sums[index], multiply_add(sums[index + 1], sums[index + 1], FLOOR)
+                )
+                store(scratch, (first + index) // 2 * BLOCK, square_root(power))
+        for first in range(0, stage.planes, GROUP):
+            at = first * stride + column
+            sums = filled(0.0), filled(0.0), filled(0.0), filled(0.0)
+            if stage.drive != NONE:
+                sums = _load_group(scratch, drive_row + at, stride)
+            sums = _accumulate(sums, filled(1.0), weights, weight)
+            sums, weight = _weigh(sums, scratch, 0, BLOCK, filters // 2, weights, weight + GROUP)
+            sums, weight = _weigh(sums, scratch, previous + column, stride, previous_planes, weights, weight)
+            sums, weight = _weigh(sums, scratch, skip + column, stride, skip_planes, weights, weight)
+            if stage.state_at != NONE:
+                for index in range(GROUP):
+                    store(scratch, own_row + at + (stage.state_at + index) * stride, sums[index])
+            if stage.output_at != NONE:
+                for index in range(GROUP):
+                    store(scratch, own_row + at + index * stride, saturate(sums[index]))
+
+
+@_part
+def _feed_back(
+    stage: Stage, cells: Stage, drive: Stage, row: int, weights: Weights, scratch: Weights
+) -> None:
+    stride, planes = stage.stride, stage.planes
+    rows = _row(cells, row - 1), _row(cells, row), _row(cells, row + 1)
+    drive_row, own_row = _row(drive, row) + drive.state_at * stride, _row(stage, row)
+    for column in range(0, stage.width, BLOCK):
+        weight = stage.weights
+        for first in range(0, planes, GROUP):
+            sums, weight = _filter(scratch, rows, column, stride, planes, weights, weight)
+            for index in range(GROUP):
+                plane, response = first + index, sums[index]
+                store(scratch, plane * BLOCK, response)
+                store(scratch, (planes + plane) * BLOCK, response * response)
+                own_output = load(scratch, rows[1] + plane * stride + column)
+                store(scratch, (2 * planes + plane) * BLOCK, response * own_output)
+        for first in range(0, planes, GROUP):
+            at = first * stride + column
+            sums = _load_group(scratch, drive_row + at, stride)
+            sums, weight = _weigh(sums, scratch, 0, BLOCK, 3 * planes, weights, weight)
+            for index in range(GROUP):
+                store(scratch, own_row + at + index * stride, saturate(sums[index]))
+
+
+@_part
+def _pool(stage: Stage, finer: Stage, row: int, scratch: Weights) -> None:
+    upper, lower, own = _row(finer, 2 * row), _row(finer, 2 * row + 1), _row(stage, row)
+    for plane in range(stage.planes):
+        for column in range(0, stage.width, BLOCK):
+            at = plane * finer.stride + 2 * column
+            left = load(scratch, upper + at) + load(scratch, lower + at)
+            right = load(scratch, upper + at + BLOCK) + load(scratch, lower + at + BLOCK)
+            even, odd = deinterleave(left, right)
+            store(scratch, own + plane * stage.stride + column, (even + odd) * 0.25)
+
+
+@_part
+def _spread(stage: Stage, coarser: Stage, row: int, scratch: Weights) -> None:
+    """Bilinear interpolation: each cell is three parts its parent and one part the next, in both axes."""
+    near, far, own = _row(coarser, row >> 1), _row(coarser, (row >> 1) + 2 * (row & 1) - 1), _row(stage, row)
+    for plane in range(stage.planes):
+        for column in range(0, coarser.width, BLOCK):
+            at = plane * coarser.stride + column
+            left = multiply_add(load(scratch, near + at - 1), 3.0, load(scratch, far + at - 1))
+            centre = multiply_add(load(scratch, near + at), 3.0, load(scratch, far + at)) * (3 / 16)
+            right = multiply_add(load(scratch, near + at + 1), 3.0, load(scratch, far + at + 1))
+            first, second = interleave(
+                multiply_add(left, 1 / 16, centre), multiply_add(right, 1 / 16, centre)
+            )
+            store(scratch, own + plane * stage.stride + 2 * column, first)
+            store(scratch, own + plane * stage.stride + 2 * column + BLOCK, second)
+
+
+@_part
+def _read_out(stage: Stage, cells: Stage, drive: Stage, row: int, weights: Weights, scratch: Weights) -> None:
+    outputs, drive_row, own = _row(cells, row), _row(drive, row), _row(stage, row)
+    for column in range(0, stage.width, BLOCK):
+        if stage.drive == NONE:
+            total = filled(weights[stage.weights + cells.planes])
+        else:
+            total = load(scratch, drive_row + column)
+        for plane in range(cells.planes):
+            output = load(scratch, outputs + plane * cells.stride + column)
+            total = multiply_add(output, weights[stage.weights + plane], total)
+        store(scratch, own + column, total)
+
+
+@_part
+def _emit(stage: Stage, field: Stage, row: int, log_odds: float, scratch: Weights, result: Bytes) -> None:
+    width, floors, centre = stage.width, _row(stage, row), _row(field, row)
+    if row == stage.first:
+        for column in range(width):
+            scratch[floors + column] = log_odds if MARGIN <= column < width - MARGIN else np.inf
+    floor = log_odds if MARGIN <= row < stage.height - MARGIN else np.inf
+    rows = _row(field, row - 2), _row(field, row - 1), _row(field, row + 1), _row(field, row + 2)
+    for column in range(0, width, BLOCK):
+        at = centre + column
+        value, pixels = load(scratch, at), filled(0.0)
+        if np.isnan(log_odds):
+            pixels = _strength(value)
+        elif any_greater(value, log_odds):
+            # A ridge is a maximum along the axis in which the field falls off faster. Ties go to the
+            # first pixel, so no two by two square can be all ridge.
+            left, above = load(scratch, at - 1), load(scratch, rows[1] + column)
+            across = if_greater(value, maximum(left, load(scratch, floors + column)), 1.0, 0.0)
+            across = if_greater(load(scratch, at + 1), value, 0.0, across)
+            down = if_greater(value, maximum(above, floor), 1.0, 0.0)
+            down = if_greater(load(scratch, rows[2] + column), value, 0.0, down)
+            sideways = load(scratch, at - 2) + load(scratch, at + 2)
+            upright = load(scratch, rows[0] + column) + load(scratch, rows[3] + column)
+            pixels = if_greater(sideways, upright, down, across)
+        if column + BLOCK <= width:
+            store(result, column, pixels)
+        else:
+            store(scratch, 0, pixels)
+            for index in range(width - column):
+                result[column + index] = scratch[index]
+
+
+@_inlined
+def _strength(log_odds: Block) -> Block:
+    """255 / (1 + exp(-log_odds)), rounded. The exponential is the 64th power of a short series."""
+    small = maximum(minimum(log_odds, 16.0), -16.0) * (-1 / 64)
+    odds_against = multiply_add(multiply_add(small, 0.5, 1.0), small, 1.0)
+    for _ in range(6):
+        odds_against = odds_against * odds_against
+    return 255.0 / (odds_against + 1.0) + 0.5
