@@ -1,0 +1,1 @@
+"""The fuzzy approximator: Takagi-Sugeno rules, the published methods and NET1."""

@@ -1,0 +1,238 @@
+"""Gradient descent on every edge, shoulder and plane at once, in float32 (Adam: Kingma and Ba, 2015).
+
+The loss is the log of the mean squared error, so a penalty weighs the same however much noise there is.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from operators.fuzzy.compiling import entry, helper
+from operators.fuzzy.firing import (
+    CENTRE,
+    DISTANCE,
+    HIGH,
+    HIGH_STEEPNESS,
+    LOW,
+    LOW_STEEPNESS,
+    PLANE,
+    SLOPE,
+    WEIGHT,
+    Array,
+    aligned,
+    blend,
+    from_table,
+    measure,
+    to_table,
+)
+from operators.fuzzy.lanes import (
+    WIDTH,
+    larger,
+    least,
+    load,
+    multiply_add,
+    root,
+    smaller,
+    spread,
+    store,
+    total,
+)
+
+_STEEPEST = 1e5
+_FAINT = 0.02  # a shoulder less steep than this hardly counts
+_PIECE = 4096  # rows evaluated at once
+import collections
+
+Pace = collections.namedtuple("Pace", "br pr bp sp ridge loc cover clip b2 soft dorm")
+P = dict(br=.03,pr=.05,bp=.5,sp=1.5,ridge=3.,loc=.003,cover=.01,clip=10.,b2=.005,soft=.1,dorm=.3)
+
+
+def evaluate(rules: Array, points: Array) -> Array:
+    """The value at each point."""
+    pieces = range(0, len(points), _PIECE)
+    return np.concatenate([fire(rules, points[start : start + _PIECE])[0] for start in pieces])
+
+
+def fire(rules: Array, points: Array) -> tuple[Array, Array]:
+    """The value at each point, and the weights [point, rule]."""
+    table = to_table(rules, np.float32)
+    values = np.empty(len(points), np.float32)
+    fired = np.empty((len(points), len(table), 3, WIDTH), np.float32)
+    _fire(table, points, fired, values)
+    return values, fired[:, :, WEIGHT].reshape(len(points), -1)[:, : len(rules)]
+
+
+def tune(
+    rules: Array, points: Array, targets: Array, visits: float, evidence: float, keep_zeros: bool = False, **kw
+) -> Array:
+    """The rules after `visits` rows of descent. The rows must be in random order.
+
+    `evidence` is how many measured rows they are worth: the more, the less the penalties count.
+    `keep_zeros` keeps open sides open, and unused inputs out of the planes.
+    """
+    sample = points[:_PIECE]
+    values, weights = fire(rules, sample)
+    misses = values - targets[:_PIECE]
+    table = to_table(_recentred(rules, sample, weights), np.float32)
+    work = aligned((4, *table.shape), np.float32)
+    work[3] = 1
+    if keep_zeros:
+        work[3, :, :-1, LOW_STEEPNESS:CENTRE] = table[:, :-1, LOW_STEEPNESS:CENTRE] != 0
+    batch = min(len(points), 32 if visits < 64_000 else 64 if visits < 640_000 else 128)
+    fired = aligned((batch, len(table), 3, WIDTH), np.float32)
+    variance = float(misses @ misses) / len(misses) + 1e-10
+    steps = max(int(visits) // batch, 1)
+    _descend(table, work, fired, points, targets, steps, variance, 1 / evidence, Pace(**{k: float(v) for k, v in (P | kw).items()}))
+    return from_table(table, len(rules))
+
+
+def _recentred(rules: Array, points: Array, weights: Array) -> Array:
+    """Also moves the edges of open sides to the centre, where the gradient can tell whether to close them."""
+    rules = rules.copy()
+    low, high, low_steepness, high_steepness, _, centre = rules[:, :-1].transpose(2, 0, 1)
+    centre[:] = weights.T @ points / (weights.sum(axis=0)[:, None] + 1e-9)
+    np.copyto(low, np.where(high_steepness < _FAINT, centre, np.minimum(centre, high)), where=low_steepness < _FAINT)
+    np.copyto(high, np.maximum(centre, low), where=high_steepness < _FAINT)
+    return rules
+
+
+@entry()
+def _fire(table: Array, points: Array, fired: Array, values: Array) -> None:
+    for row in range(len(points)):
+        measure(table, points, row, fired, row)
+        values[row] = blend(fired, row)
+
+
+# Planes of `work`, each shaped like the table.
+_STEP, _MEAN, _SQUARE, _IS_FREE = range(4)
+
+
+@entry()
+def _descend(
+    table: Array,
+    work: Array,
+    fired: Array,
+    points: Array,
+    targets: Array,
+    steps: int,
+    variance: float,
+    penalty: float,
+    pace: Any,
+) -> None:
+    batch = len(fired)
+    unfilled = 1.0
+    for step in range(steps):
+        first = step * batch % len(points)
+        if first + batch > len(points):
+            first = len(points) - batch
+        for slot in range(batch):
+            measure(table, points, first + slot, fired, slot)
+        variance += 0.02 * (_blame(fired, targets, first, variance, pace) + 1e-10 - variance)
+        _gather(table, points, first, fired, work, penalty, pace)
+        unfilled *= 1 - pace.b2
+        rate = ((step + 1) / 20 if step < 20 else 1.0) * (1 - step / steps) * math.sqrt(1 - unfilled)
+        _move(table, work, rate * pace.br, rate * pace.pr * math.sqrt(variance), pace)
+
+
+@helper()
+def _blame(fired: Array, targets: Array, first: int, variance: float, pace: Any) -> float:
+    """Replace each plane and distance by the loss's derivative by it. Returns the mean squared error."""
+    batch, blocks = fired.shape[:2]
+    limit = pace.clip * math.sqrt(variance)
+    unit = 1 / (variance * batch)
+    squares = 0.0
+    for slot in range(batch):
+        value = blend(fired, slot)
+        miss = value - targets[first + slot]
+        miss = limit if miss > limit else -limit if miss < -limit else miss
+        squares += miss * miss
+        distances = load(fired, (slot, 0, DISTANCE))
+        discords = distances * 0
+        for block in range(blocks):
+            gap = load(fired, (slot, block, PLANE)) - value
+            discords = multiply_add(gap * gap, load(fired, (slot, block, WEIGHT)), discords)
+            distances = smaller(distances, load(fired, (slot, block, DISTANCE)))
+        discord = total(discords)
+        cover = pace.cover / batch if least(distances) > 1 else 0.0
+        for block in range(blocks):
+            weight = load(fired, (slot, block, WEIGHT))
+            gap = load(fired, (slot, block, PLANE)) - value
+            by_weight = multiply_add(gap * gap - discord, 0.5 * pace.loc, gap * miss)
+            store(fired, (slot, block, PLANE), multiply_add(gap, pace.loc, miss) * unit * weight)
+            store(fired, (slot, block, DISTANCE), multiply_add(by_weight, -math.log(2) * unit, cover) * weight)
+    return squares / batch
+
+
+@helper()
+def _gather(table: Array, points: Array, first: int, fired: Array, work: Array, penalty: float, pace: Any) -> None:
+    """Sum the batch's gradient, and the penalties', into `work[_STEP]`."""
+    inputs = points.shape[1]
+    zero = spread(np.float32(0))
+    for block in range(len(table)):
+        by_level = zero
+        for slot in range(len(fired)):
+            by_level = by_level + load(fired, (slot, block, PLANE))
+        store(work, (_STEP, block, inputs, SLOPE), by_level)
+        for j in range(inputs):
+            low, high = load(table, (block, j, LOW)), load(table, (block, j, HIGH))
+            by_low = by_high = by_low_steepness = by_high_steepness = by_slope = zero
+            for slot in range(len(fired)):
+                z = spread(points[first + slot, j])
+                by_distance = load(fired, (slot, block, DISTANCE))
+                below, above = larger(low - z, 0), larger(z - high, 0)
+                by_below, by_above = by_distance * below, by_distance * above
+                by_low, by_high = by_low + by_below, by_high - by_above
+                by_low_steepness = multiply_add(by_below, below, by_low_steepness)
+                by_high_steepness = multiply_add(by_above, above, by_high_steepness)
+                by_slope = multiply_add(z, load(fired, (slot, block, PLANE)), by_slope)
+            for side in range(2):
+                steepness = load(table, (block, j, LOW_STEEPNESS + side))
+                opening = (zero + penalty * pace.bp) / root(steepness + pace.soft)
+                by_steepness = by_high_steepness if side else by_low_steepness
+                store(work, (_STEP, block, j, LOW + side), (by_high if side else by_low) * steepness)
+                store(work, (_STEP, block, j, LOW_STEEPNESS + side), by_steepness + opening)
+            slope = load(table, (block, j, SLOPE))
+            shrinking = smaller(larger(slope * 200, -1), 1) * pace.sp + slope * pace.ridge
+            # A plane tilts about its rule's centre, which keeps its slopes and its level apart.
+            by_slope = by_slope - by_level * load(table, (block, j, CENTRE))
+            store(work, (_STEP, block, j, SLOPE), multiply_add(shrinking, penalty, by_slope))
+
+
+@helper()
+def _move(table: Array, work: Array, box_rate: float, plane_rate: float, pace: Any) -> None:
+    inputs = table.shape[1] - 1
+    for block in range(len(table)):
+        for j in range(inputs + 1):
+            for part in range(CENTRE):
+                # The small constant keeps the averages from decaying into slow subnormal numbers.
+                gradient = load(work, (_STEP, block, j, part)) + 1e-12
+                mean, square = load(work, (_MEAN, block, j, part)), load(work, (_SQUARE, block, j, part))
+                mean = multiply_add(gradient - mean, 0.1, mean)
+                square = multiply_add(gradient * gradient - square, pace.b2, square)
+                store(work, (_MEAN, block, j, part), mean)
+                store(work, (_SQUARE, block, j, part), square)
+                step = mean * load(work, (_IS_FREE, block, j, part)) / root(square + 1e-12)
+                store(work, (_STEP, block, j, part), step)
+
+        level = load(table, (block, inputs, SLOPE)) - load(work, (_STEP, block, inputs, SLOPE)) * plane_rate
+        for j in range(inputs):
+            # A steep shoulder's edge takes small steps, and its steepness large ones.
+            for side in range(2):
+                steepness = load(table, (block, j, LOW_STEEPNESS + side))
+                move = load(work, (_STEP, block, j, LOW + side)) * box_rate / root(steepness + 1)
+                store(table, (block, j, LOW + side), load(table, (block, j, LOW + side)) - move)
+                move = load(work, (_STEP, block, j, LOW_STEEPNESS + side)) * (steepness + pace.dorm) * (2 * box_rate)
+                store(table, (block, j, LOW_STEEPNESS + side), smaller(larger(steepness - move, 0), _STEEPEST))
+            # Edges that cross meet nearer to the steeper one.
+            low, high = load(table, (block, j, LOW)), load(table, (block, j, HIGH))
+            low_firmness = load(table, (block, j, LOW_STEEPNESS)) + 1e-6
+            high_firmness = load(table, (block, j, HIGH_STEEPNESS)) + 1e-6
+            crossed = larger(low - high, 0) / (low_firmness + high_firmness)
+            store(table, (block, j, LOW), low - crossed * high_firmness)
+            store(table, (block, j, HIGH), high + crossed * low_firmness)
+
+            move = load(work, (_STEP, block, j, SLOPE)) * plane_rate
+            store(table, (block, j, SLOPE), load(table, (block, j, SLOPE)) - move)
+            level = multiply_add(move, load(table, (block, j, CENTRE)), level)
+        store(table, (block, inputs, SLOPE), level)

@@ -1,0 +1,101 @@
+"""The four layers of tuned rules: inputs, planes, soft boxes and the weighted mean.
+
+    distance_k(z) = sum_j  low_steepness_kj max(0, low_kj - z_j)^2 + high_steepness_kj max(0, z_j - high_kj)^2
+    weight_k(z)   = 2^-distance_k / sum_m 2^-distance_m
+    value(z)      = sum_k weight_k (level_k + slope_k . z)
+
+Kernels take the rules as a *table* [block, input, part, lane], where rule k is lane k % 16 of block k // 16.
+One more row after the inputs holds each rule's level under SLOPE, and under LOW the distance at which it
+starts: 0, or ABSENT in a lane that has no rule. CENTRE is the mean of the points that fire a rule.
+Outside kernels, *rules* are the same numbers as an array [rule, input, part].
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from operators.fuzzy.compiling import helper
+from operators.fuzzy.lanes import (
+    WIDTH,
+    fade,
+    larger,
+    least,
+    load,
+    multiply_add,
+    smaller,
+    spread,
+    store,
+    total,
+)
+
+Array = NDArray[Any]
+
+LOW, HIGH, LOW_STEEPNESS, HIGH_STEEPNESS, SLOPE, CENTRE = range(6)
+PARTS = 6
+ABSENT = 1e30
+
+# What `fire` leaves in `fired` [slot, block, what, lane].
+WEIGHT, PLANE, DISTANCE = range(3)
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that start on a cache line: lanes that straddle two lines load at half the speed."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.__array_interface__["data"][0] % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def to_table(rules: Array, dtype: type) -> Array:
+    """The table of `rules` [rule, input, part]."""
+    blocks = -(-len(rules) // WIDTH)
+    padded = np.zeros((blocks * WIDTH, *rules.shape[1:]))
+    padded[: len(rules)] = rules
+    padded[len(rules) :, -1, LOW] = ABSENT
+    table = aligned((blocks, *rules.shape[1:], WIDTH), dtype)
+    table[:] = padded.reshape(blocks, WIDTH, *rules.shape[1:]).transpose(0, 2, 3, 1)
+    return table
+
+
+def from_table(table: Array, count: int) -> Array:
+    return table.transpose(0, 3, 1, 2).reshape(-1, *table.shape[1:3])[:count].astype(np.float64)
+
+
+@helper(forceinline=True)
+def measure(table: Array, points: Array, row: int, fired: Array, slot: int) -> None:
+    """Each rule's distance and plane at `points[row]`."""
+    inputs = table.shape[1] - 1
+    for block in range(len(table)):
+        below_sum = load(table, (block, inputs, LOW))
+        above_sum = below_sum * 0
+        plane = load(table, (block, inputs, SLOPE))
+        for j in range(inputs):
+            z = spread(points[row, j])
+            below = larger(load(table, (block, j, LOW)) - z, 0)
+            above = larger(z - load(table, (block, j, HIGH)), 0)
+            below_sum = multiply_add(below * below, load(table, (block, j, LOW_STEEPNESS)), below_sum)
+            above_sum = multiply_add(above * above, load(table, (block, j, HIGH_STEEPNESS)), above_sum)
+            plane = multiply_add(z, load(table, (block, j, SLOPE)), plane)
+        store(fired, (slot, block, DISTANCE), below_sum + above_sum)
+        store(fired, (slot, block, PLANE), plane)
+
+
+@helper(forceinline=True)
+def blend(fired: Array, slot: int) -> Any:
+    """Turn measured distances into weights, and return the weighted mean of the planes."""
+    distances = load(fired, (slot, 0, DISTANCE))
+    for block in range(1, fired.shape[1]):
+        distances = smaller(distances, load(fired, (slot, block, DISTANCE)))
+    nearest = least(distances)
+    weights = weighted = distances * 0
+    for block in range(fired.shape[1]):
+        weight = fade(load(fired, (slot, block, DISTANCE)) - nearest)
+        store(fired, (slot, block, WEIGHT), weight)
+        weights = weights + weight
+        weighted = multiply_add(weight, load(fired, (slot, block, PLANE)), weighted)
+    share = np.float32(1) / total(weights)
+    for block in range(fired.shape[1]):
+        store(fired, (slot, block, WEIGHT), load(fired, (slot, block, WEIGHT)) * share)
+    return total(weighted) * share

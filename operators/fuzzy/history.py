@@ -1,0 +1,112 @@
+"""A bounded sample of labelled rows to rebuild from, and when to rebuild.
+
+The history is an array of [row number, label, inputs...]. It holds the latest RECENT labels and a sample of
+as many older ones, in which the old slowly give way. A *ledger* is an array that counts them.
+"""
+
+import numpy as np
+
+from operators.fuzzy.compiling import entry, helper
+from operators.fuzzy.firing import Array
+from operators.learning.learner import INPUTS, ROW, Floats
+
+LABEL = 1  # with ROW and INPUTS, the columns are a receipt's
+RECENT = 2048
+CAPACITY = 2 * RECENT
+UNORDERED = -1.0  # the row number of every row that `fit` was given
+
+# STRAYS counts labelled rows outside the range that the rules know. DUE is the count of labels at which a
+# running rebuild takes effect, or 0. The counts AT_START are as the last rebuild started.
+ROWS, LABELS, ROWS_AT_START, LABELS_AT_START, STRAYS, DUE = range(6)
+LEDGER_SIZE = 6
+
+_FIRST_REBUILD = 64  # labels
+_MANY_ROWS = 1024
+
+
+def new_history(n_inputs: int) -> Floats:
+    return np.zeros((16, INPUTS + n_inputs))
+
+
+def history_of(inputs: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    """The history and the ledger of a table that has just been trained on."""
+    count = len(labels)
+    kept = np.arange(min(count, CAPACITY))
+    if count > CAPACITY:
+        kept[:RECENT] = np.random.default_rng(0).choice(count - RECENT, RECENT, replace=False)
+        kept[RECENT:] = np.roll(np.arange(count - RECENT, count), count)
+    ledger = np.zeros(LEDGER_SIZE)
+    ledger[[LABELS, LABELS_AT_START]] = count
+    history = np.column_stack([np.full(len(kept), UNORDERED), labels[kept], inputs[kept]])
+    return with_room(history, count), ledger
+
+
+def with_room(history: Floats, labels: int) -> Floats:
+    """A history that can take the next two labels."""
+    if min(labels + 2, CAPACITY) <= len(history):
+        return history
+    longer = np.zeros((min(2 * labels + 2, CAPACITY), history.shape[1]))
+    longer[: len(history)] = history
+    return longer
+
+
+def start_rebuild(history: Floats, ledger: Floats) -> dict[str, Array | int]:
+    """Note the start in the ledger. Returns the history so far, and the labels and rows new since the last."""
+    labels = int(ledger[LABELS])
+    job: dict[str, Array | int] = {
+        "history": history[:labels].copy(),
+        "new_labels": labels - int(ledger[LABELS_AT_START]),
+        "new_rows": int(ledger[ROWS] - ledger[ROWS_AT_START]),
+    }
+    ledger[ROWS_AT_START:] = ledger[ROWS], labels, 0, labels + min(max(job["new_labels"] // 6, 2), 128)
+    return job
+
+
+@helper()
+def needs_attention(history: Floats, ledger: Floats) -> bool:
+    """Whether the history is out of room, or a rebuild must start or take effect."""
+    return bool(len(history) < CAPACITY and ledger[LABELS] + 2 > len(history)) or is_time(ledger)
+
+
+@entry()
+def is_time(ledger: Floats) -> bool:
+    """Rebuilds come as the labels double; sooner if labels are sparse, or the inputs have moved away."""
+    if ledger[DUE]:
+        return bool(ledger[LABELS] >= ledger[DUE])
+    known = ledger[LABELS_AT_START]
+    usual = _FIRST_REBUILD if known < _FIRST_REBUILD else RECENT if known > RECENT else known
+    new = ledger[LABELS] - known
+    if ledger[ROWS] - ledger[ROWS_AT_START] >= _MANY_ROWS and 4 * new >= usual:
+        return bool(new >= usual or ledger[ROWS] - ledger[ROWS_AT_START] >= 4 * new)
+    return bool(new >= usual or (known and ledger[STRAYS] >= 16 + usual / 16))
+
+
+@helper()
+def slot_of(label_number: int) -> int:
+    """Where one of the latest RECENT labels is."""
+    return label_number if label_number < CAPACITY else RECENT + label_number % RECENT
+
+
+@helper()
+def remember(history: Floats, ledger: Floats, receipt: Floats, label: float) -> None:
+    number = int(ledger[LABELS])
+    slot = slot_of(number)
+    if number >= CAPACITY:
+        # Reservoir sampling with a hash for a die, at odds that never fall below 1 in 8.
+        places = number - RECENT if number < 9 * RECENT else 8 * RECENT
+        place = ((number * 2654435761) >> 11 & 0xFFFFFFFF) % places
+        for column in range(history.shape[1] if place < RECENT else 0):
+            history[place, column] = history[slot, column]
+    for column in range(history.shape[1]):
+        history[slot, column] = receipt[column]
+    history[slot, LABEL] = label
+    ledger[LABELS] += 1
+
+
+@helper()
+def find(history: Floats, ledger: Floats, row: float) -> int:
+    """The slot that holds a sample's label, or -1."""
+    for slot in range(int(ledger[LABELS]) if ledger[LABELS] < CAPACITY else CAPACITY):
+        if history[slot, ROW] == row:
+            return slot
+    return -1

@@ -1,0 +1,237 @@
+"""Tuned rules as a stream's learner."""
+
+import functools
+import math
+import threading
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from operators.fuzzy import following
+from operators.fuzzy.descent import fire
+from operators.fuzzy.filters import padded
+from operators.fuzzy.firing import PARTS, SLOPE, WEIGHT, Array, aligned, from_table, to_table
+from operators.fuzzy.history import (
+    DUE,
+    LABELS,
+    LABELS_AT_START,
+    LEDGER_SIZE,
+    history_of,
+    is_time,
+    new_history,
+    start_rebuild,
+    with_room,
+)
+from operators.fuzzy.lanes import WIDTH
+from operators.fuzzy.reading import read_rules, served_rules
+from operators.fuzzy.rebuilding import Built, finish, rebuild
+from operators.fuzzy.scaling import FRAME_HEIGHT, to_points
+from operators.fuzzy.sentences import Rule
+from operators.fuzzy.serving import (
+    AS_BUILT,
+    FOLLOWERS,
+    FORECASTS,
+    GAINS,
+    HIGHEST,
+    IS_BUILT,
+    LAST,
+    LAST_ROW,
+    LEVEL,
+    LINE,
+    LOWEST,
+    MIX,
+    NOTES_SIZE,
+    POINT,
+    PRODUCTS,
+    REACH,
+    SCORED,
+    SHARED,
+    SLOW_DRIFT,
+    SQUARED_ERROR,
+    Sensor,
+    answer_all,
+)
+from operators.fuzzy.training import Trained
+from operators.learning.guard import HELD_COUNT, new_guard
+from operators.learning.learner import ANSWER_WIDTH, INPUTS, Floats
+from operators.learning.refit import Refit
+
+
+class TunedLearner:
+    def __init__(self, n_inputs: int, max_rules: int) -> None:
+        self._max_rules = max_rules
+        self.receipt_width = INPUTS + n_inputs + following.OWN_COLUMNS
+        self._history = new_history(n_inputs)
+        self._guard = new_guard(self.receipt_width)
+        self._rebuild: Refit[Built] | None = None
+        mixes, notes = np.zeros((PRODUCTS + FORECASTS, WIDTH)), np.zeros(NOTES_SIZE)
+        mixes[:PRODUCTS, LINE] = 1
+        notes[LOWEST : LAST_ROW + 1] = math.inf, -math.inf, 1.0, -1.0
+        self._sensor = Sensor(
+            np.zeros((FRAME_HEIGHT, n_inputs)),
+            _empty_table(n_inputs),
+            np.zeros((1, 2, n_inputs)),
+            np.zeros((SHARED + 1, padded(n_inputs))),
+            np.zeros((FOLLOWERS + 1, n_inputs + 1, padded(n_inputs))),
+            mixes,
+            notes,
+            np.zeros(LEDGER_SIZE),
+        )
+
+    @classmethod
+    def trained(cls, trained: Trained, inputs: Floats, labels: Floats, max_rules: int) -> Self:
+        """A learner that serves exactly the rules trained on this table, until labels show a better mix."""
+        self = cls(inputs.shape[1], max_rules)
+        self._history, self._sensor.ledger[:] = history_of(inputs, labels)
+        level, rules = float(labels.mean()), trained.rules.copy()
+        rules[:, -1, SLOPE] -= level
+        rows = np.s_[:: -(-len(labels) // 50_000)]
+        built = finish(trained.frame, level, rules, inputs[rows], to_points(inputs[rows], trained.frame), labels[rows])
+        self._install(built._replace(lowest=labels.min(), highest=labels.max()), 0)
+        mixes, notes = self._sensor.mixes, self._sensor.notes
+        mixes[:PRODUCTS] = np.arange(WIDTH) == AS_BUILT
+        mixes[PRODUCTS:, :FORECASTS] = 1 + np.diag(np.arange(FORECASTS) != AS_BUILT)
+        notes[SCORED], notes[SQUARED_ERROR] = 20, trained.error**2
+        return self
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self._sensor, self._history, self._guard))
+
+    @property
+    def parts(self) -> int:
+        return len(self._sensor.support)
+
+    @property
+    def labels_learned(self) -> int:
+        return int(self._sensor.ledger[LABELS])
+
+    @property
+    def labels_held(self) -> int:
+        return int(self._guard[HELD_COUNT])
+
+    @property
+    def usual_error(self) -> float:
+        """The RMSE of recent values as they were served; after `fit`, that on the validation rows."""
+        return math.sqrt(self._sensor.notes[SQUARED_ERROR]) if self._sensor.notes[SCORED] else math.nan
+
+    def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
+        answers = np.empty((len(inputs), ANSWER_WIDTH))
+        row = label = 0
+        while True:
+            fired, vectors = self._scratch()
+            row, label = following.advance(
+                self._sensor, self._history, self._guard, inputs, receipts, schedule, answers, fired, vectors, row, label, following.TEMPERAMENTS
+            )
+            if row < 0:
+                return answers
+            self._attend()
+
+    def query(self, inputs: Floats) -> Floats:
+        answers = np.empty((len(inputs), ANSWER_WIDTH))
+        answer_all(self._sensor, inputs, answers, *self._scratch())
+        return answers
+
+    def rules(self, input_names: Sequence[Hashable], target_name: Hashable) -> list[Rule]:
+        """The rules that would answer the next sample."""
+        if not self.labels_learned:
+            return []
+        remembered = self._history[: self.labels_learned, INPUTS:]
+        rules = self._served_rules()
+        weights = fire(rules, to_points(remembered, self._sensor.frame))[1].astype(np.float64)
+        return read_rules(self._sensor, rules, remembered, weights, input_names, target_name)
+
+    def fired(self, sample: Floats) -> tuple[Floats, Floats]:
+        """Each rule's weight and value for one sample, which is a matrix of one row."""
+        self.query(sample)
+        fired, vectors = self._scratch()
+        weights, point = fired[0, :, WEIGHT].flatten()[: self.parts], vectors[POINT, : sample.shape[1] + 1].copy()
+        return weights, self._served_rules()[:, :, SLOPE] @ point
+
+    def _served_rules(self) -> Array:
+        self.query(np.empty((0, self._sensor.frame.shape[1])))
+        return served_rules(self._sensor, self._scratch()[1][MIX, :WIDTH])
+
+    def _scratch(self) -> tuple[Array, Array]:
+        return _scratch(threading.get_ident(), len(self._sensor.table), self._sensor.frame.shape[1])
+
+    def _attend(self) -> None:
+        ledger = self._sensor.ledger
+        self._history = with_room(self._history, self.labels_learned)
+        if not is_time(ledger):
+            return
+        if self._rebuild:
+            self._install(self._rebuild.result(), max(int(ledger[LABELS] - ledger[LABELS_AT_START]), 16))
+            self._rebuild, ledger[DUE] = None, 0
+        else:
+            job = start_rebuild(self._history, ledger) | {
+                "rules": from_table(self._sensor.table, self.parts),
+                "frame": self._sensor.frame.copy(),
+                "level": float(self._sensor.notes[LEVEL]),
+                "max_rules": self._max_rules,
+            }
+            self._rebuild = Refit(rebuild, job, int(ledger[DUE]))
+
+    def _install(self, built: Built, replayed: int) -> None:
+        old, notes, width = self._sensor, self._sensor.notes, len(built.line)
+        planes = aligned((SHARED + len(built.rules), padded(width - 1)), np.float64)
+        covariances = aligned((FOLLOWERS + len(built.rules), width, padded(width - 1)), np.float64)
+        planes[:SLOW_DRIFT, :width] = built.line
+        covariances[:SLOW_DRIFT, :, :width] = built.line_covariance
+        if replayed:
+            planes[LAST:SHARED, width - 1] = old.planes[LAST:SHARED, width - 1] + (notes[LEVEL] - built.level)
+        if not notes[IS_BUILT]:
+            # Until now there were no rules to judge. They start with the line's record.
+            products = old.mixes[PRODUCTS:]
+            products[AS_BUILT] = products[LINE]
+            products[:, AS_BUILT] = products[:, LINE]
+        notes[LEVEL], notes[IS_BUILT] = built.level, 1
+        notes[LOWEST], notes[HIGHEST] = min(notes[LOWEST], built.lowest), max(notes[HIGHEST], built.highest)
+        notes[REACH] = 1.0 if len(built.rules) == 1 else 0.1
+        self._sensor = Sensor(
+            built.frame, to_table(built.rules, np.float64), built.support, planes, covariances, old.mixes, notes, old.ledger
+        )
+        following.replay(self._sensor, self._history, min(replayed, self.labels_learned), *self._scratch(), following.TEMPERAMENTS)
+
+    def state(self) -> dict[str, Any]:
+        sensor, width = self._sensor, self._sensor.frame.shape[1] + 1
+        return {
+            "max_rules": self._max_rules,
+            "frame": sensor.frame,
+            "rules": from_table(sensor.table, self.parts),
+            "support": sensor.support,
+            "planes": sensor.planes[:, :width],
+            "covariances": sensor.covariances[:, :, :width],
+            "mixes": sensor.mixes[:, :FORECASTS],
+            "notes": sensor.notes,
+            "ledger": sensor.ledger,
+            "history": self._history[: self.labels_learned],
+            "guard": self._guard,
+            "rebuild": self._rebuild and self._rebuild.state(),
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        n_inputs, count = state["frame"].shape[1], len(state["rules"])
+        self = cls(n_inputs, int(state["max_rules"]))
+        planes = aligned((SHARED + count, padded(n_inputs)), np.float64)
+        covariances = aligned((FOLLOWERS + count, n_inputs + 1, padded(n_inputs)), np.float64)
+        planes[:, : n_inputs + 1], covariances[:, :, : n_inputs + 1] = state["planes"], state["covariances"]
+        self._sensor.mixes[:, :FORECASTS] = state["mixes"]
+        self._sensor = Sensor(state["frame"].copy(), to_table(state["rules"], np.float64), state["support"].copy(), planes, covariances, self._sensor.mixes, state["notes"].copy(), state["ledger"].copy())
+        self._history = with_room(state["history"].copy(), self.labels_learned)
+        self._guard = state["guard"].copy()
+        self._rebuild = state["rebuild"] and Refit.restore(rebuild, state["rebuild"])
+        return self
+
+
+@functools.cache
+def _empty_table(n_inputs: int) -> Array:
+    return to_table(np.zeros((1, n_inputs + 1, PARTS)), np.float64)
+
+
+@functools.lru_cache(maxsize=256)
+def _scratch(_thread: int, blocks: int, n_inputs: int) -> tuple[Array, Array]:
+    """Shared by the learners of one shape on one thread."""
+    return aligned((1, blocks, 3, WIDTH), np.float64), aligned((GAINS + blocks * WIDTH, padded(n_inputs)), np.float64)

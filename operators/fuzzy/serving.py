@@ -1,0 +1,170 @@
+"""The value that tuned rules serve in a stream.
+
+Between rebuilds the boxes stand still and planes follow the labels: a shift of each rule's own plane, and a
+few planes shared by all rules that forget at different speeds. Sums of those *terms* make the *forecasts*, and
+the value is a mix of the forecasts. Every term is a plane, so the mix is again one plane for each rule.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from operators.fuzzy.compiling import entry, helper
+from operators.fuzzy.filters import dot
+from operators.fuzzy.firing import WEIGHT, Array, blend, measure
+from operators.fuzzy.history import LABELS, ROWS
+from operators.fuzzy.lanes import WIDTH, load, multiply_add, spread, store, total
+from operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
+from operators.learning.learner import (
+    BAD_INPUT,
+    DECISION,
+    DETAIL,
+    EXTRAPOLATING,
+    GOOD,
+    LARGEST_NUMBER,
+    QUALITY,
+    VALUE,
+    WARMING_UP,
+    Floats,
+)
+
+# The terms. The first FOLLOWERS are shared planes with a filter each, and the next three are only levels.
+SLOW_LINE, QUICK_LINE, SLOW_DRIFT, MIDDLE_DRIFT, QUICK_DRIFT, LAST, RECENT_MEAN, LONG_MEAN, BUILT, SHIFTS = range(10)
+FOLLOWERS, SHARED, TERMS = 5, 8, 10
+
+# The first STEADY forecasts stay useful when labels stop. Each follower has the forecast that it corrects.
+_RECIPES = (
+    (BUILT,),
+    (BUILT, SLOW_DRIFT, SHIFTS),
+    (SLOW_LINE,),
+    (LONG_MEAN,),
+    (QUICK_LINE,),
+    (BUILT, SLOW_DRIFT),
+    (BUILT, MIDDLE_DRIFT),
+    (BUILT, SLOW_DRIFT, SHIFTS, QUICK_DRIFT),
+    (LAST,),
+    (RECENT_MEAN,),
+)
+AS_BUILT, ADAPTED, LINE = range(3)
+STEADY, FORECASTS = 4, len(_RECIPES)
+FORECAST_OF = np.array([LINE, 4, 5, 6, 7])
+RECIPES = np.array([[term in recipe for recipe in _RECIPES + ((),) * (WIDTH - FORECASTS)] for term in range(TERMS)], float)
+
+# Entries of `notes`. Terms are relative to LEVEL. The labels seen lie between LOWEST and HIGHEST, and values
+# at most REACH of that range beyond. A sample's age is the rows since the latest labelled one.
+LEVEL, LOWEST, HIGHEST, REACH, LAST_ROW, USUAL_AGE, SQUARED_ERROR, SCORED, IS_BUILT = range(9)
+NOTES_SIZE = 9
+
+# Rows of `mixes`: the shares among all forecasts, those among the steady ones, then the products of misses.
+ALL_MIX, STEADY_MIX, PRODUCTS = np.arange(3)
+
+# Rows of `vectors`, which is scratch. GAINS is followed by one row for each rule.
+POINT, SHIFT, TERM_VALUES, FORECAST_VALUES, MIX, GAINS = np.arange(6)
+
+_ONLY = np.intp(0)
+_SUPPORT_MARGIN = 0.25  # of an input's range
+
+
+class Sensor(NamedTuple):
+    """All that kernels read and write."""
+
+    frame: Array
+    table: Array  # the rules as built, never changed in place
+    support: Array  # [rule, low or high, input]: the range of the labelled rows in which the rule was strongest
+    planes: Array  # the shared terms, then each rule's shift
+    covariances: Array  # the followers', then each rule's
+    mixes: Array
+    notes: Array
+    ledger: Array
+
+
+@helper()
+def forecast(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array, vectors: Array) -> int:
+    """Fill `vectors` for the inputs from `rows[row, first]` on. Returns the strongest rule, or -1 if bad."""
+    frame, planes = sensor.frame, sensor.planes
+    inputs = frame.shape[1]
+    for j in range(inputs):
+        x = rows[row, first + j]
+        if not abs(x) <= LARGEST_NUMBER:
+            return -1
+        x = frame[FLOOR, j] if x < frame[FLOOR, j] else frame[CEILING, j] if x > frame[CEILING, j] else x
+        vectors[POINT, j] = (x - frame[MEAN, j]) * frame[GAIN, j]
+    vectors[POINT, inputs] = 1.0
+    measure(sensor.table, vectors, POINT, fired, _ONLY)
+    vectors[TERM_VALUES, BUILT] = blend(fired, _ONLY)
+
+    strongest, most = 0, 0.0
+    for start in range(0, planes.shape[1], WIDTH):
+        shift = spread(0.0)
+        for rule in range(len(sensor.support)):
+            weight = weight_of(fired, rule)
+            shift = multiply_add(load(planes, (SHARED + rule, start)), weight, shift)
+            strongest, most = (rule, weight) if weight > most else (strongest, most)
+        store(vectors, (SHIFT, start), shift)
+    vectors[TERM_VALUES, SHIFTS] = dot(vectors, SHIFT, vectors, POINT)
+    for term in range(SHARED):
+        vectors[TERM_VALUES, term] = dot(planes, term, vectors, POINT) if term < FOLLOWERS else planes[term, inputs]
+    forecasts = spread(0.0)
+    for term in range(TERMS):
+        forecasts = multiply_add(load(RECIPES, (term,)), vectors[TERM_VALUES, term], forecasts)
+    store(vectors, (FORECAST_VALUES, 0), forecasts + sensor.notes[LEVEL])
+    return strongest
+
+
+@helper(forceinline=True)
+def weight_of(fired: Array, rule: int) -> float:
+    return float(fired[0, rule >> 4, WEIGHT, rule & 15])
+
+
+@helper()
+def choose_mix(sensor: Sensor, vectors: Array) -> None:
+    """The mix for the next sample. It was learned at the usual age, so an overdue label makes it steadier."""
+    usual = sensor.notes[USUAL_AGE]
+    overdue = (sensor.ledger[ROWS] - sensor.notes[LAST_ROW] - 2 * usual) / (20 + 4 * usual)
+    steadiness = overdue / (1 + overdue) if overdue > 0 else 0.0
+    shares = load(sensor.mixes, (ALL_MIX,))
+    store(vectors, (MIX, 0), multiply_add(load(sensor.mixes, (STEADY_MIX,)) - shares, steadiness, shares))
+
+
+@helper()
+def answer(sensor: Sensor, inputs: Floats, row: int, answers: Floats, fired: Array, vectors: Array) -> None:
+    """`choose_mix` comes first."""
+    notes, labels = sensor.notes, sensor.ledger[LABELS]
+    strongest = forecast(sensor, inputs, row, _ONLY, fired, vectors)
+    answers[row, VALUE] = answers[row, DETAIL] = answers[row, DECISION] = math.nan
+    answers[row, QUALITY] = BAD_INPUT if strongest < 0 else WARMING_UP
+    if strongest < 0 or labels == 0:
+        return
+    misses = load(vectors, (FORECAST_VALUES, 0)) - notes[LEVEL]
+    value = notes[LEVEL] + total(misses * load(vectors, (MIX, 0)))
+    reach = notes[REACH] * (notes[HIGHEST] - notes[LOWEST])
+    lowest, highest = notes[LOWEST] - reach, notes[HIGHEST] + reach
+    answers[row, VALUE] = lowest if value < lowest else highest if value > highest else value
+    answers[row, DETAIL] = strongest
+    if labels >= 10 + inputs.shape[1]:
+        answers[row, QUALITY] = GOOD if _is_known(sensor, inputs, row, strongest) else EXTRAPOLATING
+
+
+@helper(forceinline=True)
+def _is_known(sensor: Sensor, inputs: Floats, row: int, strongest: int) -> bool:
+    """Whether the sample is within the frame, and near the rows of some rule."""
+    frame, support = sensor.frame, sensor.support
+    for turn in range(len(support)):
+        rule = strongest if turn == 0 else 0 if turn == strongest else turn
+        is_near = True
+        for j in range(inputs.shape[1]):
+            x, margin = inputs[row, j], _SUPPORT_MARGIN * (frame[CEILING, j] - frame[FLOOR, j])
+            if x < frame[FLOOR, j] or x > frame[CEILING, j]:
+                return False
+            is_near &= (x >= support[rule, 0, j] - margin) & (x <= support[rule, 1, j] + margin)
+        if is_near:
+            return True
+    return False
+
+
+@entry()
+def answer_all(sensor: Sensor, inputs: Floats, answers: Floats, fired: Array, vectors: Array) -> None:
+    choose_mix(sensor, vectors)
+    for row in range(len(inputs)):
+        answer(sensor, inputs, row, answers, fired, vectors)
