@@ -1,0 +1,240 @@
+"""Video files and images, read in order with nothing left out."""
+
+import hashlib
+import itertools
+import re
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from connectors.video.decoding import PIXEL_LIMIT, Decoder, video_stream
+from stream.batch import Record
+from stream.errors import InputError, UnreadableRecord
+from stream.picture import Frame, Still, as_jpeg
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm")
+LARGEST_IMAGE_FILE = 256 * 2**20
+DEFAULT_FPS = 25.0
+_DIGESTED_BYTES = 2**16
+_LONGEST_GLITCH = 1.0
+
+
+class Shot(NamedTuple):
+    """One frame of a recording."""
+
+    number: int
+    seconds: float
+    value: Record | UnreadableRecord
+    nbytes: int
+
+
+class Recording(ABC):
+    digest: str
+    """Of its start."""
+    count: int | None
+    """How many frames it says that it has."""
+    period: float
+    """The usual seconds between frames."""
+
+    @abstractmethod
+    def shots(self, start: int = 0) -> Generator[Shot, None, None]:
+        """From frame `start` or some way before it. A frame has the same number and time wherever this starts."""
+
+
+def open_recording(path: Path, fps: float | None = None, threads: int = 1) -> Recording:
+    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
+        return Images(path, fps)
+    return VideoFile(path, fps, threads)
+
+
+def frames_as_jpeg(path: Path) -> Iterator[bytes]:
+    """Each frame of a video, a folder of images or an image, upright. A video's corrupt frames are left out."""
+    recording = open_recording(path)
+    for shot in recording.shots():
+        if isinstance(shot.value, dict):
+            try:
+                yield as_jpeg(shot.value["image"].rgb())
+            except InputError as error:
+                raise InputError(f"{shot.value.get('file', path.name)}: {error}") from None
+        elif isinstance(recording, Images):
+            raise shot.value
+
+
+class Images(Recording):
+    """One image, or those of a folder in natural order: 2.jpg comes before 10.jpg."""
+
+    def __init__(self, path: Path, fps: float | None) -> None:
+        self.files = sorted(filter(_is_image, path.iterdir()), key=_natural) if path.is_dir() else [path]
+        if not self.files:
+            raise InputError(f"{path} holds no images; their names must end in {', '.join(IMAGE_SUFFIXES)}")
+        self.digest = _digest(self.files[0])
+        self.count = len(self.files)
+        self.period = 1 / (fps or DEFAULT_FPS)
+
+    def shots(self, start: int = 0) -> Generator[Shot, None, None]:
+        # The one before tells a rate limit where it stands.
+        for number in range(max(0, min(start, len(self.files)) - 1), len(self.files)):
+            file = self.files[number]
+            name = file.name.encode(errors="replace").decode()
+            value: Record | UnreadableRecord
+            try:
+                if (size := file.stat().st_size) > LARGEST_IMAGE_FILE:
+                    value = UnreadableRecord(
+                        f"{name} has {size:,} bytes; the limit is {LARGEST_IMAGE_FILE:,}"
+                    )
+                else:
+                    value = {"image": Still(file.read_bytes()), "file": name}
+            except OSError as error:
+                size, value = 0, UnreadableRecord(f"cannot read {name}: {error.strerror}")
+            yield Shot(number, number * self.period, value, size)
+
+
+class VideoFile(Recording):
+    def __init__(self, path: Path, fps: float | None, threads: int) -> None:
+        self._path = path
+        self._threads = threads
+        self._has_own_times = fps is None
+        self.digest = _digest(path)
+        with self._open() as (container, stream):
+            rate = fps or stream.average_rate or stream.guessed_rate
+            self.period = 1 / float(rate if rate and rate < 1000 else DEFAULT_FPS)
+            seconds = (container.duration or 0) / av.time_base
+            self.count = stream.frames or round(seconds * float(stream.average_rate or 0)) or None
+            self.pixel_aspect = stream.sample_aspect_ratio
+
+    def shots(self, start: int = 0) -> Generator[Shot, None, None]:
+        skipped = self._entry_before(start) if start else 0
+        with self._open() as (container, stream):
+            decoder = Decoder(stream)
+            clock = _Timeline(container, stream, self.period)
+            # A keyframe's number is at least the count of packets before it. That keeps numbers true after
+            # lost frames, and lets a resumed run count packets without decoding them.
+            keyframes: deque[tuple[int | None, int]] = deque(maxlen=64)
+            number, stored = skipped - 1, 0
+            for index, packet in enumerate(self._packets(container, stream)):
+                if index < skipped:
+                    continue
+                stored = index
+                if packet.is_keyframe and packet.size:
+                    keyframes.append((packet.pts, index))
+                for frame in decoder.decode(packet):
+                    decoder.note(frame)
+                    number += 1
+                    if frame is None:
+                        yield Shot(number, clock.seconds, UnreadableRecord("the frame is corrupt"), 0)
+                        continue
+                    if frame.key_frame and frame.pts in dict(keyframes):
+                        while keyframes[0][0] != frame.pts:
+                            keyframes.popleft()
+                        number = max(number, keyframes.popleft()[1])
+                    seconds = clock.advance(frame) if self._has_own_times else number * self.period
+                    record = {"image": Frame(frame), "damaged": decoder.is_damaged}
+                    yield Shot(number, seconds, record, sum(plane.buffer_size for plane in frame.planes))
+            if number < 0:
+                raise InputError(
+                    f"cannot read {self._path}: none of its {stored} packets holds a whole frame"
+                )
+
+    def _entry_before(self, frame: int) -> int:
+        """How many packets may be passed over undecoded: those before a keyframe that nothing reaches across."""
+        with self._open() as (container, stream):
+            entry, candidate, latest = 0, 0, None
+            previous: tuple[int, int] | None = None
+            for index, packet in enumerate(itertools.islice(self._packets(container, stream), frame)):
+                if packet.pts is None or packet.is_corrupt or packet.is_discard:
+                    break
+                dts = packet.pts if packet.dts is None else packet.dts
+                if previous and index > 16 and dts <= previous[1]:
+                    break  # times restart here, and only decoding shows how the timeline mends that
+                if previous and candidate == index - 1 and packet.pts > previous[0]:
+                    entry = candidate
+                if packet.is_keyframe and (latest is None or packet.pts > latest):
+                    candidate = index
+                previous, latest = (packet.pts, dts), max(packet.pts, latest or packet.pts)
+            # AVI has no presentation times, so it cannot show whether a keyframe's neighbours reach across it.
+            return 0 if container.format.name == "avi" and stream.codec_context.has_b_frames else entry
+
+    def _packets(self, container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
+        """The last is empty, and drains the decoder."""
+        try:
+            yield from (packet for packet in container.demux(stream) if packet.size)
+        except av.InvalidDataError:
+            broken = av.Packet(1)
+            broken.is_corrupt = True
+            yield broken
+        except av.FFmpegError as error:
+            raise InputError(f"cannot read {self._path}: {error.strerror}") from None
+        end = av.Packet()
+        end.time_base = stream.time_base
+        yield end
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
+        # The prefix keeps a name with a colon a name, and the list keeps a playlist off the network.
+        options = {"protocol_whitelist": "file", **PIXEL_LIMIT}
+        try:
+            container = av.open(f"file:{self._path}", options=options, metadata_errors="replace")
+        except (av.InvalidDataError, av.EOFError):
+            raise InputError(f"cannot read {self._path}: it is not a video, or it is cut short") from None
+        except av.FFmpegError as error:
+            raise InputError(f"cannot read {self._path}: {error.strerror}") from None
+        with container:
+            try:
+                stream = video_stream(container, self._threads)
+            except InputError as error:
+                raise InputError(f"cannot read {self._path}: {error}") from None
+            yield container, stream
+
+
+class _Timeline:
+    """Seconds from the start, always rising, whatever times the frames carry."""
+
+    def __init__(self, container: InputContainer, stream: VideoStream, period: float) -> None:
+        self._period = period
+        self._unit = float(stream.time_base or 0)
+        self._shift = -(stream.start_time or 0) * self._unit
+        self._is_by_dts = container.format.name == "avi" and stream.codec_context.has_b_frames
+        self._stamp: int | None = None
+        self._has_begun = False
+        self.seconds = 0.0
+
+    def advance(self, frame: av.VideoFrame) -> float:
+        stamp = frame.dts if self._is_by_dts else frame.pts
+        expected = self.seconds + self._period if self._has_begun else 0.0
+        seconds = expected
+        if stamp is not None and stamp != self._stamp:
+            seconds = stamp * self._unit + self._shift
+            is_first_by_dts = self._is_by_dts and not self._has_begun
+            if seconds < (self.seconds - _LONGEST_GLITCH if self._has_begun else 0) or is_first_by_dts:
+                self._shift += expected - seconds
+                seconds = expected
+            elif self._has_begun and seconds <= self.seconds:
+                seconds = expected
+        self._stamp, self._has_begun, self.seconds = stamp, True, seconds
+        return seconds
+
+
+def _is_image(path: Path) -> bool:
+    # macOS leaves a hidden "._name.jpg" beside each file on a foreign disk.
+    return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".") and not path.is_dir()
+
+
+def _natural(path: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", path.name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], path.name
+
+
+def _digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            start = file.read(_DIGESTED_BYTES)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return hashlib.sha256(start).hexdigest()[:12]
