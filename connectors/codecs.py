@@ -48,6 +48,29 @@ def encode(records: Sequence[Record], form: Format) -> tuple[list[bytes], dict[i
     return values, reasons
 
 
+def decode_either(value: bytes | None) -> Record | InputError:
+    """For looking at a topic whose format is not known."""
+    return _decode_one(value, "json" if value and value.lstrip().startswith(b"{") else "msgpack")
+
+
+def as_text(record: Record | InputError, binary: bool) -> str:
+    """One line of JSON for a person to read."""
+
+    def plain(value: object) -> object:
+        if not binary and isinstance(value, bytes | Picture):
+            return f"<{len(value):,} bytes>" if isinstance(value, bytes) else "<picture>"
+        try:
+            return _json_text(value)
+        except TypeError:
+            return repr(value)
+
+    try:
+        shown = record if isinstance(record, dict) else {"unreadable": str(record)}
+        return orjson.dumps(shown, default=plain, option=orjson.OPT_NON_STR_KEYS).decode()
+    except orjson.JSONEncodeError as error:
+        return as_text(InputError(f"the record cannot be shown as JSON: {error}"), binary)
+
+
 def narrow(records: list[Record], fields: Sequence[str] | None) -> list[Record]:
     """What a sink writes: the listed fields, or else all but pictures and other binary input."""
     if fields is not None:

@@ -30,6 +30,8 @@ class TaskContext:
     """How many tasks the flow has."""
     overwrite: bool = False
     """Whether a sink may replace a file that no checkpoint accounts for."""
+    only_recovers: bool = False
+    """The task will replay its log and read nothing new."""
 
 
 @dataclass(slots=True)
@@ -47,6 +49,8 @@ class Chunk:
     times: Sequence[int] | None = None
     """Milliseconds since the epoch. Lanes merge by them, and they are the default `_time`."""
     message_keys: list[bytes | None] | None = None
+    ranks: Sequence[int] | None = None
+    """What lanes merge by, where that is not `times`."""
 
 
 class Lane(ABC):

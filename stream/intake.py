@@ -57,12 +57,13 @@ def _decode(part: Slice, added_fields: Sequence[str]) -> tuple[Batch, list[int]]
     reasons = _take_errors(records)
     for row in reasons:
         records[row] = {}
-    message_keys = chunk.message_keys[rows] if chunk.message_keys else [None] * len(values)
+    nothing: list[Any] = [None] * len(values)
+    message_keys = chunk.message_keys[rows] if chunk.message_keys else nothing
     batch = Batch(records, [""] * len(values), message_keys, values)
 
-    times: Sequence[int | None] = chunk.times[rows] if chunk.times else [None] * len(values)
+    times: Sequence[int | None] = chunk.times[rows] if chunk.times else nothing
     if feed.time:
-        own_times: list[Any] = feed.time.milliseconds(batch.column(feed.time.field))
+        own_times: list[Any] = feed.time.of_records(records)
         reasons = _take_errors(own_times) | reasons
         times = own_times
     if feed.key:
@@ -95,6 +96,13 @@ def _take_errors(values: list[Any]) -> dict[int, str]:
     return reasons
 
 
+def key_text(value: object) -> str:
+    """The value as a key, or "" if it cannot be one. Unit 7 is one model, whether it comes as 7, 7.0 or "7"."""
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return str(int(value))
+    return value if type(value) is str and len(value) <= LONGEST_KEY else ""
+
+
 def _read_keys(batch: Batch, feed: Feed) -> dict[int, str]:
     assert feed.key
     reasons = {}
@@ -102,11 +110,8 @@ def _read_keys(batch: Batch, feed: Feed) -> dict[int, str]:
     for row, key in enumerate(keys):
         if type(key) is str and 0 < len(key) <= LONGEST_KEY:
             continue
-        if type(key) is int or (type(key) is float and key.is_integer()):
-            # Unit 7 is one model, whether a source gives 7, 7.0 or "7".
-            keys[row] = str(int(key))
-        else:
-            keys[row] = ""
+        keys[row] = key_text(key)
+        if not keys[row]:
             found = "missing" if key is None else f"{key!r:.40}"
             reasons[row] = (
                 f"the key field {feed.key!r} is {found}; "

@@ -63,7 +63,9 @@ class Buffer:
     def next_times(self, count: int) -> NDArray[np.int64]:
         """Running maxima, so that sorting by them keeps the lane's own order."""
         if self._times is None:
-            self._times = np.array(self.chunk.times or [0] * len(self.chunk.values), np.int64)
+            self._times = np.array(
+                self.chunk.ranks or self.chunk.times or [0] * len(self.chunk.values), np.int64
+            )
         return np.maximum.accumulate(self._times[self._taken : self._taken + count])
 
     def pop(self, count: int) -> slice:

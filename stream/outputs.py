@@ -15,7 +15,7 @@ from stream.errors import StreamcellError
 log = logging.getLogger("streamcell")
 
 TRIAL_RECORDS = 100
-DEAD_LETTER_FIELDS = ["_id", "_time", "reason", "key", "data"]
+DEAD_LETTER_FIELDS = ["_id", "_time", "reason", "key", "data", "was_learned"]
 # Steps' sinks are marked under the steps' names.
 DEAD_LETTERS, ANSWERS = "(dead letters)", "(answers)"
 _LONGEST_REASON = 500
@@ -63,12 +63,12 @@ class Outputs:
             # Later steps still get these records: a replay writes nothing, and must give the same state.
             failed = batch.copy()
             failed.rejections = []
-            await self.write_dead_letters(failed.reject(refused).rejections)
+            await self.write_dead_letters(failed.reject(refused).rejections, was_learned=True)
 
-    async def write_dead_letters(self, rejections: Sequence[Rejection]) -> None:
+    async def write_dead_letters(self, rejections: Sequence[Rejection], was_learned: bool = False) -> None:
         if not rejections:
             return
-        letters = [_dead_letter(rejection) for rejection in rejections]
+        letters = [_dead_letter(rejection, was_learned) for rejection in rejections]
         self._meter.dead_letters += len(letters)
         self._meter.recent_dead_letters.extend((letter["_id"], letter["reason"]) for letter in letters)
         if time.monotonic() - self._last_warning > _SECONDS_BETWEEN_WARNINGS:
@@ -117,17 +117,12 @@ class Outputs:
             )
 
 
-def _dead_letter(rejection: Rejection) -> Record:
+def _dead_letter(rejection: Rejection, was_learned: bool) -> Record:
     original = rejection.original
     if isinstance(original, dict):
         original = orjson.dumps(original, default=repr, option=orjson.OPT_NON_STR_KEYS)
     elif not isinstance(original, bytes):
         original = getattr(original, "original", None)
-    values = (
-        rejection.id,
-        rejection.time,
-        rejection.reason[:_LONGEST_REASON],
-        rejection.message_key,
-        original,
-    )
+    reason = rejection.reason[:_LONGEST_REASON]
+    values = (rejection.id, rejection.time, reason, rejection.message_key, original, was_learned)
     return dict(zip(DEAD_LETTER_FIELDS, values, strict=True))

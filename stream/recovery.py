@@ -10,6 +10,10 @@ from stream.flow import Flow
 from stream.state import KeyedState
 
 
+class InputLost(StreamcellError):
+    pass
+
+
 async def load_state(task: TaskContext, states: Mapping[str, KeyedState]) -> list[Checkpoint]:
     """Fill `states` from the last snapshot. Returns it and the commits after it; nothing in a new flow."""
     log = TaskState()
@@ -62,9 +66,9 @@ def state_is_lost(flow: Flow, cause: str) -> StreamcellError:
 
 
 def input_is_lost(flow: Flow, cause: str) -> StreamcellError:
-    return StreamcellError(
+    return InputLost(
         f"flow {flow.name} cannot go on: {cause}; keep the models and read what is there now with "
-        f"`streamcell state seek CONFIG {flow.name} earliest`"
+        f"`streamcell state skip CONFIG {flow.name}`"
     )
 
 

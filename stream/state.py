@@ -65,6 +65,11 @@ class KeyedState:
         """The value, for reading only. An unknown key gets a new one, which is not kept."""
         return self._fetch(key) if key in self else self._operator.new_state(key)
 
+    def in_memory(self, key: Key) -> Any:
+        """The value if it is at hand, else None. Any thread may call this."""
+        value = self._resident.get(key)
+        return None if isinstance(value, Entry) else value
+
     def restore(self, entry: Entry) -> None:
         self._spilled.discard(entry.key)
         self._resident[entry.key] = entry

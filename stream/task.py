@@ -54,11 +54,11 @@ class Task:
             stack.callback(stopping.cancel)
             while not (stop.is_set() or self.merge.has_ended):
                 await self._turn(stopping)
-            if not self._outputs.is_holding:
+            if not self.outputs.is_holding:
                 await self.committer.commit(as_snapshot=True)
             await self.committer.settle()
-            if self._outputs.is_holding and self.merge.has_ended:
-                raise self._outputs.nothing_usable()
+            if self.outputs.is_holding and self.merge.has_ended:
+                raise self.outputs.nothing_usable()
 
     async def catch_up(self) -> None:
         """Recover and snapshot, reading nothing new."""
@@ -90,9 +90,9 @@ class Task:
                 raise input_is_lost(self._flow, f"{feed.source.identity} no longer starts as it did")
         self.merge = Merge(lanes)
         stack.push_async_callback(self.merge.close)
-        self._outputs = Outputs(self.context, last.has_started)
-        await self._outputs.open(stack, last.marks)
-        self.committer = Committer(self.context, self.states, self.merge, self._outputs)
+        self.outputs = Outputs(self.context, last.has_started)
+        await self.outputs.open(stack, last.marks)
+        self.committer = Committer(self.context, self.states, self.merge, self.outputs)
         for commit in commits[1:]:
             await self._replay(commit)
         if last.has_started:
@@ -129,12 +129,12 @@ class Task:
 
     async def _turn(self, stopping: asyncio.Future[Any]) -> None:
         limit = self._batch_limit
-        if not self._outputs.has_started:
-            limit = min(limit, TRIAL_RECORDS - self._outputs.unusable)
+        if not self.outputs.has_started:
+            limit = min(limit, TRIAL_RECORDS - self.outputs.unusable)
         order = self.merge.by_time(limit)
         if len(order):
             await self._process(order, is_replay=False)
-        patience = 1.0 if self._outputs.is_holding else await self.committer.commit_if_due()
+        patience = 1.0 if self.outputs.is_holding else await self.committer.commit_if_due()
         if not (len(order) or self.merge.has_ended):
             for state in self.states.values():
                 state.settle()
@@ -189,17 +189,17 @@ class Task:
             if not (is_replay or is_query):
                 for watch in self._flow.meter.watchers:
                     watch(name, batch)
-                await self._outputs.write(name, batch)
+                await self.outputs.write(name, batch)
         if is_query:
-            await self._outputs.write(ANSWERS, batch)
+            await self.outputs.write(ANSWERS, batch)
         if not is_replay:
-            await self._outputs.write_dead_letters(
+            await self.outputs.write_dead_letters(
                 rejections + (labels.rejections if labels is not None else [])
             )
-            if not self._outputs.has_started:
+            if not self.outputs.has_started:
                 if samples and len(rejections) >= samples:
                     problem = rejections[0].reason
-                await self._outputs.judge(samples, problem if samples else None)
+                await self.outputs.judge(samples, problem if samples else None)
         return seconds
 
     def _split_at_queries(self, order: Order) -> list[Order]:

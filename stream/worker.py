@@ -42,6 +42,10 @@ class Home(ABC):
     async def rewrite(self, states: Sequence[TaskState]) -> None:
         """Replace all of it at once. Refused while a worker runs the flow."""
 
+    @abstractmethod
+    async def catch_up(self, task: int, tasks: int) -> None:
+        """Turn what a task logged after its snapshot into a snapshot. Refused while a worker runs the flow."""
+
 
 class LocalHome(Home):
     """One task, in this process."""
@@ -57,6 +61,10 @@ class LocalHome(Home):
 
     async def task_count(self) -> int:
         return 1
+
+    async def catch_up(self, task: int, tasks: int) -> None:
+        async with self.open_store() as store:
+            await Task(TaskContext(self.flow, store, only_recovers=True), MemoryBudget()).catch_up()
 
 
 async def run_flows(

@@ -1,11 +1,13 @@
 """The `streamcell` command."""
 
+import logging
 import sys
 from importlib import import_module
 
 import typer
 
 from stream.errors import StreamcellError
+from streamcell.commands import state
 
 # Each is the function of the same name in streamcell/commands/<name>.py.
 _COMMANDS = ("demo", "run", "check", "backtest", "edges", "feed", "tail", "replay")
@@ -30,10 +32,13 @@ def build() -> typer.Typer:
                 continue
             group.command(name)(getattr(module, prefix + name))
     app.add_typer(train, name="train")
+    app.add_typer(state.app, name="state")
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Its faults reach the user as our own errors.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
         build()(arguments, prog_name="streamcell")
     except StreamcellError as error:

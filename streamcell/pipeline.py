@@ -47,6 +47,14 @@ class Pipeline:
     def is_finite(self) -> bool:
         return all(flow.is_finite for flow in self.flows)
 
+    def flow(self, name: str) -> Flow:
+        for flow in self.flows:
+            if flow.name == name:
+                return flow
+        raise InputError(
+            f"there is no flow {name!r}; the flows are {', '.join(flow.name for flow in self.flows)}"
+        )
+
     def home(self, flow: Flow) -> Home:
         if uses_kafka(flow):
             from connectors.kafka.home import KafkaHome

@@ -138,14 +138,10 @@ class KafkaHome(Home):
             await transaction.seal()
             await admin.trim({partition: offsets.stop for partition, offsets in present.items()})
 
-    async def catch_up(self, states: Sequence[TaskState]) -> None:
-        """Turn what tasks logged after their snapshots into snapshots, as they were laid out then."""
+    async def catch_up(self, task: int, tasks: int) -> None:
         async with open_admin(self.kafka) as admin:
             await self._require_stopped(admin)
-        for number, state in enumerate(states):
-            if len(state.commits) > 1:
-                owner = Owner(self.flow, self.kafka, self.names, len(states), MemoryBudget(), overwrite=False)
-                await owner.catch_up(number)
+        await Owner(self.flow, self.kafka, self.names, tasks, MemoryBudget(), overwrite=False).catch_up(task)
 
     async def _count_tasks(self, admin: Admin) -> int:
         if not (self.splits and isinstance(self.flow.source, KafkaSource)):

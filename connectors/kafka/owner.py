@@ -86,7 +86,7 @@ class Owner:
     async def catch_up(self, number: int) -> None:
         async with AsyncExitStack() as stack:
             await self._follow_claims(stack)
-            await (await self._open_task(stack, number)).catch_up()
+            await (await self._open_task(stack, number, only_recovers=True)).catch_up()
 
     async def _join(self, stack: AsyncExitStack, turn: int) -> None:
         await self._follow_claims(stack)
@@ -133,7 +133,7 @@ class Owner:
             except BrokerFault as fault:
                 await back_off.after(fault, stop)
 
-    async def _open_task(self, stack: AsyncExitStack, number: int) -> Task:
+    async def _open_task(self, stack: AsyncExitStack, number: int, only_recovers: bool = False) -> Task:
         store = await stack.enter_async_context(open_store(self._flow, self._kafka, self._names, number))
-        context = TaskContext(self._flow, store, number, self._tasks, self._overwrite)
-        return Task(context, self._budget, self._claims and OwnKeys(self._claims, number))
+        context = TaskContext(self._flow, store, number, self._tasks, self._overwrite, only_recovers)
+        return Task(context, self._budget, OwnKeys(self._claims, number) if self._claims else None)

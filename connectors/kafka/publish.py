@@ -33,23 +33,27 @@ class Publisher:
     async def to(cls, topic: str, admin: Admin, outbox: Outbox) -> "Publisher":
         return cls(outbox, topic, await admin.ensure(topic), await admin.message_limit(topic))
 
-    async def send(self, keys: Sequence[bytes | None], values: Sequence[bytes]) -> dict[int, str]:
+    async def send(
+        self, keys: Sequence[bytes | None], values: Sequence[bytes], partition: int | None = None
+    ) -> dict[int, str]:
         """Queue the messages, waiting for room. Returns those too large for the topic, with the reason."""
         refused = self._too_large(keys, values)
         if refused:
             kept = [row for row in range(len(values)) if row not in refused]
             keys, values = [keys[row] for row in kept], [values[row] for row in kept]
         await self.outbox.wait_for_room(self.queue_bytes)
-        if self.partitions == 1 or not any(keys):
-            self._add(self.keyless_partition % self.partitions, keys, values)
+        if partition is not None or self.partitions == 1 or not any(keys):
+            self._add(
+                (self.keyless_partition if partition is None else partition) % self.partitions, keys, values
+            )
             return refused
         rows: dict[int, list[int]] = {}
         for row, key in enumerate(keys):
             rows.setdefault((java_hash(key) if key else self.keyless_partition) % self.partitions, []).append(
                 row
             )
-        for partition, own in rows.items():
-            self._add(partition, [keys[row] for row in own], [values[row] for row in own])
+        for number, own in rows.items():
+            self._add(number, [keys[row] for row in own], [values[row] for row in own])
         return refused
 
     def _add(self, partition: int, keys: Sequence[bytes | None], values: Sequence[bytes]) -> None:

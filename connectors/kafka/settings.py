@@ -117,5 +117,10 @@ class FlowNames:
     def keys_topic(self) -> str:
         return f"{self.group}.keys"
 
+    @property
+    def replay_group(self) -> str:
+        """It remembers which dead letters were sent back. It is also that transaction's id."""
+        return f"{self.group}.replay"
+
     def transactional_id(self, task: int | str) -> str:
         return f"{self.group}.{task}"

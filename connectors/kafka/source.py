@@ -23,7 +23,8 @@ from stream.task import LARGEST_BATCH
 
 # What a worker fetches from a topic at once, over all its partitions.
 _FETCH_BYTES = 16 * 2**20
-_PARTITION_CHECK_SECONDS = 5
+# How soon added partitions are noticed.
+_CHECK_SECONDS = 5.0
 _SILENT_BROKER_SECONDS = 5
 _OFFSET, _TIME, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
 
@@ -65,8 +66,8 @@ class KafkaSource(Source, OnKafka):
         async with open_admin(self.kafka) as admin:
             count = await admin.partition_count(self.topic)
         is_split = feed.role == "samples" and task.count > 1
-        if not count:
-            raise PartitionsChanged(f"the topic {self.topic} is gone")
+        if not count or (is_split and count != task.count and not task.only_recovers):
+            raise PartitionsChanged(f"the topic {self.topic} now has {count} partitions")
         partitions = [
             TopicPartition(self.topic, number) for number in ([task.number] if is_split else range(count))
         ]
@@ -75,17 +76,16 @@ class KafkaSource(Source, OnKafka):
             max_partition_fetch_bytes=min(max(_FETCH_BYTES // count, 2**16), 2**20),
             # A fetch that waits on idle partitions holds up the next one for a busy partition.
             fetch_max_wait_ms=1000 if len(partitions) == 1 else 200,
-            metadata_max_age_ms=1000 * _PARTITION_CHECK_SECONDS,
+            metadata_max_age_ms=1000 * _CHECK_SECONDS,
         ) as consumer:
             lanes: list[Lane] = []
-            expected = task.count if is_split else count
             ranges = await offset_range(consumer, partitions)
             consumer.assign(partitions)
             for partition, present in ranges.items():
                 # A partition that was added to a running flow is read whole, whatever `start` says.
                 first = present.stop if self.start == "latest" and not positions else present.start
                 lane = _PartitionLane(
-                    task, consumer, partition, positions.get(lane_name(partition), first), expected
+                    task, consumer, partition, positions.get(lane_name(partition), first), count
                 )
                 if lane.start < present.start:
                     raise input_is_lost(
@@ -109,7 +109,7 @@ class _PartitionLane(Lane):
         self._partition = partition
         self._partition_count = count
         self._position: int | None = None
-        self._next_check = time.monotonic() + _SILENT_BROKER_SECONDS
+        self._next_check = time.monotonic() + _CHECK_SECONDS
 
     async def read(self) -> Chunk:
         if self._position is None and self.start == self.end:

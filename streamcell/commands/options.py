@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -12,11 +13,19 @@ from stream.errors import InputError
 if TYPE_CHECKING:
     from connectors.kafka.settings import Kafka
 
+Result = TypeVar("Result")
+
 Brokers = Annotated[str | None, typer.Option(help="HOST:PORT, comma-separated. [default: 127.0.0.1:9092]")]
 KafkaConfig = Annotated[Path | None, typer.Option(help="Connect as this pipeline's [kafka] table says.")]
 Config = Annotated[Path, typer.Argument(help="The pipeline's TOML file.")]
 FlowName = Annotated[str, typer.Argument(help="The flow's name.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")]
+
+
+def run_async(work: Coroutine[Any, Any, Result]) -> Result:
+    import asyncio
+
+    return asyncio.run(work)
 
 
 def kafka_from(brokers: str | None, config: Path | None) -> Kafka:

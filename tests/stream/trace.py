@@ -43,3 +43,7 @@ def traces(records, key=None):
         last[unit] = (last.get(unit, 0) * 31 + record["x"]) % 1_000_003
         expected.append(last[unit])
     return expected
+
+
+def by_x(outputs):
+    return [output["trace"] for output in sorted(outputs, key=lambda output: output["x"])]

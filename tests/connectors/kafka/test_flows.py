@@ -12,11 +12,7 @@ from connectors.kafka.source import KafkaSource
 from stream.errors import StreamcellError
 from stream.flow import Feed
 from tests.kafka.clients import admin_client, create_topic, eventually, messages, produce, records, running
-from tests.stream.trace import Trace, samples, traces
-
-
-def by_x(outputs):
-    return [output["trace"] for output in sorted(outputs, key=lambda output: output["x"])]
+from tests.stream.trace import Trace, by_x, samples, traces
 
 
 async def test_records_keep_their_key_and_get_their_position(brokers, name, worker):

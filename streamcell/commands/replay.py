@@ -1,0 +1,33 @@
+"""`streamcell replay`."""
+
+from typing import Annotated
+
+import typer
+
+from stream.errors import InputError
+from streamcell.commands.options import Config, FlowName, run_async
+
+
+def replay(
+    config: Config,
+    flow: FlowName,
+    to: Annotated[
+        str | None, typer.Option(help="Send them to this topic, not to where they came from.")
+    ] = None,
+) -> None:
+    """Send a flow's dead letters back as they first came. Each is sent once, however often this is run."""
+    from connectors.kafka.reading import replay_dead_letters
+    from connectors.kafka.settings import FlowNames, OnKafka
+    from streamcell.config import load_pipeline
+
+    pipeline = load_pipeline(config)
+    topics = [feed.source.topic for feed in pipeline.flow(flow).feeds if isinstance(feed.source, OnKafka)]
+    if not (topics and pipeline.kafka):
+        raise InputError(
+            f"flow {flow} reads no topic; mend the records in its file, which its dead letters name"
+        )
+    outcomes = run_async(replay_dead_letters(pipeline.kafka, FlowNames(pipeline.name, flow), topics, to))
+    print(
+        "\n".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
+        or "There are no new dead letters."
+    )

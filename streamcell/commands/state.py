@@ -1,0 +1,166 @@
+"""`streamcell state`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from stream.errors import InputError
+from streamcell.commands.options import Config, FlowName, Overwrite, run_async
+
+if TYPE_CHECKING:
+    from stream.checkpoint import TaskState
+    from stream.worker import Home
+
+app = typer.Typer(
+    help="List, back up, move and reset stored models.", no_args_is_help=True, rich_markup_mode=None
+)
+
+StepName = Annotated[str | None, typer.Option("--step", help="A step's name, which defaults to its output.")]
+Key = Annotated[str | None, typer.Option(help="A value of the flow's key.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
+
+
+@app.command("list")
+def list_models(
+    config: Config,
+    flow: Annotated[str | None, typer.Argument(help="One flow; by default, all.")] = None,
+    keys: Annotated[bool, typer.Option("--keys", help="Show each key's model.")] = False,
+) -> None:
+    """Show each flow's models and positions."""
+    from streamcell.config import load_pipeline
+
+    pipeline = load_pipeline(config)
+    for each in [pipeline.flow(flow)] if flow else pipeline.flows:
+        states = run_async(pipeline.home(each).read())
+        if not any(state.commits for state in states):
+            print(f"flow {each.name}: nothing is stored")
+        for number, state in enumerate(states):
+            if state.commits:
+                print(f"flow {each.name}" + (f", task {number}" if len(states) > 1 else ""))
+                _print_task(state, keys)
+
+
+@app.command()
+def export(
+    config: Config,
+    flow: FlowName,
+    file: Path,
+    step: StepName = None,
+    key: Key = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Back up a whole flow, or with --step save one model as at its last snapshot. Workers may be running."""
+    from streamcell.state import models
+
+    if file.exists() and not overwrite:
+        raise InputError(f"{file} exists; choose another name, or pass --overwrite")
+    home = _home(config, flow, step, key)
+    run_async(models.export_model(home, step, key, file) if step else models.export_backup(home, file))
+    print(f"Wrote {file}.")
+
+
+@app.command("import")
+def import_models(
+    config: Config, flow: FlowName, file: Path, step: StepName = None, key: Key = None, yes: Yes = False
+) -> None:
+    """Restore a whole flow's backup, or with --step put one model file in place."""
+    from streamcell.state import models
+
+    home = _home(config, flow, step, key)
+    _confirm(f"Replace {f'the model of step {step}' if step else f'all that flow {flow} has stored'}", yes)
+    run_async(models.import_model(home, step, key, file) if step else models.import_backup(home, file))
+    print(f"Imported {file}.")
+
+
+@app.command()
+def reset(
+    config: Config,
+    flow: FlowName,
+    step: StepName = None,
+    key: Key = None,
+    keep_positions: Annotated[
+        bool, typer.Option("--keep-positions", help="Do not read the input again.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Forget a flow's models and read its input again. With --step or --key, forget only those and read on."""
+    from streamcell.state import models
+
+    home = _home(config, flow)
+    if step or key:
+        _confirm(f"Forget those models of flow {flow}", yes)
+        print(f"Forgot {run_async(models.reset_models(home, step, key))} stored item(s).")
+        return
+    afterwards = "goes on where it was" if keep_positions else "reads, and outputs, everything again"
+    _confirm(f"Forget all models of flow {flow}, which then {afterwards}", yes)
+    run_async(models.reset_flow(home, keep_positions))
+    print(f"Flow {flow} has no models, and {afterwards}.")
+
+
+@app.command()
+def skip(
+    config: Config,
+    flow: FlowName,
+    to_end: Annotated[
+        bool, typer.Option("--to-end", help="Also skip all that is waiting on its topics.")
+    ] = False,
+) -> None:
+    """Go on past input that has expired or been replaced, and keep the models."""
+    from streamcell.state.positions import skip_lost_input
+
+    print("\n".join(run_async(skip_lost_input(_home(config, flow), to_end))) or "There is nothing to skip.")
+
+
+@app.command()
+def repartition(
+    config: Config,
+    flow: FlowName,
+    partitioner: Annotated[
+        Literal["murmur2", "crc32"],
+        typer.Option(help="The producer's: murmur2 in Java, crc32 in librdkafka."),
+    ] = "murmur2",
+) -> None:
+    """Move keyed models to where their records now go, after partitions were added or one_task changed."""
+    from streamcell.state import positions
+
+    print(
+        f"Flow {flow} now has {run_async(positions.repartition(_home(config, flow), partitioner))} task(s)."
+    )
+
+
+def _home(config: Path, flow: str, step: str | None = None, key: str | None = None) -> Home:
+    from streamcell.config import load_pipeline
+
+    if key and not step:
+        raise InputError("--key needs --step")
+    pipeline = load_pipeline(config)
+    return pipeline.home(pipeline.flow(flow))
+
+
+def _confirm(action: str, yes: bool) -> None:
+    import sys
+
+    if not (yes or sys.stdin.isatty()):
+        raise InputError(f"{action}? Pass --yes to do so")
+    if not yes:
+        typer.confirm(f"{action}?", abort=True)
+
+
+def _print_task(state: TaskState, with_keys: bool) -> None:
+    from rich.filesize import decimal
+
+    last = state.commits[-1]
+    for step in last.identity["steps"]:
+        sizes = {
+            key: len(data) for (name, key), data in state.entries.items() if name == step and key is not None
+        }
+        print(f"  step {step}: {len(sizes):,} model(s), {decimal(sum(sizes.values()))}")
+        for key in sorted(filter(None, sizes)) if with_keys else ():
+            print(f"    {key!r}: {decimal(sizes[key])}")
+    for (role, lane), offset in last.positions.items():
+        print(f"  {role} from {lane}: next is {offset:,}")
+    if logged := sum(len(commit.order) for commit in state.commits if commit.order is not None):
+        print(f"  {logged:,} record(s) since the snapshot would be replayed")

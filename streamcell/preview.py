@@ -1,0 +1,136 @@
+"""A dry run: each flow goes on from its stored state, into sinks that only remember."""
+
+import asyncio
+import logging
+import sys
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from connectors.codecs import as_text, narrow
+from connectors.kafka.admin import open_admin
+from connectors.kafka.home import KafkaHome
+from connectors.kafka.settings import OnKafka
+from stream.batch import Batch, Record
+from stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
+from stream.contracts import Sink, TaskContext, Writer
+from stream.errors import StreamcellError
+from stream.flow import Flow
+from stream.state import MemoryBudget
+from stream.task import Task
+from stream.worker import Home, warm_up
+from streamcell.pipeline import Pipeline
+
+# Enough for the steps to notice what is wrong only over many records, such as pooled units.
+_RECORDS = 2000
+_SECONDS = 2.0
+_CAMERA_SECONDS = 15.0
+
+
+class _ReadOnlyStore(NoStore):
+    def __init__(self, state: TaskState) -> None:
+        self._state = state
+
+    async def load(self) -> AsyncIterator[Entry | Checkpoint]:
+        for name, data in self._state.entries.items():
+            yield Entry(*name, data)
+        for checkpoint in self._state.commits:
+            yield checkpoint
+
+
+class _StandIn(Sink, Writer):
+    def __init__(self, sink: Sink, title: str, shown: int) -> None:
+        self.fields = sink.fields
+        self.title = (
+            f"{title} -> {getattr(sink, 'topic', None) or getattr(sink, 'path', type(sink).__name__)}"
+        )
+        self.first: list[Record] = []
+        self.count = 0
+        self._shown = shown
+
+    @asynccontextmanager
+    async def open(self, task: TaskContext, mark: Any) -> AsyncIterator[Writer]:
+        yield self
+
+    async def write(self, batch: Batch) -> Mapping[int, str]:
+        self.first += map(dict.copy, narrow(batch.records[: self._shown - len(self.first)], self.fields))
+        self.count += len(batch)
+        return {}
+
+
+async def preview(pipeline: Pipeline, shown: int) -> None:
+    """Prints what it finds, and raises what would stop a run."""
+    logging.basicConfig(stream=sys.stdout, level=logging.WARNING, format="  note: %(message)s")
+    for flow in pipeline.flows:
+        home = pipeline.home(flow)
+        print(f"flow {flow.name}: reads {flow.source.identity}")
+        can_read = await _check_topics(home) if isinstance(home, KafkaHome) else True
+        states, tasks = await home.read(), await home.task_count()
+        models = sum(key is not None for state in states for _, key in state.entries)
+        stand_ins = _replace_sinks(flow, shown)
+        if can_read:
+            await warm_up([flow])
+            await _dry_run(home, states + [TaskState()] * (tasks - len(states)), tasks, shown)
+        is_new = not any(state.commits for state in states)
+        print(
+            "  nothing is stored yet" if is_new else f"  the stored state fits, and has {models:,} model(s)"
+        )
+        print(
+            f"  tried {flow.meter.records_in:,} record(s)"
+            if flow.meter.records_in
+            else "  no record is waiting"
+        )
+        for sink in stand_ins:
+            if sink.count:
+                print(f"  {sink.title}: {sink.count:,} record(s)")
+                print("".join(f"    {as_text(record, binary=False)}\n" for record in sink.first), end="")
+    print("The configuration is good. Nothing was written.")
+
+
+async def _check_topics(home: KafkaHome) -> bool:
+    """Whether all that the flow reads exists."""
+    async with open_admin(home.kafka) as admin:
+        missing = [topic for topic in home.topics if not await admin.partition_count(topic)]
+        await home.check_state(admin, await home.task_count())
+    if missing:
+        print(f"  a run would create {', '.join(missing)}")
+    return not any(
+        isinstance(feed.source, OnKafka) and feed.source.topic in missing for feed in home.flow.feeds
+    )
+
+
+def _replace_sinks(flow: Flow, shown: int) -> list[_StandIn]:
+    for step in flow.steps:
+        step.sink = step.sink and _StandIn(step.sink, f"step {step.operator.state_name}", shown)
+    for feed in flow.feeds:
+        feed.sink = feed.sink and _StandIn(feed.sink, "answers", shown)
+    flow.dead_letters = flow.dead_letters and _StandIn(flow.dead_letters, "dead letters", shown)
+    return [sink for sink in (*flow.sinks, flow.dead_letters) if isinstance(sink, _StandIn)]
+
+
+async def _dry_run(home: Home, states: list[TaskState], tasks: int, shown: int) -> None:
+    flow, meter = home.flow, home.flow.meter
+    for number, state in enumerate(states[:tasks]):
+        task, stop = (
+            Task(TaskContext(flow, _ReadOnlyStore(state), number, tasks), MemoryBudget()),
+            asyncio.Event(),
+        )
+        run = asyncio.create_task(task.run(stop))
+        while not (run.done() or task in meter.tasks):
+            await asyncio.wait([run], timeout=0.01)
+        deadline = time.monotonic() + (_CAMERA_SECONDS if flow.is_live else _SECONDS)
+        while not run.done() and time.monotonic() < deadline:
+            if meter.records_in >= (max(shown, 1) if flow.is_live else _RECORDS) or not (
+                task.merge.lag or flow.is_live
+            ):
+                break
+            await asyncio.wait([run], timeout=0.01)
+        stop.set()
+        await run
+        if task.outputs.is_holding:
+            raise task.outputs.nothing_usable()
+        if meter.records_in >= _RECORDS:
+            return
+    if flow.is_live and not meter.records_in:
+        raise StreamcellError(f"flow {flow.name} got no frame from its camera in {_CAMERA_SECONDS:.0f} s")

@@ -1,0 +1,43 @@
+"""The topics and the ACLs that a pipeline needs, worked out without a broker."""
+
+from collections.abc import Iterator
+
+from connectors.kafka.admin import NO_EXPIRY
+from connectors.kafka.home import KafkaHome
+from connectors.kafka.settings import OnKafka
+from streamcell.pipeline import Pipeline
+
+_WRITE = ("Write", "DescribeConfigs")
+
+
+def describe_resources(pipeline: Pipeline) -> Iterator[str]:
+    homes = [home for home in map(pipeline.home, pipeline.flows) if isinstance(home, KafkaHome)]
+    if not homes:
+        yield "This pipeline does not use Kafka."
+        return
+    acls: dict[tuple[str, str, str], set[str]] = {}
+    for home in homes:
+        flow, names = home.flow, home.names
+        topics = [(feed.source.topic, ("Read",)) for feed in flow.feeds if isinstance(feed.source, OnKafka)]
+        needs: list[tuple[str, tuple[str, ...]]] = [
+            *topics,
+            *((sink.topic, _WRITE) for sink in (*flow.sinks, flow.dead_letters) if isinstance(sink, OnKafka)),
+            (names.state_topic, ("Read", "Delete", *_WRITE)),
+            *([(names.keys_topic, ("Read", *_WRITE))] if home.splits else []),
+        ]
+        for topic, operations in needs:
+            acls.setdefault(("topic", topic, "literal"), set()).update(operations)
+        acls["group", names.group, "literal"] = {"Read"}
+        acls["transactional-id", names.transactional_id(""), "prefixed"] = {"Write"}
+    rows = [("RESOURCE", "NAME", "PATTERN", "OPERATIONS")]
+    rows += [(*resource, ",".join(sorted(operations))) for resource, operations in acls.items()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    yield "\nA topic that does not exist yet also needs Create. To make these yourself, give them"
+    yield f"{', '.join(map('='.join, NO_EXPIRY.items()))} and:"
+    for home in homes:
+        if home.splits and isinstance(home.flow.source, OnKafka):
+            yield f"  {home.names.state_topic}: as many partitions as {home.flow.source.topic}"
+            yield f"  {home.names.keys_topic}: 1 partition"
+        else:
+            yield f"  {home.names.state_topic}: 1 partition"

@@ -1,0 +1,1 @@
+"""What `streamcell state` does to stored models and positions."""

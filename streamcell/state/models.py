@@ -1,0 +1,153 @@
+"""Backups, single models in and out, and resets."""
+
+from pathlib import Path
+
+from connectors.kafka.publish import java_hash
+from operators.samples.step import SampleStep
+from stream import stored
+from stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, TaskState
+from stream.errors import InputError
+from stream.flow import Flow
+from stream.recovery import check_fit
+from stream.worker import Home, warm_up
+
+_BACKUP = "state backup"
+
+
+async def export_backup(home: Home, path: Path) -> None:
+    states = await home.read()
+    if not any(state.commits for state in states):
+        raise InputError(f"flow {home.flow.name} has stored nothing yet")
+    tasks = [
+        {
+            "entries": [[*name, data] for name, data in state.entries.items()],
+            "commits": [checkpoint.pack() for checkpoint in state.commits],
+        }
+        for state in states
+    ]
+    stored.save(path, _BACKUP, FORMAT_VERSION, tasks)
+
+
+async def import_backup(home: Home, path: Path) -> None:
+    states = [
+        TaskState(
+            {(step, key): data for step, key, data in task["entries"]},
+            [Checkpoint.unpack(data, f"a checkpoint in {path}") for data in task["commits"]],
+        )
+        for task in stored.load(path, _BACKUP, FORMAT_VERSION)
+    ]
+    for state in states:
+        if state.commits:
+            check_fit(state.commits[-1], home.flow, len(states))
+    await rewrite(home, states)
+
+
+async def export_model(home: Home, step_name: str, key: str | None, path: Path) -> None:
+    step, name = _sample_step(home.flow, step_name), (step_name, _key(home.flow, key))
+    for state in await home.read():
+        if name in state.entries:
+            check_fit(state.commits[-1], home.flow, state.commits[-1].identity["tasks"])
+            step.model_from(step.load_state(name[1], Entry(*name, state.entries[name]).content())).save(path)
+            return
+    raise _no_model(step_name, key)
+
+
+async def import_model(home: Home, step_name: str, key: str | None, path: Path) -> None:
+    step, name = _sample_step(home.flow, step_name), (step_name, _key(home.flow, key))
+    value = step.state_from(type(step.template).load(path))
+    states = await caught_up(home)
+    if not any(state.commits for state in states):
+        states = [TaskState() for _ in range(await home.task_count())]
+    owners = [state for state in states if any(known == name[1] for _, known in state.entries)]
+    owner = owners[0] if owners else states[java_hash(name[1].encode()) % len(states)]
+    if owner.commits:
+        check_fit(owner.commits[-1], home.flow, len(states))
+        owner.commits[-1].identity = home.flow.identity(len(states))
+    owner.entries[name] = Entry.holding(*name, step.dump_state(value)).data
+    await rewrite(home, states)
+
+
+async def reset_models(home: Home, step: str | None, key: str | None) -> int:
+    """Forget a step's models, a key's, or both at once. Positions stay. Returns how many entries went."""
+    # A whole step is reset when it no longer fits, and then its log cannot be replayed first.
+    states = await (home.read() if key is None else caught_up(home))
+    names = [
+        (state, name)
+        for state in states
+        for name in state.entries
+        if step in (None, name[0]) and key in (None, name[1])
+    ]
+    for state, name in names:
+        del state.entries[name]
+    steps = [checkpoint.identity["steps"] for state in states for checkpoint in state.commits]
+    if not names and (key is not None or not any(step in known for known in steps)):
+        raise _no_model(step, key)
+    if key is None:
+        for known in steps:
+            known.pop(step, None)
+    await rewrite(home, states)
+    return len(names)
+
+
+async def reset_flow(home: Home, keep_positions: bool) -> None:
+    if not keep_positions:
+        await rewrite(home, [TaskState() for _ in range(await home.task_count())])
+        return
+    states = await home.read()
+    for state in states:
+        state.entries = {}
+        drop_log(state)
+        for checkpoint in state.commits:
+            checkpoint.identity |= {"key": home.flow.key, "steps": {}}
+    await rewrite(home, states)
+
+
+async def caught_up(home: Home) -> list[TaskState]:
+    """The stored state, with nothing left to replay."""
+    states = await home.read()
+    behind = [number for number, state in enumerate(states) if len(state.commits) > 1]
+    if not behind:
+        return states
+    await warm_up([home.flow])
+    for number in behind:
+        await home.catch_up(number, len(states))
+    return await home.read()
+
+
+def drop_log(state: TaskState) -> None:
+    """Keep the last positions, so that nothing is output twice, with the models as at the last snapshot."""
+    state.commits = state.commits[-1:]
+    for checkpoint in state.commits:
+        checkpoint.order = None
+
+
+async def rewrite(home: Home, states: list[TaskState]) -> None:
+    for state in states:
+        state.commits = state.commits or [Checkpoint(home.flow.identity(len(states)))]
+        for checkpoint in state.commits:
+            checkpoint.entries = len(state.entries)
+    await home.rewrite(states)
+
+
+def _sample_step(flow: Flow, name: str) -> SampleStep:
+    steps = {
+        step.operator.state_name: step.operator
+        for step in flow.steps
+        if isinstance(step.operator, SampleStep)
+    }
+    if name not in steps:
+        raise InputError(f"flow {flow.name} has no model step {name!r}; it has {', '.join(steps) or 'none'}")
+    return steps[name]
+
+
+def _key(flow: Flow, key: str | None) -> str:
+    if bool(flow.key) != bool(key):
+        raise InputError(
+            f"flow {flow.name} has " + ("a model for each key; give --key" if flow.key else "no keys")
+        )
+    return key or ""
+
+
+def _no_model(step: str | None, key: str | None) -> InputError:
+    wanted = " and ".join(f"{what} {value!r}" for what, value in (("step", step), ("key", key)) if value)
+    return InputError(f"no model is stored for {wanted}; `streamcell state list --keys` shows what is")
