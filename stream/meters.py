@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from stream.batch import Batch
 
 if TYPE_CHECKING:
     from stream.task import Task
+
+LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 
 
 @dataclass
@@ -34,6 +37,9 @@ class FlowMeter:
     """Their ids and reasons."""
     watchers: list[Callable[[str, Batch], None]] = field(default_factory=list)
     """Called with each step's name and output."""
+    latency_counts: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS) + 1))
+    """Records by the first of LATENCY_BOUNDS that they kept to. The last kept to none."""
+    latency_seconds: float = 0.0
 
     @property
     def is_ready(self) -> bool:
@@ -41,3 +47,5 @@ class FlowMeter:
 
     def observe_latency(self, seconds: float, records: int) -> None:
         """The time from a batch's arrival to its last sink taking it."""
+        self.latency_counts[bisect_left(LATENCY_BOUNDS, seconds)] += records
+        self.latency_seconds += seconds * records

@@ -1,30 +1,34 @@
 """`streamcell run`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from streamcell.commands.options import Config, Overwrite
+
 
 def run(
-    config: Annotated[Path, typer.Argument(help="The pipeline's TOML file.")],
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")] = False,
+    config: Config,
+    workers: Annotated[
+        int, typer.Option(min=1, max=256, metavar="N", help="Share the Kafka flows among N processes.")
+    ] = 1,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run the flows until their sources end, or until SIGTERM, and checkpoint."""
-    import asyncio
-    import logging
-    import signal
+    from streamcell.process import Shutdown, limit_thread_pools
 
-    from streamcell.config import load_pipeline
+    limit_thread_pools()
+    with Shutdown() as shutdown:
+        from streamcell.config import load_pipeline
+        from streamcell.monitoring.logs import failures_logged
+        from streamcell.service import run_alone, start_logging
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    pipeline = load_pipeline(config)
+        pipeline = load_pipeline(config)
+        start_logging(pipeline)
+        with failures_logged(pipeline.logging):
+            if workers == 1:
+                run_alone(pipeline, shutdown, overwrite)
+            else:
+                from streamcell.workers import run_workers
 
-    async def until_signalled() -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await pipeline.run(stop, overwrite=overwrite)
-
-    asyncio.run(until_signalled())
+                run_workers(pipeline, config, workers, shutdown, overwrite)

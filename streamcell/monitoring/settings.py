@@ -2,15 +2,30 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat, SecretStr
 
+from stream.errors import InputError
 from stream.settings import settings
+
+SHORTEST_TOKEN = 16
+PORT_MEND = "set another port or host in [http]"
 
 
 @settings
 class Http:
-    host: str = "127.0.0.1"
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 9464
+    """0 takes any free port, which the log names."""
+    token: SecretStr | None = None
+    """The live page's password. Without one, the page is served only if `host` is a loopback address."""
+    stuck_seconds: PositiveFloat = 60
+    """/healthz fails once a step has held one batch for this long."""
+
+    def __post_init__(self) -> None:
+        if self.token is not None and len(self.token.get_secret_value().strip()) < SHORTEST_TOKEN:
+            raise InputError(
+                f"token must have at least {SHORTEST_TOKEN} characters; `openssl rand -hex 16` makes one"
+            )
 
 
 @settings

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+DATA ?= ../shared/data
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint kafka bench faults
+
+demo: .venv/installed
+	$(BIN)/streamcell demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+kafka: .venv/installed
+	$(BIN)/python -m tests.kafka.broker 9092
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks --data "$(DATA)"
+
+faults: .venv/installed-test
+	$(BIN)/python -m tests.faults.campaign --faults 200
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; name one with PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+# The stem names an extra.
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[$*]"
+	@touch $@ .venv/installed

@@ -1,0 +1,44 @@
+"""`python -m streamcell.demo.feeder HOST:PORT`: the demo's plant into the topic `samples`, its camera into `frames`."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Callable
+
+from connectors.codecs import encode
+from connectors.kafka.publish import publish
+from connectors.kafka.settings import Kafka
+from stream.batch import Record
+from stream.contracts import Lane
+from stream.errors import StreamcellError
+from streamcell.demo import conveyor, plant
+from streamcell.demo.live import HISTORY
+
+
+async def feed(kafka: Kafka, prefix: str = "") -> None:
+    async def send(topic: str, lane: Lane, as_message: Callable[[Record], tuple[bytes, bytes]]) -> None:
+        async with publish(kafka, prefix + topic) as publisher:
+            while chunk := await lane.read():
+                keys, values = zip(*map(as_message, chunk.values), strict=True)
+                await publisher.send(keys, values)
+
+    def sample(record: Record) -> tuple[bytes, bytes]:
+        return record.get("unit", "").encode(), encode([record], "msgpack")[0][0]
+
+    def frame(record: Record) -> tuple[bytes, bytes]:
+        return b"conveyor", record["image"].encoded()
+
+    await asyncio.gather(
+        send("samples", plant.PlantLane(plant.PlantSource(HISTORY, goes_on=True)), sample),
+        send("frames", conveyor.ConveyorLane(conveyor.ConveyorSource()), frame),
+    )
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        asyncio.run(feed(Kafka(brokers=sys.argv[1:])))
+    except KeyboardInterrupt:
+        pass
+    except StreamcellError as error:
+        sys.exit(str(error))

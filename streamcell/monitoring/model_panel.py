@@ -1,0 +1,140 @@
+"""An `rbf` or `fuzzy` step on the live page: a key's recent values, and its rules or regions."""
+
+import time
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from operators.learning.learner import LARGEST_NUMBER, Floats
+from operators.samples.step import SampleStep
+from stream.batch import Batch
+from stream.state import KeyedState
+from stream.values import numbers_of
+from streamcell.monitoring.region_map import region_map
+
+POINTS = 300
+MOST_KEYS = 64
+_TRAIL = 120
+_LATE_LABELS = 120
+_GLANCE_SECONDS = 1.0
+_DESCRIBE_SECONDS = 1.0
+# Describing a model holds up the engine, which gives it no more than this share of its time.
+_DESCRIBE_SHARE = 0.02
+
+
+class Point(NamedTuple):
+    time: int | None
+    qualities: list[str | None]
+    numbers: Floats
+    """Each target's label, served value and detail, then the inputs."""
+
+
+@dataclass
+class Trace:
+    points: deque[Point] = field(default_factory=lambda: deque(maxlen=POINTS))
+    updated: float = 0.0
+    models: list[tuple[int, Any]] = field(default_factory=list)
+    """For each target, its model's bytes, and the rules or the map."""
+    describe_after: float = 0.0
+
+
+class ModelPanel:
+    def __init__(self, step: SampleStep) -> None:
+        self._step = step
+        self._has_rules = step.type_name == "fuzzy"
+        detail = "rule" if self._has_rules else "std"
+        pairs = zip(step.targets, step.outputs, strict=True)
+        self._fields = [name for target, output in pairs for name in (target, output, f"{output}_{detail}")]
+        self._first_input = len(self._fields)
+        self._fields += step.inputs
+        self._traces: dict[str, Trace] = {}
+        self.next_glance = 0.0
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._traces)
+
+    def updated(self, key: str | None) -> float:
+        return self._traces.get(key or "", Trace()).updated
+
+    def glance(self, batch: Batch) -> None:
+        self.next_glance = time.monotonic() + _GLANCE_SECONDS
+        self._keep(batch, [len(batch) - 1], ())
+
+    def follow(self, batch: Batch, keys: Collection[str]) -> None:
+        """Keep these keys' records, and the last one, by which other keys become known."""
+        rows = list(compress(range(len(batch)), map(keys.__contains__, batch.keys)))[-POINTS:]
+        self._keep(batch, rows if batch.keys[-1] in keys else [*rows, len(batch) - 1], keys)
+
+    def describe(self, key: str, states: Sequence[KeyedState]) -> None:
+        """No step may be running on `states`."""
+        start = time.monotonic()
+        trace = self._traces.get(key)
+        if trace is None or start < trace.describe_after:
+            return
+        for state in states:
+            if (models := state.in_memory(key)) is not None:
+                trace.describe_after = start + _DESCRIBE_SECONDS
+                inputs = np.array([point.numbers[self._first_input :] for point in trace.points])
+                trace.models = [
+                    (learner.nbytes, self._description(learner, target, inputs))
+                    for learner, target in zip(models.learners, self._step.targets, strict=True)
+                ]
+                trace.describe_after += (time.monotonic() - start) / _DESCRIBE_SHARE
+
+    def content(self, key: str | None) -> dict[str, Any]:
+        step, trace = self._step, self._traces.get(key or "", Trace())
+        points, models = trace.points.copy(), trace.models
+        numbers = np.array([point.numbers for point in points]).reshape(len(points), len(self._fields))
+        times = [point.time for point in points]
+        targets = []
+        for place, meter in enumerate(step.meter.targets):
+            actual, served, details = numbers[:, 3 * place : 3 * place + 3].T.tolist()
+            late = [label for label in meter.recent.copy() if label.key == key][-_LATE_LABELS:]
+            late_by_time = {label.time: label.label for label in late if label.time is not None}
+            size, model = models[place] if models else (0, None)
+            target = {
+                "target": meter.target,
+                "output": meter.output,
+                "times": times,
+                "served": served,
+                "strongest" if self._has_rules else "deviations": details,
+                "actual": [late_by_time.get(*pair) for pair in zip(times, actual, strict=True)],  # type: ignore[arg-type]
+                "qualities": [point.qualities[place] for point in points],
+                "late": {
+                    "times": [label.time for label in late],
+                    "served": [float(label.served) for label in late],
+                    "actual": [float(label.label) for label in late],
+                },
+                "model": model,
+                "model_bytes": size,
+            }
+            if model and not self._has_rules:
+                target["trail"] = numbers[-_TRAIL:, self._first_input :][:, model["axes"]].tolist()
+            targets.append(target)
+        shown = ", ".join(step.inputs[:6]) + (f" and {len(step.inputs) - 6} more" if step.inputs[6:] else "")
+        return {"type": step.type_name, "name": step.state_name, "inputs": shown, "targets": targets}
+
+    def _keep(self, batch: Batch, rows: list[int], followed: Collection[str]) -> None:
+        records = [batch.records[row] for row in rows]
+        numbers = numbers_of(records, self._fields)
+        numbers[~(np.abs(numbers) <= LARGEST_NUMBER)] = np.nan
+        names = [f"{output}_quality" for output in self._step.outputs]
+        now = time.time()
+        for row, record, own in zip(rows, records, numbers, strict=True):
+            if (trace := self._traces.get(key := batch.keys[row])) is None:
+                if len(self._traces) >= MOST_KEYS:
+                    idle = (each for each in self._traces if each not in followed)
+                    del self._traces[min(idle, key=self.updated)]
+                trace = self._traces[key] = Trace()
+            trace.points.append(Point(record["_time"], [record.get(name) for name in names], own.copy()))
+            trace.updated = now
+
+    def _description(self, learner: Any, target: str, inputs: Floats) -> Any:
+        if self._has_rules:
+            return [str(rule) for rule in learner.rules(self._step.features, target)]
+        return region_map(learner, self._step, inputs)

@@ -1,0 +1,86 @@
+"""Watches this process's flows from a thread of its own, so that a wedged engine can still be seen to be."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from streamcell.monitoring.metrics import read_flows, read_process, step_seconds
+from streamcell.monitoring.report import Report
+from streamcell.monitoring.settings import Http
+from streamcell.monitoring.views import FlowView
+from streamcell.pipeline import Pipeline
+
+_BEAT_SECONDS = 1.0
+
+
+class Monitor:
+    """Made in the engine's event loop. `report` and `view` are for the monitor's own."""
+
+    def __init__(self, pipeline: Pipeline, stop: asyncio.Event) -> None:
+        self._flows = pipeline.flows
+        self._stuck_seconds = (pipeline.http or Http()).stuck_seconds
+        self._stop = stop
+        self._engine = asyncio.get_running_loop()
+        self._views = {flow.name: FlowView(flow, self._engine) for flow in self._flows}
+        self._beat_due = time.monotonic()
+
+    async def report(self) -> Report:
+        report = Report(read_flows(self._flows) | read_process())
+        delay = max(0.0, time.monotonic() - self._beat_due)
+        for flow in self._flows:
+            if (seconds := step_seconds(flow)) > self._stuck_seconds:
+                report.stuck.append(f"a step of flow {flow.name} has held one batch for {seconds:.0f} s")
+            if not flow.meter.is_ready:
+                doing = "is starting" if flow.meter.is_connected else "cannot reach Kafka"
+                report.unready.append(f"flow {flow.name} {doing}")
+        if delay > self._stuck_seconds:
+            report.stuck.append(f"the event loop has been blocked for {delay:.0f} s")
+        if self._stop.is_set():
+            report.unready = ["stopping"]
+        report.values |= {
+            ("workers",): 1,
+            ("stuck",): len(report.stuck) > 0,
+            ("event_loop_delay_seconds",): delay,
+        }
+        return report
+
+    async def view(self, keys: Mapping[str, str]) -> dict[str, Any]:
+        return {name: await view.content(keys.get(name)) for name, view in self._views.items()}
+
+    @asynccontextmanager
+    async def running(self, service: AbstractAsyncContextManager[None]) -> AsyncIterator[None]:
+        """Keep `service` open in the monitor's thread."""
+        opened, finish, closed = Future[None](), Future[None](), Future[None]()
+
+        async def keep_open() -> None:
+            try:
+                async with service:
+                    opened.set_result(None)
+                    await asyncio.wrap_future(finish)
+            except Exception as error:
+                (closed if opened.done() else opened).set_exception(error)
+            else:
+                closed.set_result(None)
+
+        threading.Thread(target=lambda: asyncio.run(keep_open()), name="monitor", daemon=True).start()
+        await asyncio.wrap_future(opened)
+        beating = asyncio.create_task(self._beat())
+        for flow in self._flows:
+            flow.meter.watchers.append(self._views[flow.name].watch)
+        try:
+            yield
+        finally:
+            for flow in self._flows:
+                flow.meter.watchers.remove(self._views[flow.name].watch)
+            beating.cancel()
+            finish.set_result(None)
+            await asyncio.wrap_future(closed)
+
+    async def _beat(self) -> None:
+        while True:
+            self._beat_due = time.monotonic() + _BEAT_SECONDS
+            await asyncio.sleep(_BEAT_SECONDS)

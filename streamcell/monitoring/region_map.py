@@ -1,0 +1,2 @@
+def region_map(learner, step, inputs):
+    return None
