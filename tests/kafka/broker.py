@@ -19,7 +19,7 @@ CLUSTER_ID = "c3RyZWFtY2VsbC1sb2NhbA"
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
-def classpath():
+def classpath(pom=POM):
     for program in ("java", "mvn"):
         if not shutil.which(program):
             raise RuntimeError(
@@ -27,13 +27,13 @@ def classpath():
                 "(Debian: apt-get install default-jdk-headless maven)"
             )
     listing = platformdirs.user_cache_path("streamcell", ensure_exists=True) / (
-        f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}.classpath"
+        f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}.classpath"
     )
     if not (listing.exists() and all(Path(jar).exists() for jar in listing.read_text().split(":"))):
-        command = ["mvn", "-q", "-B", "-f", POM, "dependency:build-classpath", f"-Dmdep.outputFile={listing}"]
+        command = ["mvn", "-q", "-B", "-f", pom, "dependency:build-classpath", f"-Dmdep.outputFile={listing}"]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
-            raise RuntimeError(f"Maven could not resolve Apache Kafka:\n{result.stdout[-2000:]}")
+            raise RuntimeError(f"Maven could not resolve {pom}:\n{result.stdout[-2000:]}")
     return listing.read_text()
 
 
