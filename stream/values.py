@@ -22,16 +22,12 @@ def column_of(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
     """None where a record lacks the field."""
     if "." not in name or all(map(contains, records, repeat(name))):
         return list(map(dict.get, records, repeat(name)))
-    if not any(map(contains, records, repeat(name))):
-        outer, _, inner = name.partition(".")
-        with suppress(TypeError, KeyError):
-            if "." not in inner:
-                return list(map(dict.get, map(dict.get, records, repeat(outer)), repeat(inner)))  # type: ignore[arg-type]
-            column: Any = records
-            *parents, last = name.split(".")
-            for part in parents:
-                column = map(dict.__getitem__, column, repeat(part))
-            return list(map(dict.__getitem__, column, repeat(last)))
+    outer, _, inner = name.partition(".")
+    flat_starts = [name[:end] for end in range(len(outer) + 1, len(name)) if name[end] == "."]
+    if not any(any(map(contains, records, repeat(start))) for start in (name, *flat_starts)):
+        children = column_of(records, outer)
+        if set(map(type, children)) == {dict}:
+            return column_of(children, inner)
     return [None if (value := _follow(record, name)) is _ABSENT else value for record in records]
 
 

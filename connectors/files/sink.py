@@ -1,16 +1,20 @@
 """CSV and JSON Lines files that go back to their checkpointed length after a crash."""
 
-import csv
 import fcntl
-import io
 import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from typing import Any, BinaryIO
+import shutil
+import zlib
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
 
-import orjson
+from pydantic import Field
 
 from connectors.codecs import encode, narrow
+from connectors.files.csv_text import header_line, row_lines, written_rows
+from connectors.tables.layout import MOST_COLUMNS
 from stream.batch import Batch, Record
 from stream.contracts import Sink, TaskContext, Writer
 from stream.errors import InputError, StreamcellError
@@ -18,13 +22,13 @@ from stream.outputs import DEAD_LETTER_FIELDS
 from stream.settings import FieldName, LocalPath, settings
 from stream.threads import off_loop
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_CHECKED_BYTES = 256
 
 
 @settings
 class FileSink(Sink):
     path: LocalPath
-    fields: list[FieldName] | None = None
+    fields: Annotated[list[FieldName], Field(min_length=1)] | None = None
 
     def __post_init__(self) -> None:
         if self.path.suffix.lower() not in (".csv", ".jsonl", ".ndjson"):
@@ -32,16 +36,20 @@ class FileSink(Sink):
 
     @asynccontextmanager
     async def open(self, task: TaskContext, mark: Any) -> AsyncIterator[Writer]:
-        is_ours = mark is not None and mark["file"] == self.path.name
-        if not (is_ours or task.overwrite) and self.path.exists() and self.path.stat().st_size:
-            raise StreamcellError(f"{self.path} exists; move it away, or pass --overwrite")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        writer = _FileWriter(self, task, mark if is_ours else {"length": 0, "columns": self.fields})
-        try:
-            writer.open_file()
+        if task.count > 1:
+            raise StreamcellError(
+                f"flow {task.flow.name} has {task.count} tasks, and only one can write {self.path.name}; "
+                "set the flow's one_task = true, or write to a topic"
+            )
+        for feed in task.flow.feeds:
+            read = getattr(feed.source, "path", None)
+            if isinstance(read, Path) and read.exists() and self.path.exists() and read.samefile(self.path):
+                raise StreamcellError(f"flow {task.flow.name} reads {self.path}; give the sink another file")
+        kind = _CsvWriter if self.path.suffix.lower() == ".csv" else _FileWriter
+        with closing(kind(self, task)) as writer:
+            with _writing(self.path):
+                await off_loop(writer.start, mark)
             yield writer
-        finally:
-            writer.close()
 
 
 @settings
@@ -53,97 +61,207 @@ class DeadLetterFile(FileSink):
 
     @asynccontextmanager
     async def open(self, task: TaskContext, mark: Any) -> AsyncIterator[Writer]:
-        size = self.path.stat().st_size if self.path.exists() else 0
-        writer = _FileWriter(
-            self, task, {"length": min(mark["length"], size) if mark else size, "columns": None}
-        )
-        try:
-            if size:
-                writer.open_file()
+        with closing(_FileWriter(self, task)) as writer:
+            if self.path.exists():
+                with _writing(self.path):
+                    writer.keep(mark["length"] if mark and writer.ends_as_marked(mark) else None)
             yield writer
-        finally:
-            writer.close()
 
 
 class _FileWriter(Writer):
-    def __init__(self, sink: FileSink, task: TaskContext, mark: dict[str, Any]) -> None:
+    """JSON Lines."""
+
+    def __init__(self, sink: FileSink, task: TaskContext) -> None:
         self._sink = sink
         self._task = task
-        self._length: int = mark["length"]
-        self._synced = self._length
-        self._columns: list[str] | None = mark["columns"]
-        self._file: BinaryIO | None = None
+        self._path = sink.path.resolve()
+        self._opened: BinaryIO | None = None
+        self._length = 0
+        self._is_synced = True
 
-    def open_file(self) -> BinaryIO:
-        path = self._sink.path
-        self._file = file = path.open("ab")
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StreamcellError(
-                f"another sink or process writes to {path}; give each a file of its own"
-            ) from None
-        if file.tell() < self._length:
-            raise StreamcellError(
-                f"{path} is shorter than at the last checkpoint; put it back, or give the sink a new file name"
-            )
-        file.truncate(self._length)
-        return file
+    @property
+    def _file(self) -> BinaryIO:
+        if self._opened is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._opened = _open_locked(self._path)
+        return self._opened
+
+    def start(self, mark: Any) -> None:
+        """Only a file that the checkpoint accounts for is cut back without --overwrite."""
+        is_marked = mark is not None and Path(mark["path"]).name == self._path.name
+        if is_marked and (mark["length"] or mark["path"] == str(self._path)):
+            if self._resume(mark):
+                return
+            if not self._task.overwrite:
+                raise StreamcellError(
+                    f"{self._sink.path} is not as it was at the last checkpoint; put it back, "
+                    "give the sink a new file name, or pass --overwrite to go on in an empty file"
+                )
+        if not self._task.overwrite and self._path.exists() and self._path.stat().st_size:
+            raise StreamcellError(f"{self._sink.path} exists; move it away, or pass --overwrite")
+        self.keep(0)
+
+    def keep(self, length: int | None) -> None:
+        """Cut the file to this length, if any, and go on from its end."""
+        if length is not None and length < self._file.seek(0, os.SEEK_END):
+            self._file.truncate(length)
+        self._length = self._file.seek(0, os.SEEK_END)
+
+    def ends_as_marked(self, mark: Any) -> bool:
+        return not mark["length"] or (
+            self._path.exists() and _checksum(self._file, mark["length"]) == mark["checksum"]
+        )
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        # Every write is flushed, and has reported its own failure.
+        with suppress(OSError):
+            if self._opened:
+                self._opened.close()
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
-        records = narrow(batch.records, self._sink.fields)
-        if self._sink.path.suffix.lower() == ".csv":
-            data, refused = self._as_csv(records)
-        else:
-            lines, refused = encode(records, "json")
-            data = b"\n".join([*filter(None, lines), b""])
-        file = self._file or self.open_file()
-        try:
-            file.write(data)
-            file.flush()
-        except OSError as error:
-            raise StreamcellError(f"cannot write {self._sink.path}: {error.strerror}") from None
-        self._length += len(data)
+        lines, refused = encode(narrow(batch.records, self._sink.fields), "json")
+        self._append(b"\n".join([*filter(None, lines), b""]))
         return refused
 
     async def flush(self) -> dict[str, Any]:
-        if self._file and self._task.store.keeps_state and self._synced != self._length:
-            await off_loop(os.fsync, self._file.fileno())
-            self._synced = self._length
-        return {"file": self._sink.path.name, "length": self._length, "columns": self._columns}
+        with _writing(self._sink.path):
+            if self._task.store.keeps_state and not self._is_synced:
+                self._is_synced = True
+                await off_loop(os.fsync, self._file.fileno())
+            checksum = _checksum(self._file, self._length) if self._length else 0
+        return {"path": str(self._path), "length": self._length, "checksum": checksum}
 
-    def _as_csv(self, records: list[Record]) -> tuple[bytes, dict[int, str]]:
-        if self._columns is None:
-            # A reason is there only on some records, so it is named even if the first lacks it.
-            reasons = [name for name in self._task.flow.added_fields if name.endswith("_reason")]
-            given = [name for name in reasons if name.removesuffix("_reason") in records[0]]
-            self._columns = [name for name in records[0] if name not in given] + given
-        columns, known = self._columns, set(self._columns)
-        refused = {
-            row: f"{self._sink.path.name} has no column for {min(map(repr, record.keys() - known))}; "
-            "list the sink's `fields`, or write .jsonl"
-            for row, record in enumerate(records)
-            if not record.keys() <= known
-        }
-        text = io.StringIO()
-        rows = csv.writer(text)
-        if not self._length:
-            rows.writerow(map(_cell, columns))
-        rows.writerows(
-            map(_cell, map(record.get, columns)) for row, record in enumerate(records) if row not in refused
+    def _resume(self, mark: Any) -> bool:
+        if is_ours := self.ends_as_marked(mark):
+            self.keep(mark["length"])
+        return is_ours
+
+    def _append(self, data: bytes) -> None:
+        with _writing(self._sink.path):
+            self._file.write(data)
+            self._file.flush()
+        self._length += len(data)
+        self._is_synced = False
+
+
+class _CsvWriter(_FileWriter):
+    """A field that comes late, such as a rare label, gets its column by rewriting the file."""
+
+    def __init__(self, sink: FileSink, task: TaskContext) -> None:
+        super().__init__(sink, task)
+        self._columns: list[str] = []
+        self._rows = 0
+
+    async def write(self, batch: Batch) -> Mapping[int, str]:
+        if not (records := narrow(batch.records, self._sink.fields)):
+            return {}
+        columns, refused = self._columns_for(records)
+        if refused:
+            records = [record for row, record in enumerate(records) if row not in refused]
+        if not records:
+            return refused
+        if self._length and columns != self._columns:
+            with _writing(self._sink.path):
+                await off_loop(self._rewrite, columns)
+        self._columns = columns
+        self._append((b"" if self._length else header_line(columns)) + row_lines(records, columns))
+        self._rows += len(records)
+        return refused
+
+    async def flush(self) -> dict[str, Any]:
+        return await super().flush() | {"columns": self._columns, "rows": self._rows}
+
+    def _columns_for(self, records: list[Record]) -> tuple[list[str], dict[int, str]]:
+        if self._sink.fields:
+            return list(dict.fromkeys([*self._columns, *self._sink.fields])), {}
+        columns = dict.fromkeys(self._columns or self._first_columns(records[0]))
+        refused = {}
+        if not columns.keys() >= set(chain.from_iterable(records)):
+            for row, record in enumerate(records):
+                if len(columns.keys() | record.keys()) <= MOST_COLUMNS:
+                    columns |= dict.fromkeys(record)
+                else:
+                    refused[row] = (
+                        f"{self._path.name} would have over {MOST_COLUMNS:,} columns; "
+                        "list the sink's `fields`, or write .jsonl"
+                    )
+        return list(columns), refused
+
+    def _first_columns(self, record: Record) -> list[str]:
+        """A reason is only on some records, and has its column whether or not the first has one."""
+        reasons = [
+            name
+            for name in self._task.flow.added_fields
+            if name.endswith("_reason") and name.removesuffix("_reason") in record
+        ]
+        return [name for name in record if name not in reasons][: MOST_COLUMNS - len(reasons)] + reasons
+
+    def _resume(self, mark: Any) -> bool:
+        if not (super()._resume(mark) or self._undo_widening(mark)):
+            return False
+        self._columns, self._rows = mark["columns"], mark["rows"]
+        return True
+
+    def _rewrite(self, columns: list[str]) -> None:
+        ending = b"," * (len(columns) - len(self._columns)) + b"\r\n"
+        self._file.seek(0)
+        rows = (row[:-2] + ending for row in islice(written_rows(self._file), 1, None))
+        self._replace(chain([header_line(columns)], rows), None)
+
+    def _undo_widening(self, mark: Any) -> bool:
+        """Columns added since the checkpoint are empty in all of its rows."""
+        if not self._path.exists():
+            return False
+        self._file.seek(0)
+        rows, header = written_rows(self._file), header_line(mark["columns"])
+        wider = next(rows, b"")
+        if not wider.startswith(header[:-2] + b","):
+            return False
+        added = b"".join(wider[len(header) - 2 :].split(b'"')[::2]).count(b",")
+        return self._replace(
+            chain([header], (row[: -2 - added] + b"\r\n" for row in islice(rows, mark["rows"]))), mark
         )
-        return text.getvalue().encode(), refused
+
+    def _replace(self, rows: Iterator[bytes], mark: Any) -> bool:
+        """Atomically, and only if the result fits the mark, if there is one."""
+        draft = self._path.with_name(f".{self._path.name}.part")
+        draft.unlink(missing_ok=True)
+        with ExitStack() as undo:
+            undo.callback(draft.unlink, missing_ok=True)
+            new = undo.enter_context(_open_locked(draft))
+            shutil.copymode(self._path, draft)
+            new.writelines(rows)
+            new.flush()
+            if mark and (new.tell(), _checksum(new, new.tell())) != (mark["length"], mark["checksum"]):
+                return False
+            os.fsync(new.fileno())
+            draft.replace(self._path)
+            undo.pop_all()
+        self.close()
+        self._opened, self._length = new, new.tell()
+        return True
 
 
-def _cell(value: object) -> object:
-    if value is None or isinstance(value, float | int):
-        return value if value == value else None
-    if not isinstance(value, str):
-        plain = orjson.loads(encode([{"": value}], "json")[0][0] or b'{"":null}')[""]
-        value = plain if isinstance(plain, str) else orjson.dumps(plain).decode()
-    # A spreadsheet would run it as a formula.
-    return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+def _checksum(file: BinaryIO, end: int) -> int:
+    size = min(end, _CHECKED_BYTES)
+    return zlib.crc32(os.pread(file.fileno(), size, end - size))
+
+
+def _open_locked(path: Path) -> BinaryIO:
+    file = path.open("a+b")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise StreamcellError(
+            f"another sink or process writes to {path}; give each a file of its own"
+        ) from None
+    return file
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StreamcellError(f"cannot write {path}: {error.strerror}") from None

@@ -45,12 +45,12 @@ def marks_of(cell: str) -> str:
     return "".join(mark for mark, number in _NUMBERS.items() if number.fullmatch(text))
 
 
-def decimal_votes(cells: Iterable[str]) -> tuple[Mark | None, str | None]:
+def decimal_votes(cells: Iterable[object]) -> tuple[Mark | None, str | None]:
     """The mark that most cells prove, and a cell such as 1,234 whose value depends on it."""
     votes = {".": 0, ",": 0}
     doubtful = None
     for cell in cells:
-        if ("." in cell or "," in cell) and (marks := marks_of(cell)):
+        if isinstance(cell, str) and ("." in cell or "," in cell) and (marks := marks_of(cell)):
             if marks in votes:
                 votes[marks] += 1
             elif not doubtful or "," in cell:

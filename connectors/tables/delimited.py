@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
-from connectors.tables.cells import Mark, trimmed
+from connectors.tables.cells import Mark, marks_of, trimmed
 from connectors.tables.grid import Grid, GridPiece
 from connectors.tables.layout import HEAD_ROWS, Row, find_layout
-from connectors.tables.piece import LONGEST_ROW, PIECE_SIZE
+from connectors.tables.piece import LONGEST_ROW
 from connectors.tables.text import TextFile
 from stream.errors import InputError
 
@@ -27,6 +27,7 @@ class Delimited(Grid):
         self, text: TextFile, separator: str | None, decimal: Mark | None, header_row: int | None
     ) -> None:
         self._text = text
+        self._width: int | None = None
         with text.open() as file:
             start = file.read(LONGEST_ROW)
             lines = _lines(start)
@@ -45,6 +46,7 @@ class Delimited(Grid):
         rows = (row for row in self._rows(lines, 1, []) if row.problem or any(map(trimmed, row.cells)))
         head = [row._replace(cells=row.cells or ["?"]) for row in islice(rows, HEAD_ROWS)]
         layout = find_layout(head, header_row)
+        self._width = layout.width
         undecoded = [row for row in layout.head if _UNDECODED.search(row.original or "")]
         if len(undecoded) > 2:
             raise InputError(f"line {undecoded[0].line} {undecoded[0].problem}")
@@ -69,11 +71,14 @@ class Delimited(Grid):
     def _split_plain(self, text: str) -> Sequence[Sequence[str]] | None:
         """Columns, with no Python code for each row, if every line is one whole row."""
         width, separator = self.layout.width, self._separator
-        if len(text) > PIECE_SIZE + LONGEST_CELL // 2 or (not text.isascii() and _UNDECODED.search(text)):
+        if not text.isascii() and _UNDECODED.search(text):
             return None
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         text = text.removesuffix("\n")
+        # Only a block's last line can be longer than a block.
+        if len(text) - text.rfind("\n") > LONGEST_CELL:
+            return None
         count = text.count("\n") + 1
         if '"' in text or separator == " ":
             try:
@@ -98,7 +103,7 @@ class Delimited(Grid):
             try:
                 for cells in reader:
                     end = start + reader.line_num
-                    if end > done + 1 and self._is_torn(cells):
+                    if end > done + 1 and self._width not in (None, len(cells)):
                         raise csv.Error("a stray quote has joined rows")
                     yield self._row(first_line + done, cells, "".join(lines[done:end]))
                     done = end
@@ -113,9 +118,6 @@ class Delimited(Grid):
                 # Only this line is lost to a stray quote. The next is read afresh.
                 yield self._read_alone(first_line + done, lines[done])
                 done += 1
-
-    def _is_torn(self, cells: list[str]) -> bool:
-        return hasattr(self, "layout") and len(cells) != self.layout.width
 
     def _read_alone(self, number: int, line: str) -> Row:
         if line.count('"') % 2 and len(line) <= LONGEST_CELL:
@@ -140,26 +142,24 @@ def _lines(text: str) -> list[str]:
 
 
 def _find_separator(lines: list[str]) -> str:
-    from clevercsv import Detector  # Its import takes a tenth of a second.
-    from clevercsv.exceptions import Error
+    """CleverCSV scores each separator by how regular the rows and how familiar the cells would be."""
+    from clevercsv.consistency import ConsistencyDetector  # Its import takes a tenth of a second.
+    from clevercsv.dialect import SimpleDialect
 
-    filled = (line.rstrip("\r\n")[:2000].replace("\0", "") for line in lines if line.strip())
-    sample = list(islice(filled, 60))
-    # Decimal commas, with commas in the names as well, are as regular as separators.
-    offered = [
-        separator
-        for separator in ";\t"
-        if all(
-            separator in re.sub(r'"[^"]*"|,\t', "", line).strip(separator)
-            for line in sample[len(sample) // 4 :]
-        )
-        and any(separator in line for line in sample[:1] + sample[len(sample) // 4 :][:1])
-    ]
-    text = "\n".join(sample).encode(errors="replace").decode()
-    try:
-        dialect = Detector().detect(text, delimiters=offered or _SEPARATORS)
-    except Error:
-        dialect = None
-    if dialect is None:
-        raise InputError("its cells' separator is not clear; set `separator`")
-    return str(dialect.delimiter or (offered[0] if offered else " "))
+    unquoted = re.sub(r'(?<![^,;\t| \r\n])"[^"]*(?:""[^"]*)*"', "text", "".join(lines[:HEAD_ROWS]))
+    filled = [re.sub('[\0"\udc80-\udcff]', "", line[:2000]) for line in _lines(unquoted) if line.strip()]
+    sample = [line.rstrip("\r\n") for line in filled[:60]]
+    body = sample[len(sample) // 4 :]
+    if not body:
+        return ","
+    # Columns set out with spaces are no dialect of CSV.
+    words = body[len(body) // 2].split(" ")
+    numbers = [word for word in words if marks_of(word) and not word.endswith((",", "\t"))]
+    if len(numbers) > 1 and not re.search(r"[,;\t|]", "".join(set(words) - set(numbers))):
+        return " "
+    # Decimal commas, with commas in the names as well, are as regular as separators. So commas do not
+    # compete with a semicolon or a tab that stands between cells in every line below any titles.
+    offered = [mark for mark in ";\t" if all(mark in line.replace(",\t", ",").strip(mark) for line in body)]
+    dialects = [SimpleDialect(mark, "", "") for mark in offered or _SEPARATORS]
+    scores = ConsistencyDetector().compute_consistency_scores("\n".join(sample), dialects)
+    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)

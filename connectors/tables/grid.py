@@ -71,7 +71,7 @@ class Grid(Reader):
         self._marks: dict[int, Mark] = {}
         self._lead = min(layout.places.values())
         self._needed = max(layout.places.values()) + 1
-        leads = [row.cells[self._lead].strip() for row in layout.head if len(row.cells) > self._lead]
+        leads = [str(row.cells[self._lead]).strip() for row in layout.head if len(row.cells) > self._lead]
         self._summaries = {cell for cell in _SUMMARY_CELLS if leads.count(cell) < 2}
         self._odd_leads = {"", *self._summaries, *layout.header[self._lead : self._lead + 1]}
         self._odd_leads |= {f"\ufeff{cell}" for cell in self._odd_leads}
@@ -130,8 +130,7 @@ class Grid(Reader):
     def _usual_mark(self) -> Mark:
         doubtful = None
         for piece in self.pieces():
-            cells = chain.from_iterable(piece.cells)
-            mark, example = decimal_votes(cell for cell in cells if isinstance(cell, str))
+            mark, example = decimal_votes(chain.from_iterable(piece.cells))
             if mark or (example and "." in example and not self._doubts_points):
                 return mark or "."
             doubtful = doubtful or example

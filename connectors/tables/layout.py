@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from statistics import median_high
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from connectors.tables.cells import marks_of, text_of, trimmed
 from stream.errors import InputError
@@ -35,7 +35,8 @@ class Kind(Enum):
 class Row(NamedTuple):
     line: int
     """Its first line in the file, or its row in the sheet, counted from 1."""
-    cells: list[str]
+    cells: list[Any]
+    """Text; in a sheet, numbers and dates too."""
     original: str | None = None
     problem: str | None = None
 
@@ -141,9 +142,9 @@ def _find_start(rows: Sequence[Row], kinds: Sequence[dict[int, Kind]], valued: s
         names = len({trimmed(row.cells[place]) for place in cells})
         is_remark = row.cells[min(cells)].strip().endswith(":") or row.cells[0].startswith("#")
         is_set_apart = index + 1 < len(rows) and rows[index + 1].line > row.line + 1
-        if (score := names - 0.25 * (is_remark + is_set_apart)) > to_beat or (
-            header is None and index == 0 and len(cells) > half
-        ):
+        score = names - 0.25 * (is_remark + is_set_apart)
+        # A data frame's index has no name.
+        if score > to_beat or (index == 0 and len(cells) + (not row.cells[0]) > max(half, 2 * half - 1)):
             header, to_beat = index, score
             if not valued and len(cells) >= 2 * half:
                 break

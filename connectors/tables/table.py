@@ -161,8 +161,10 @@ class Table:
             raise InputError("`sheet` is set, but it is not an xlsx workbook")
         text = TextFile(self.path, encoding)
         with text.open() as file:
-            is_json = re.match(r'\s*(\[\s*)?\{\s*"', file.read(1000))
-        if is_json or self.path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+            opening = file.read(1000)
+        if re.match(r'\s*\[\s*\{\s*"', opening):
+            raise InputError("it is a JSON array; write one JSON object on each line")
+        if re.match(r'\s*\{\s*"', opening) or self.path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
             return JsonLines(text)
         return Delimited(text, separator, decimal, header_row)
 

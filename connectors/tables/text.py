@@ -19,7 +19,10 @@ class TextFile:
             self._encoding = codecs.lookup(encoding or ("utf-16" if is_wide else "utf-8")).name
         except LookupError:
             raise InputError(f"`encoding` is {encoding!r}, which is not the name of one") from None
-        self.wrong_encoding = f'is not {self._encoding.upper()} text; set `encoding` (such as "cp1252"), or save the file as UTF-8'
+        self.wrong_encoding = (
+            f"is not {self._encoding.upper()} text; "
+            'set `encoding` (such as "cp1252"), or save the file as UTF-8'
+        )
 
     def open(self) -> TextIO:
         """Bytes that cannot be decoded are kept, so that they spoil only their own row."""

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from datetime import date, time, timedelta
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,7 @@ class Workbook(Grid):
             if self.are_all_data(cells):
                 yield GridPiece(self, cells, {}, progress)
             else:
-                yield from self.gather(map(Row, range(line, line + len(block)), block), progress)  # type: ignore[arg-type]
+                yield from self.gather(map(Row, count(line), block), progress)
             line += len(block)
 
     def values(self, cells: Sequence[Any], place: int) -> list[Any]:
@@ -82,15 +82,13 @@ def _choose(
         raise InputError(f"it has no sheet {wanted!r}, only {', '.join(sheet.name for sheet in sheets)}")
     fallback = None
     for name in names:
-        sheet = book.get_sheet_by_name(name)
-        if not (head := list(islice(_text_rows(sheet), HEAD_ROWS))):
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        if not (head := list(islice(_filled_rows(sheet), HEAD_ROWS))):
             continue
-        layout = find_layout(head, header_row)
-        # Only text can show the decimal mark of other text.
-        layout.head = [
-            row._replace(cells=[c.removeprefix("\0") * (c[:1] != "\0") for c in row.cells])
-            for row in layout.head
-        ]
+        texts = [Row(row.line, [str(_value(cell)) for cell in row.cells]) for row in head]
+        layout = find_layout(texts, header_row)
+        # A cell that the sheet holds as a number says nothing of the decimal mark in those typed as text.
+        layout.head = head[len(head) - len(layout.head) :]
         if len(layout.places) > 1 and len(layout.head) > 1 and Kind.NUMBER in layout.kinds.values():
             return sheet, layout
         fallback = fallback or (sheet, layout)
@@ -99,13 +97,10 @@ def _choose(
     return fallback
 
 
-def _text_rows(sheet: CalamineSheet) -> Iterator[Row]:
-    if sheet.start is None:
-        return
-    for line, cells in enumerate(sheet.iter_rows(preserve_errors=True), 1):
-        texts = [cell if type(cell) is str else f"\0{_value(cell)}" for cell in cells]
-        if any(map(trimmed, texts)):
-            yield Row(line, texts)
+def _filled_rows(sheet: CalamineSheet) -> Iterator[Row]:
+    if sheet.start is not None:
+        rows = map(Row, count(1), sheet.iter_rows(preserve_errors=True))
+        yield from (row for row in rows if any(trimmed(str(cell)) for cell in row.cells))
 
 
 def _check_size(path: Path) -> None:
