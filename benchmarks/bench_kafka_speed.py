@@ -1,0 +1,97 @@
+"""Throughput on one broker beside Quix Streams: the same JSON records, one partition, the same guarantee."""
+
+import asyncio
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from benchmarks.harness import print_table
+from benchmarks.kafka_rig import backlog, new_name, one_broker, rbf_config, watch, worker
+from tests.kafka.clients import messages
+
+TRIVIAL_RECORDS = 1_000_000
+MODEL_RECORDS = 200_000
+ONCE, AT_LEAST = "exactly-once", "at-least-once"
+
+
+class Rate(NamedTuple):
+    per_cpu_second: float
+    per_second: float
+
+
+async def rate(broker: str, name: str, count: int, *command: object) -> Rate:
+    """From the first result to the last, so that neither side's start-up counts."""
+    async with worker(broker, name, *command) as process:
+        readings = [reading for reading in await watch(broker, name, process, count) if reading.records]
+        first, last = readings[0], readings[-1]
+    records = last.records - first.records
+    return Rate(records / (last.cpu - first.cpu), records / (last.wall - first.wall))
+
+
+async def rmse(broker: str, topic: str) -> float:
+    found = await messages([broker], topic, MODEL_RECORDS, isolation="read_uncommitted")
+    records = [orjson.loads(message.value) for message in found[MODEL_RECORDS // 10 :]]
+    return float(np.sqrt(np.mean([(record["prediction"] - record["y"]) ** 2 for record in records])))
+
+
+async def measure(broker: str) -> None:
+    source = await backlog(broker, TRIVIAL_RECORDS, "json")
+
+    async def trivial(delivery: str) -> Rate:
+        name = new_name()
+        return await rate(
+            broker, name, TRIVIAL_RECORDS, "benchmarks.kafka_peers.trivial", broker, source, name, delivery
+        )
+
+    async def quix(name: str, work: str, count: int) -> Rate:
+        return await rate(
+            broker, name, count, "benchmarks.kafka_peers.quix", broker, source, name, work, ONCE
+        )
+
+    async def rbf(name: str, delivery: str) -> Rate:
+        with rbf_config(broker, source, name, "json", delivery) as config:
+            return await rate(broker, name, MODEL_RECORDS, "streamcell", "run", config)
+
+    await trivial(ONCE)  # warms the broker's JIT
+    ours, ours_at_least = await trivial(ONCE), await trivial(AT_LEAST)
+    theirs = await quix(new_name(), "trivial", TRIVIAL_RECORDS)
+    our_topic, their_topic = new_name(), new_name()
+    source = await backlog(broker, MODEL_RECORDS, "json")
+    our_model, our_model_at_least = await rbf(our_topic, ONCE), await rbf(new_name(), AT_LEAST)
+    their_model = await quix(their_topic, "model", MODEL_RECORDS)
+    rows = [
+        ("Trivial step, records per CPU-second", ours.per_cpu_second, theirs.per_cpu_second, "at least 3"),
+        ("Trivial step, records per second", ours.per_second, theirs.per_second, ""),
+        ("Model, records per CPU-second", our_model.per_cpu_second, their_model.per_cpu_second, "at least 4"),
+        ("Model, records per second", our_model.per_second, their_model.per_second, ""),
+        ("Model, RMSE", await rmse(broker, our_topic), await rmse(broker, their_topic), "under 1"),
+    ]
+    print_table(
+        "Kafka, exactly once: `rbf` against Quix Streams with River's Hoeffding tree",
+        ["Measure", "streamcell", "Quix Streams", "Ratio", "Target"],
+        [(measure, own, peer, own / peer, target) for measure, own, peer, target in rows],
+    )
+    print_table(
+        "The price of exactly once, in records per second",
+        ["Flow", ONCE, AT_LEAST, "Ratio", "Target"],
+        [
+            (
+                flow,
+                once.per_second,
+                at_least.per_second,
+                once.per_second / at_least.per_second,
+                "at least 0.85",
+            )
+            for flow, once, at_least in (
+                ("Trivial", ours, ours_at_least),
+                ("`rbf`", our_model, our_model_at_least),
+            )
+        ],
+    )
+
+
+def run(data: Path) -> None:
+    with one_broker() as broker:
+        asyncio.run(measure(broker))

@@ -1,0 +1,1 @@
+"""Worker programs that the Kafka benchmarks start."""

@@ -1,0 +1,21 @@
+"""streamcell with a step that adds two fields: `python -m benchmarks.kafka_peers.trivial BROKER SOURCE NAME DELIVERY`."""
+
+import asyncio
+import sys
+
+from streamcell import Flow, Kafka, KafkaSink, KafkaSource, Operator, Pipeline, Step
+
+
+class AddSum(Operator):
+    added_fields = ("sum",)
+
+    async def process(self, batch, state):
+        batch.add("sum", batch.numbers(["x0", "x1"]).sum(axis=1))
+        return batch
+
+
+broker, source, name, delivery = sys.argv[1:]
+flow = Flow(
+    "f", KafkaSource(topic=source, format="json"), [Step(AddSum(), KafkaSink(topic=name, format="json"))]
+)
+asyncio.run(Pipeline(name=name, flows=[flow], kafka=Kafka(brokers=[broker], delivery=delivery)).run())

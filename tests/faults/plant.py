@@ -1,0 +1,131 @@
+"""The pipeline that the campaign disturbs, its input, and a worker that runs it.
+
+python -m tests.faults.plant NAME BROKERS [--no-fencing]     on Kafka
+python -m tests.faults.plant FOLDER --size-limit BYTES       from FOLDER/in.jsonl to FOLDER/out.jsonl
+"""
+
+import argparse
+import asyncio
+import logging
+import math
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from connectors.files.sink import FileSink
+from connectors.files.source import FileSource
+from connectors.kafka.settings import FlowNames, Kafka
+from connectors.kafka.sink import KafkaSink
+from connectors.kafka.source import KafkaSource
+from connectors.state_file import FileStore
+from operators.samples.fuzzy import FuzzyStep
+from operators.samples.rbf import RBFStep
+from stream import commits
+from stream.contracts import Operator
+from stream.errors import StreamcellError
+from stream.flow import Feed, Flow, Step
+from streamcell.pipeline import Pipeline
+
+FLOWS = {"keyed": "unit", "pooled": None}
+OUTPUTS = ("virtual", "prediction")
+SESSION_SECONDS = 3
+UNITS = 9
+
+
+def sample(number, random):
+    """A sample, with its label taken out of one in four: that comes late, on another topic."""
+    unit, a, b = random.randrange(UNITS), random.uniform(-2, 2), random.uniform(0, 5)
+    label = math.sin(a + unit) * b + random.gauss(0, 0.05)
+    record = {"sample": number, "unit": unit, "a": a, "b": b, "at": 1_800_000_000_000 + number}
+    if number % 4:
+        return record | {"y": label}, None
+    return record, {"sample": number, "unit": unit, "y": label}
+
+
+class Witness(Operator):
+    """Writes into each sample which labels came since the one before, so the output shows the whole order."""
+
+    added_fields = ("labels_before",)
+
+    async def process(self, batch, state):
+        waiting = state[None].setdefault("waiting", [])
+        due = {}
+        if batch.labels:
+            for row, number in zip(batch.labels_due.tolist(), batch.labels.column("sample"), strict=True):
+                due.setdefault(row, []).append(number)
+        for row, record in enumerate(batch.records):
+            record["labels_before"] = waiting + due.get(row, [])
+            waiting.clear()
+        waiting += due.get(len(batch), [])
+        return batch
+
+
+def flow(name, source, labels, sink_for, **options):
+    """Two chained steps, so that the second learns from what the first emitted."""
+    steps = [
+        Step(Witness()),
+        Step(FuzzyStep(inputs=["a", "b"], target="y"), sink_for("virtual")),
+        Step(RBFStep(inputs=["a", "b", "virtual"], target="y"), sink_for("prediction")),
+    ]
+    return Flow(name, source, steps, FLOWS[name], "at", labels and Feed(labels, id="sample"), **options)
+
+
+def on_kafka(name, brokers):
+    flows = [
+        flow(
+            each,
+            KafkaSource(topic=f"{name}-in"),
+            KafkaSource(topic=f"{name}-labels"),
+            lambda output, each=each: KafkaSink(topic=f"{name}-{each}-{output}"),
+        )
+        for each in FLOWS
+    ]
+    return Pipeline(name=name, flows=flows, kafka=Kafka(brokers=brokers, session_seconds=SESSION_SECONDS))
+
+
+def on_files(folder):
+    # One narrow sink, so that a size limit is reached now by the output and now by the state.
+    sink = FileSink(path=folder / "out.jsonl", fields=["_id", "virtual", "prediction"])
+    keyed = flow("keyed", FileSource(path=folder / "in.jsonl"), None, {"prediction": sink}.get)
+    pipeline = Pipeline(name="files", flows=[keyed], state_dir=folder)
+    pipeline.folder = folder
+    return pipeline
+
+
+async def work(pipeline):
+    stop = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    await pipeline.run(stop)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("name")
+    parser.add_argument("brokers", nargs="?")
+    parser.add_argument("--no-fencing", action="store_true")
+    parser.add_argument("--size-limit", type=int)
+    arguments = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    # Far more often than in production, so that faults fall inside commits and snapshots too.
+    commits.LONGEST_REPLAY_SECONDS = 0.3 if arguments.brokers else 0.02
+    FileStore.commit_interval = 0.0
+    if arguments.no_fencing:
+        FlowNames.transactional_id = lambda names, task: f"{names.group}.{task}.{os.getpid()}"
+    if arguments.brokers:
+        pipeline = on_kafka(arguments.name, arguments.brokers.split(","))
+    else:
+        pipeline = on_files(Path(arguments.name))
+    if arguments.size_limit:
+        # Writes past it fail as on a full disk, after writing what fits.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (arguments.size_limit,) * 2)
+    try:
+        asyncio.run(work(pipeline))
+    except StreamcellError as error:
+        sys.exit(f"stopped: {error}")
+
+
+if __name__ == "__main__":
+    main()
