@@ -84,6 +84,8 @@ class Flow:
             if feed:
                 feed.role, feed.key = role, feed.key or self.key
                 self.feeds.append(feed)
+        if self.queries and not self.queries.sink:
+            raise InputError("the queries have no sink for their answers")
         self.added_fields = [name for step in self.steps for name in step.operator.added_fields]
         self._refuse_twins("add the field", ["_id", "_time", *self.added_fields], "output")
         self._refuse_twins("are named", [step.operator.state_name for step in self.steps], "name")

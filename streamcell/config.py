@@ -1,17 +1,22 @@
 """Reads a TOML configuration into a Pipeline. Each error is one line that names the key."""
 
 import difflib
+import functools
 import inspect
 import os
 import re
 import tomllib
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import StrictBool, StrictFloat, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from stream.errors import InputError
+from stream.flags import QualityFlags
 from stream.flow import Feed, Flow, Step
 from stream.settings import FieldName, settings
 from stream.times import TimeField
@@ -29,6 +34,7 @@ SOURCES = {
 STEPS = {
     "rbf": "operators.samples.rbf.RBFStep",
     "fuzzy": "operators.samples.fuzzy.FuzzyStep",
+    "assemble": "operators.preparation.assemble.AssembleStep",
     "edges": "operators.cellular.operator.EdgeStep",
 }
 SINKS = {
@@ -37,6 +43,7 @@ SINKS = {
     "video": "connectors.video.sink.VideoSink",
 }
 LARGEST_FILE = 2**20
+_UNKNOWN = "unexpected_keyword_argument"
 _VARIABLE = re.compile(r"\$(\$)?\{(\w+)\}")
 
 
@@ -48,7 +55,26 @@ class _FlowTable:
     time: FieldName | Table | None = None
     labels: Table | None = None
     queries: Table | None = None
-    one_task: bool = False
+    one_task: StrictBool = False
+    missing: StrictFloat | list[StrictFloat] | None = None
+    quality: QualityFlags | None = None
+
+
+@settings
+class _QueriesTable:
+    """What a table has beside the settings of its source."""
+
+    sink: Table
+    key: FieldName | None = None
+
+
+@settings
+class _LabelsTable:
+    key: FieldName | None = None
+    id: FieldName | None = None
+    sample_id: FieldName | None = None
+    time: FieldName | Table | None = None
+    arrived: FieldName | Table | None = None
 
 
 def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
@@ -58,12 +84,14 @@ def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
             raise InputError(f"it is over {LARGEST_FILE:,} bytes, too large for a configuration")
         document = _expand(tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
         return _Builder(path.parent).pipeline(document)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
     except (InputError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {_one_line(str(error))}") from None
 
 
 class _Builder:
@@ -87,73 +115,136 @@ class _Builder:
         steps = [self._step(step, f"{where}.steps[{number}]") for number, step in enumerate(flow.steps)]
         if not any(step.sink for step in steps) and not flow.queries:
             raise InputError(f"no step of {where} has a sink, so its results would go nowhere")
-        return Flow(
-            name,
-            self._typed(SOURCES, flow.source, f"{where}.source"),
-            steps,
-            key=flow.key,
-            time=self._time(flow.time, f"{where}.time"),
-            labels=self._feed(flow.labels, f"{where}.labels"),
-            queries=self._feed(flow.queries, f"{where}.queries"),
-            one_task=flow.one_task,
-        )
+        source = self._typed(SOURCES, flow.source, f"{where}.source")
+        time = self._time(flow.time, f"{where}.time")
+        labels = None if flow.labels is None else self._labels(flow.labels, f"{where}.labels")
+        queries = None if flow.queries is None else self._queries(flow.queries, f"{where}.queries")
+        try:
+            return Flow(
+                name,
+                source,
+                steps,
+                key=flow.key,
+                time=time,
+                labels=labels,
+                queries=queries,
+                one_task=flow.one_task,
+                missing=[flow.missing] if isinstance(flow.missing, float) else flow.missing or (),
+                quality=flow.quality,
+            )
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
 
     def _step(self, table: Table, where: str) -> Step:
         sink = self._sink(table, where)
-        return Step(self._typed(STEPS, table, where), sink)
+        return Step(self._typed(STEPS, table, where, ["sink"]), sink)
 
-    def _feed(self, table: Table | None, where: str) -> Feed | None:
-        if table is None:
-            return None
-        key, time = table.pop("key", None), self._time(table.pop("time", None), f"{where}.time")
-        sink = self._sink(table, where)
-        return Feed(self._typed(SOURCES, table, where), key, time, sink=sink)
+    def _labels(self, table: Table, where: str) -> Feed:
+        source, own = self._source_beside(_LabelsTable, table, where)
+        if not (own.id or own.time):
+            raise InputError(
+                f"{where} needs `id`, the field that names a label's sample, or `time`, the field that says when "
+                'the sample was taken ("_time" for the Kafka timestamp)'
+            )
+        if own.sample_id and not own.id:
+            raise InputError(f"{where}.sample_id needs `id` beside it")
+        if own.arrived and not source.is_finite:
+            raise InputError(f"{where}.arrived is for files; a topic's labels arrive when they are sent")
+        time = self._time(own.time, f"{where}.time")
+        arrived = self._time(own.arrived, f"{where}.arrived", like=time)
+        return Feed(source, own.key, time, id=own.id, sample_id=own.sample_id, arrived=arrived)
+
+    def _queries(self, table: Table, where: str) -> Feed:
+        source, own = self._source_beside(_QueriesTable, table, where)
+        return Feed(source, own.key, sink=self._typed(SINKS, own.sink, f"{where}.sink"))
+
+    def _source_beside(self, cls: type[Built], table: Table, where: str) -> tuple[Any, Built]:
+        names = list(inspect.signature(cls).parameters)
+        own = {name: table.pop(name) for name in names if name in table}
+        return self._typed(SOURCES, table, where, names), self._build(cls, own, where)
 
     def _sink(self, owner: Table, where: str) -> Any:
         return self._typed(SINKS, owner.pop("sink"), f"{where}.sink") if "sink" in owner else None
 
-    def _time(self, setting: Any, where: str) -> TimeField | None:
-        if setting is None:
+    def _time(self, setting: Any, where: str, like: TimeField | None = None) -> TimeField | None:
+        """A bare field name is read as `like` is."""
+        if setting in (None, "_time"):
             return None
+        if like and isinstance(setting, str):
+            return replace(like, field=setting, clock=None)
         return self._build(TimeField, {"field": setting} if isinstance(setting, str) else setting, where)
 
-    def _typed(self, classes: dict[str, str], table: Any, where: str) -> Any:
-        kind = table.get("type") if isinstance(table, dict) else None
+    def _typed(self, classes: dict[str, str], table: Any, where: str, others: Sequence[str] = ()) -> Any:
+        """`others` are the table's keys that were read already."""
+        if not isinstance(table, dict):
+            raise InputError(f'{where} must be a table, such as {{ type = "{next(iter(classes))}", ... }}')
+        kind = table.get("type")
         if not isinstance(kind, str) or kind not in classes:
-            raise InputError(f"{where}.type must be one of {', '.join(map(repr, classes))}")
+            near = difflib.get_close_matches("type", table.keys() - {"type"}, n=1, cutoff=0.7)
+            hint = f"; is {near[0]} misspelt?" if near and kind is None else ""
+            raise InputError(f"{where}.type must be one of {', '.join(map(repr, classes))}{hint}")
         module, _, name = classes[kind].rpartition(".")
         own = {key: value for key, value in table.items() if key != "type"}
-        return self._build(getattr(import_module(module), name), own, where)
+        return self._build(getattr(import_module(module), name), own, where, others)
 
-    def _build(self, cls: type[Built], table: Any, where: str) -> Built:
+    def _build(self, cls: type[Built], table: Any, where: str, others: Sequence[str] = ()) -> Built:
         try:
-            return TypeAdapter(cls).validate_python(table, context={"folder": self._folder})
+            return cast(Built, _adapter(cls).validate_python(table, context={"folder": self._folder}))
         except ValidationError as error:
-            raise InputError(_describe(error, cls, where)) from None
+            raise InputError(_describe(error, cls, table, where, others)) from None
 
 
-def _describe(error: ValidationError, cls: type, where: str) -> str:
-    # A misspelt key is also a missing one, and the misspelling is the cause.
-    problem = min(error.errors(), key=lambda problem: problem["type"] != "unexpected_keyword_argument")
-    for part in problem["loc"]:
-        if isinstance(part, int):
-            where += f"[{part}]"
-        elif problem["type"] == "unexpected_keyword_argument" or _is_key(part):
-            where = f"{where}.{part}" if where else part
-    if problem["type"] == "unexpected_keyword_argument":
-        known = [*inspect.signature(cls).parameters, "sink"] if len(problem["loc"]) == 1 else []
-        near = difflib.get_close_matches(str(problem["loc"][-1]), known, n=1)
+@functools.cache
+def _adapter(cls: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(cls)
+
+
+def _describe(error: ValidationError, cls: type, table: Any, where: str, others: Sequence[str]) -> str:
+    def rank(problem: ErrorDetails) -> tuple[bool, int, bool]:
+        # A misspelt key is also a missing one. Of a union's complaints, that of the type meant goes deepest.
+        is_of_type = problem["type"].endswith("_type")
+        return problem["type"] != _UNKNOWN, -len(_keys(problem, table)), is_of_type
+
+    problem = min(error.errors(), key=rank)
+    keys = _keys(problem, table)
+    for key in keys:
+        where += f"[{key}]" if isinstance(key, int) else f".{key}"
+    where = where.lstrip(".")
+    if problem["type"] == _UNKNOWN:
+        known = [*_settings_at(cls, keys[:-1]), *(others if len(keys) == 1 else ())]
+        near = difflib.get_close_matches(str(keys[-1]).lower(), known, n=1)
         return f"{where} is not a setting" + (f"; did you mean {near[0]}?" if near else "")
     if problem["type"] == "missing":
         return f"{where} is required"
-    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    message = re.sub(r"^(Input|String|List|Dictionary|Value) should", "it should", problem["msg"])
     message = re.sub(r"a dictionary or an instance of \w+|a valid dictionary", "a table", message)
+    message = message.removeprefix("Value error, ").replace(" after validation", "")
     return f"{where}: {message}" if where else message
 
 
-def _is_key(part: str) -> bool:
-    """pydantic also puts the names of a union's types into a location."""
-    return part.isidentifier() and part.islower() and part not in ("str", "int", "float", "bool")
+def _keys(problem: ErrorDetails, value: Any) -> list[str | int]:
+    """Where a problem is. pydantic also puts the names of a union's types into its location."""
+    keys: list[str | int] = []
+    for key in problem["loc"]:
+        if (isinstance(value, dict) and key in value) or (
+            isinstance(value, list) and key in range(len(value))
+        ):
+            keys.append(key)
+            value = value[key]  # type: ignore[index]
+    return [*keys, problem["loc"][-1]] if problem["type"] == "missing" else keys
+
+
+def _settings_at(kind: Any, keys: Sequence[str | int]) -> list[str]:
+    """The names of the settings in a nested table."""
+    if not (isinstance(kind, type) and is_dataclass(kind)):
+        return [name for part in get_args(kind) for name in _settings_at(part, keys)]
+    types = {field.name: field.type for field in fields(kind)}
+    return _settings_at(types.get(str(keys[0])), keys[1:]) if keys else list(types)
+
+
+def _one_line(text: str) -> str:
+    """Keys and names may hold any character."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _expand(value: Any, where: str) -> Any:

@@ -1,82 +1,90 @@
-"""What the `rbf` and `fuzzy` steps share: a learner for each key and target, driven by a batch's columns."""
+"""What the `rbf` and `fuzzy` steps share: a soft sensor for each key, driven by a batch's columns."""
 
+import logging
+import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from operators.learning.learner import (
     ANSWER_WIDTH,
     BAD_INPUT,
-    DUE,
-    GOOD,
+    EXTRAPOLATING,
     LABEL,
     LARGEST_NUMBER,
     QUALITY,
     QUALITY_NAMES,
     RECEIPT,
-    SCHEDULE_WIDTH,
+    STALE,
     VALUE,
+    WARMING_UP,
     Floats,
     Learner,
 )
 from operators.learning.model import SampleModel
-from operators.samples.meter import SampleMeter, TargetMeter
+from operators.preparation.clock import FAULTS
+from operators.preparation.durations import spelled
+from operators.samples.join import NO_CLAIMS, id_numbers, new_claims
+from operators.samples.keys import Shares, Strays, deal_claims
+from operators.samples.labels import ANSWERED, FACTS_WIDTH, TIME, tally
+from operators.samples.matching import WITH_ID
+from operators.samples.meter import (
+    LEARNED,
+    NO_MODEL,
+    OUTCOME_NAMES,
+    UNMATCHED,
+    Comparison,
+    SampleMeter,
+    TargetMeter,
+)
+from operators.samples.notices import Watch
+from operators.samples.reading import Reader
+from operators.samples.sensor import Outcome, Sensor
+from operators.samples.settings import SampleSettings
 from stream.batch import Batch
-from stream.contracts import Operator
 from stream.errors import InputError
-from stream.settings import FieldName, LocalPath, settings
+from stream.flow import Feed, Flow, Reading
+from stream.settings import settings
 from stream.state import KeyedState
 from stream.threads import off_loop
-from stream.values import why_no_number
+from stream.values import has_field
 
-MOST_INPUTS = 256
+log = logging.getLogger("streamcell")
+
+HORIZON = "horizon"
+"""A query's field: for how many more rows its inputs stay as they are."""
+
 # From about here a batch's arithmetic takes longer than the hop to a thread and back.
 _OFF_LOOP_ROWS = 128
-_QUALITY_TEXT = np.array(QUALITY_NAMES, object)
-_REASONS = {
-    "warming_up": "too few labels have been learned",
-    "extrapolating": "the inputs lie outside what has been learned",
-}
-
-
-@dataclass
-class KeyModels:
-    learners: list[Learner]
+_MOST_NAMED = 5
+_MOST_COMPARED = 50
 
 
 @settings
-class SampleStep(Operator):
-    inputs: Annotated[list[FieldName], Field(min_length=1, max_length=MOST_INPUTS)]
-    target: FieldName | Annotated[list[FieldName], Field(min_length=1)]
-    output: FieldName = "prediction"
-    name: FieldName | None = None
-    model: LocalPath | None = None
-    """A model file from which each new key starts."""
-
+class SampleStep(SampleSettings):
     type_name: ClassVar[str]
 
     def __post_init__(self) -> None:
-        self.targets = [self.target] if isinstance(self.target, str) else self.target
-        for name in self.targets:
-            if name in self.inputs:
-                raise InputError(
-                    f"{name!r} is both the target and an input, so each output would see its own label"
-                )
-        for names in (self.inputs, self.targets):
-            if twins := [name for name in names if names.count(name) > 1]:
-                raise InputError(f"{twins[0]!r} is listed twice")
-        self.outputs = (
-            [self.output] if len(self.targets) == 1 else [f"{self.output}_{t}" for t in self.targets]
-        )
+        super().__post_init__()
         self.meter = SampleMeter(list(map(TargetMeter, self.targets, self.outputs)))
         self.template = self.make_model()
         if self.model:
-            self._check_model_file()
+            self._check_fit(self.template, str(self.model))
+        elif not self.learn:
+            log.info(
+                "step %s does not learn and has no `model`: it answers only for stored keys", self.state_name
+            )
+        self._reader = Reader(self, self.meter)
+        self._watch = Watch(self, None, ())
+        self._reasons = {
+            STALE: f"no label within {self.max_label_age and spelled(self.max_label_age)}",
+            EXTRAPOLATING: "the inputs lie outside what has been learned",
+            WARMING_UP: "too few labels have been learned"
+            + ", or too few rows seen" * bool(self.derived.depth),
+        }
 
     @abstractmethod
     def make_model(self) -> SampleModel:
@@ -86,13 +94,15 @@ class SampleStep(Operator):
     def details(self, output: str, answers: Floats) -> dict[str, Any]:
         """The model's own fields beside the value, as columns."""
 
+    # The step in its flow
+
     @property
     def state_name(self) -> str:
         return self.name or self.output
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"type": self.type_name, "inputs": self.inputs, "target": self.targets}
+        return {"type": self.type_name, "inputs": self.features, "target": self.targets}
 
     @property
     def added_fields(self) -> Sequence[str]:
@@ -103,99 +113,249 @@ class SampleStep(Operator):
             for name in (output, *self.details(output, nothing), f"{output}_quality", f"{output}_reason")
         ]
 
+    def attach(self, flow: Flow) -> None:
+        later = [step.operator for step in flow.steps]
+        later = later[later.index(self) :]
+        if early := [n for step in later for n in step.added_fields if n in (*self.inputs, *self.targets)]:
+            raise InputError(
+                f"step {self.state_name} reads {early[0]!r} before it is made; reorder the steps"
+            )
+        self._reader = Reader(self, self.meter, flow)
+        flags = [flag for name in self.inputs if (flag := self._reader.validity.flag_of(name))]
+        # Only some inputs may have a flag. A pattern that fits none is a mistake.
+        expected = [*self._controls(), *(flags if len(set(flags)) == 1 else ())]
+        self._watch = Watch(self, flow, expected)
+
+    def fields_read(self, flow: Flow, feed: Feed) -> Reading:
+        required, optional = list(self.inputs), list(self.targets)
+        if feed.role == "labels":
+            required = [feed.id] if feed.id else []
+        elif feed.role == "queries":
+            optional = [HORIZON]
+        else:
+            required += self._controls()
+            if self.learn and not flow.labels and not self.model:
+                required += self.targets
+        flags = [flow.quality.flag_of(name) for name in (*required, *optional)] if flow.quality else []
+        return Reading(required, [*optional, *filter(None, flags)], self.added_fields)
+
+    def _controls(self) -> list[str]:
+        sampled_at = self.sampled_at and self.sampled_at.field
+        names = (self._reader.sample_id, self.freeze_if, self.new_if, self.new_if_changed, sampled_at)
+        return [name for name in names if name]
+
     def warm_up(self) -> None:
         self.template.warm_up()
+        if self.model:
+            self.state_from(self.template)
+        sensor = self._sensor([self.template.new_learner(len(self.features)) for _ in self.targets])
+        inputs, facts = np.zeros((1, len(self.inputs))), np.zeros((1, FACTS_WIDTH))
+        claims = new_claims(1, WITH_ID, 0, 0, id_numbers(["1"])) if sensor.join else NO_CLAIMS
+        counts = np.zeros((len(self.targets), len(OUTCOME_NAMES)), np.int64)
+        outcomes = sensor.advance(inputs, np.zeros((len(self.targets), 1)), facts, claims, list(counts))
+        tally(outcomes[0][1], counts[0], np.zeros(3))
+        sensor.query(inputs, np.zeros(1))
+        if self.new_if_changed:
+            id_numbers(["1"])
 
-    def new_state(self, key: str | None) -> KeyModels:
+    # State. The key None holds no model, but the labels of keys that have none yet.
+
+    def new_state(self, key: str | None) -> Sensor | Strays:
+        if key is None:
+            return Strays({})
         if self.model:
             return self.state_from(self.template)
-        return KeyModels([self.template.new_learner(len(self.inputs)) for _ in self.targets])
+        return self._sensor([self.template.new_learner(len(self.features)) for _ in self.targets])
 
-    def dump_state(self, value: KeyModels) -> Any:
-        return {"learners": [learner.state() for learner in value.learners]}
+    def dump_state(self, value: Sensor | Strays) -> Any:
+        return list(value.claims.items()) if isinstance(value, Strays) else value.state()
 
-    def load_state(self, key: str | None, dumped: Any) -> KeyModels:
-        return KeyModels([self.template.restore_learner(state) for state in dumped["learners"]])
+    def load_state(self, key: str | None, dumped: Any) -> Sensor | Strays:
+        try:
+            if key is None:
+                return Strays(dict(dumped))
+            sensor = self._sensor([self.template.restore_learner(state) for state in dumped["learners"]])
+            sensor.history = self.derived.restore_history(dumped["history"])
+            sensor.restore(dumped)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"the stored state of {self._reader.title} is not valid for key {key!r} ({error}); "
+                "replace it with `streamcell state import` or `streamcell state reset`"
+            ) from None
+        return sensor
 
-    def state_bytes(self, value: KeyModels) -> int:
-        return 1000 + sum(learner.nbytes for learner in value.learners)
+    def state_bytes(self, value: Sensor | Strays) -> int:
+        return 500 * value.count if isinstance(value, Strays) else value.nbytes
 
-    def state_from(self, model: SampleModel) -> KeyModels:
+    def state_from(self, model: SampleModel) -> Sensor:
         """One key's state that starts as a copy of `model`."""
-        return KeyModels([model.restore_learner(deepcopy(learner.state())) for learner in model.learners])
+        self._check_fit(model, "the model")
+        return self._sensor([model.restore_learner(deepcopy(learner.state())) for learner in model.learners])
 
-    def model_from(self, value: KeyModels) -> SampleModel:
+    def model_from(self, value: Sensor) -> SampleModel:
         """One key's state as a model that can be saved."""
-        return self.make_model().adopt(value.learners, self.inputs, self.targets)
+        return self.template.clone().adopt(value.learners, self.features, self.targets)
+
+    def _sensor(self, learners: list[Learner]) -> Sensor:
+        return Sensor(learners, self.rules, self.derived.new_history(), self._reader.waits)
+
+    def _check_fit(self, model: SampleModel, origin: str) -> None:
+        if not isinstance(model, type(self.template)):
+            raise InputError(f"{origin} is a {model.kind}, which a step of type {self.type_name} cannot use")
+        if not model.learners:
+            raise InputError(f"{origin} has learned nothing; train it before saving it")
+        if model.input_names not in (None, self.features):
+            raise InputError(
+                f"{origin} is for the inputs {model.input_names}, not {self.features}; "
+                "give the step the same inputs, lags and averages, in that order"
+            )
+        if model.target_names not in (None, self.targets) or len(model.learners) != len(self.targets):
+            wanted = model.target_names or f"{len(model.learners)} unnamed"
+            raise InputError(
+                f"{origin} is for the target(s) {wanted}, not {self.targets}; give the step the same"
+            )
+        if model.input_names is None:
+            # It was trained on an array. This refuses another number of inputs.
+            model.predict(np.empty((0, len(self.features))))
+
+    # Batches
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
-        if not batch:
+        if not (batch or batch.labels):
             return batch
-        inputs, labels = batch.numbers(self.inputs), batch.numbers(self.targets)
-        if len(batch) < _OFF_LOOP_ROWS:
-            answers = self._answer(batch, state, inputs, labels)
+        if not (self._watch.is_done or batch.is_query or batch.is_replay):
+            for notice in self._watch.notices(batch):
+                log.warning("%s", notice if notice.startswith("flow") else f"{self._reader.title} {notice}")
+        inputs = self._reader.numbers(batch, self.inputs)
+        work = self._query if batch.is_query else self._advance
+        if len(batch) + len(batch.labels_due) < _OFF_LOOP_ROWS:
+            answers = work(batch, state, inputs)
         else:
-            answers = await off_loop(self._answer, batch, state, inputs, labels)
-        for output, target_answers in zip(self.outputs, answers, strict=True):
-            self._add_fields(batch, output, inputs, target_answers)
+            answers = await off_loop(work, batch, state, inputs)
+        if batch:
+            for meter, own in zip(self.meter.targets, answers, strict=True):
+                self._add_fields(batch, meter, inputs, own)
         return batch
 
-    def _answer(self, batch: Batch, state: KeyedState, inputs: Floats, labels: Floats) -> Floats:
-        answers = np.empty((len(self.targets), len(batch), ANSWER_WIDTH))
-        for key, key_rows in batch.rows_by_key().items():
-            rows = slice(None) if len(key_rows) == len(batch) else np.array(key_rows)
-            own_inputs = inputs[rows]
-            models: KeyModels = state.peek(key) if batch.is_query else state[key]
-            for target, learner in enumerate(models.learners):
-                if batch.is_query:
-                    answers[target, rows] = learner.query(own_inputs)
-                else:
-                    receipts = np.empty((len(own_inputs), learner.receipt_width))
-                    answers[target, rows] = learner.advance(
-                        own_inputs, receipts, _prompt(labels[rows, target])
-                    )
+    def _query(self, batch: Batch, state: KeyedState, inputs: Floats) -> list[Floats]:
+        shares = Shares(batch.keys)
+        inputs, horizons = shares.gathered(inputs), shares.gathered(batch.numbers([HORIZON])[:, 0].copy())
+        parts = [state.peek(key).query(inputs[a:b], horizons[a:b]) for key, (a, b) in shares.spans.items()]
+        return [shares.scattered(np.concatenate(own)) for own in zip(*parts, strict=True)]
+
+    def _advance(self, batch: Batch, state: KeyedState, inputs: Floats) -> list[Floats]:
+        reader, shares, is_counted = self._reader, Shares(batch.keys), not batch.is_replay
+        labels, facts = reader.targets(batch, batch.is_replay), reader.facts(batch)
+        if reader.needs_time and batch and np.isnan(facts[:, TIME]).all():
+            batch.unusable = (
+                f"step {self.state_name} works by time, and the record has none; set the flow's `time`"
+            )
+        if shares.order is not None:
+            inputs, facts, labels = (
+                inputs[shares.order],
+                facts[shares.order],
+                labels.take(shares.order, axis=1),
+            )
+        meters = self.meter.targets if is_counted else list(map(TargetMeter, self.targets, self.outputs))
+        counts = [meter.label_counts for meter in meters]
+        before = [(counted[LEARNED], counted[UNMATCHED]) for counted in counts]
+
+        spans, claims = shares.spans, {}
+        if reader.labels:
+            claims, given_up = deal_claims(*reader.claims(batch), shares, state, self.max_waiting)
+            spans = spans | {key: (0, 0) for key in claims if key not in spans}
+            for target in given_up:
+                counts[target][NO_MODEL] += 1
+        sizes = self.meter.sizes.setdefault(state, {})
+        parts: list[list[Outcome]] = []
+        for key, (start, end) in spans.items():
+            sensor: Sensor = state[key]
+            faults = sensor.join.clock[FAULTS] if sensor.join else 0.0
+            outcomes = sensor.advance(
+                inputs[start:end], labels[:, start:end], facts[start:end], claims.get(key, NO_CLAIMS), counts
+            )
+            parts.append(outcomes)
+            sizes[key] = sensor.size
+            if sensor.join and is_counted:
+                self.meter.bad_clocks += int(sensor.join.clock[FAULTS] - faults)
+                self._note_comparisons(key, sensor, outcomes)
+
+        answers = []
+        for target, meter in enumerate(meters if parts else ()):
+            own, events = parts[0][target]
+            if len(parts) > 1:
+                own, events = (np.concatenate([part[target][item] for part in parts]) for item in (0, 1))
+            answers.append(shares.scattered(own))
+            if len(events):
+                tally(events, meter.label_counts, meter.score)
+            if meter.label_counts[LEARNED] > before[target][0]:
+                meter.last_label_at = time.time()
+            if is_counted and meter.label_counts[UNMATCHED] > before[target][1]:
+                self._warn_of_unmatched(meter)
         return answers
 
-    def _add_fields(self, batch: Batch, output: str, inputs: Floats, answers: Floats) -> None:
+    def _note_comparisons(self, key: str, sensor: Sensor, outcomes: list[Outcome]) -> None:
+        assert sensor.join
+        for meter, (_, events) in zip(self.meter.targets, outcomes, strict=True):
+            for event in events[-_MOST_COMPARED:].tolist():
+                if event[ANSWERED] == event[ANSWERED]:
+                    when = sensor.join.samples.item(int(event[RECEIPT]), TIME)
+                    meter.recent.append(
+                        Comparison(key, int(when) if when == when else None, event[LABEL], event[ANSWERED])
+                    )
+
+    def _warn_of_unmatched(self, meter: TargetMeter) -> None:
+        how = (
+            f"has their id in {self._reader.sample_id!r}"
+            if self._reader.sample_id
+            else f"lies within the tolerance ({spelled(self.tolerance)}) of their time; check the time zones"
+        )
+        self._reader.warn(
+            "unmatched",
+            f"could not join {meter.label_counts[UNMATCHED]:,} label(s) of {meter.target}: no waiting sample {how}. "
+            f"Samples wait for max_wait ({spelled(self.max_wait)}), and at most max_waiting ({self.max_waiting:,})",
+        )
+
+    def _add_fields(self, batch: Batch, meter: TargetMeter, inputs: Floats, answers: Floats) -> None:
+        output = meter.output
         quality = answers[:, QUALITY].astype(np.intp)
+        inherited = [(name, batch.qualities[name]) for name in self.inputs if name in batch.qualities]
         reasons: dict[int, str] = {}
-        for name in self.inputs:
-            if (inherited := batch.qualities.get(name)) is not None:
-                for row in np.flatnonzero(inherited > quality).tolist():
-                    reasons[row] = f"{name} is {QUALITY_NAMES[inherited[row]]}"
-                quality = np.maximum(quality, inherited)
+        for name, given in inherited:
+            for row in np.flatnonzero(given > quality).tolist():
+                reasons[row] = f"{name} is {QUALITY_NAMES[given[row]]}"
+            np.maximum(quality, given, out=quality)
+        rows = quality.nonzero()[0].tolist()
+        texts = ["good"] * len(batch)
+        for row in rows:
+            if quality[row] == BAD_INPUT:
+                quality[row], reasons[row] = self._why_bad(batch, row, inputs[row].tolist())
+            texts[row] = QUALITY_NAMES[quality[row]]
         batch.qualities[output] = quality
         batch.add(output, answers[:, VALUE])
         for name, column in self.details(output, answers).items():
             batch.add(name, column)
-        batch.add(f"{output}_quality", _QUALITY_TEXT[quality])
-        for row in np.flatnonzero(quality != GOOD).tolist():
-            record = batch.records[row]
-            if row not in reasons and quality[row] == BAD_INPUT:
-                unusable = np.flatnonzero(~(np.abs(inputs[row]) <= LARGEST_NUMBER))
-                reasons[row] = "; ".join(
-                    why_no_number(record, self.inputs[column]) for column in unusable[:5]
-                )
-            record[f"{output}_reason"] = reasons.get(row) or _REASONS[QUALITY_NAMES[quality[row]]]
-        if quality.min() == BAD_INPUT:
+        batch.add(f"{output}_quality", texts)
+        for row in rows:
+            batch.records[row][f"{output}_reason"] = reasons.get(row) or self._reasons[quality[row]]
+        if not (batch.is_replay or batch.is_query):
+            meter.quality_counts += np.bincount(quality, minlength=len(QUALITY_NAMES))
+        if len(rows) == len(batch) and quality.min() == BAD_INPUT:
             for name in self.inputs:
-                if not batch.rows_with(name):
+                if not any(has_field(record, name) for record in batch.records):
                     batch.unusable = (
                         f"step {self.state_name} needs the input {name!r}, and the record has no such field"
                     )
 
-    def _check_model_file(self) -> None:
-        model = self.template
-        if model.input_names not in (None, self.inputs) or len(model.learners) != len(self.targets):
-            raise InputError(
-                f"{self.model} is for the inputs {model.input_names} and {len(model.learners)} target(s); "
-                "list the same in the step"
-            )
-
-
-def _prompt(labels: Floats) -> Floats:
-    """The schedule that learns each label just after its own sample is answered."""
-    rows = np.flatnonzero(~np.isnan(labels))
-    schedule = np.full((len(rows), SCHEDULE_WIDTH), np.nan)
-    schedule[:, DUE], schedule[:, RECEIPT], schedule[:, LABEL] = rows + 1, rows, labels[rows]
-    return schedule
+    def _why_bad(self, batch: Batch, row: int, inputs: list[float]) -> tuple[int, str]:
+        """A row's quality and reason. It is not bad if it only lacks values of steps that are warming up."""
+        names = [name for name, x in zip(self.inputs, inputs, strict=True) if not abs(x) <= LARGEST_NUMBER]
+        bad = [
+            name for name in names if name not in batch.qualities or batch.qualities[name][row] != WARMING_UP
+        ]
+        if names and not bad:
+            return WARMING_UP, f"{names[0]} is warming_up"
+        reasons = [self._reader.validity.why_unusable(batch.records[row], name) for name in bad[:_MOST_NAMED]]
+        if len(bad) > _MOST_NAMED:
+            reasons.append(f"and {len(bad) - _MOST_NAMED} more")
+        return BAD_INPUT, "; ".join(reasons) or "an average of the inputs is too large"

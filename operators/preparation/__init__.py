@@ -1,0 +1,1 @@
+"""What turns plant data into rows that a model can take."""

@@ -1,0 +1,323 @@
+"""The `assemble` step: rows at a fixed period from messages that each carry one tag, or a few."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from operators.learning.learner import Floats
+from operators.preparation.clock import FAULTS, new_clock, readings
+from operators.preparation.durations import Duration, milliseconds, spelled
+from stream.batch import Batch, Record
+from stream.contracts import Operator
+from stream.errors import InputError
+from stream.flow import Feed, Flow, Reading
+from stream.intake import key_text
+from stream.settings import FieldName, settings
+from stream.state import KeyedState
+from stream.values import column_of, floats_of
+
+log = logging.getLogger("streamcell")
+
+_MOST_TAGS = 1000
+# Rows without any new value in a run, and open rows that lie a leap ahead of the clock.
+_MOST_EMPTY_ROWS = _MOST_OPEN_ROWS = 1000
+_LONGEST_TEXT = 1000
+_MESSAGES_WATCHED = 5000
+
+Value = tuple[int, Any, str | None]
+"""A tag's time, its value, and why that must not be used."""
+
+
+@dataclass
+class AssemblyMeter:
+    counts: dict[str, int] = field(
+        default_factory=lambda: dict.fromkeys(("folded", "late", "other_tag", "bad_clock", "rows"), 0)
+    )
+    """A message that is no dead letter is one of the first three. A late one serves only the rows still to come."""
+
+
+@dataclass
+class Assembly:
+    """One key's values."""
+
+    clock: Floats = field(default_factory=new_clock)
+    last: int | None = None
+    """The time of the last row."""
+    current: dict[str, Value] = field(default_factory=dict)
+    open_rows: dict[int, dict[str, Value]] = field(default_factory=dict)
+    """For each coming row, the latest values of the period that it ends."""
+
+
+@settings
+class AssembleStep(Operator):
+    tags: Annotated[list[FieldName] | dict[FieldName, FieldName], Field(min_length=1, max_length=_MOST_TAGS)]
+    """The tags, or a table of the row's fields and the tags that fill them."""
+    every: Duration
+    max_age: Duration | dict[FieldName, Duration]
+    """For all tags, or for each field, with "*" for the rest."""
+    tag: FieldName | None = None
+    """The field that names a message's tag. Without it, tags are the names of fields."""
+    value: FieldName | None = None
+    """The field with the value ("value"); without `tag`, the nested record that holds the tags."""
+    once: list[FieldName] = Field(default_factory=list)
+    """Fields, such as lab results, that appear in one row and are not held."""
+    wait: Duration = timedelta()
+    """How long a row stays open for messages that come out of order."""
+    name: FieldName = "rows"
+
+    def __post_init__(self) -> None:
+        self._tags = self.tags if isinstance(self.tags, dict) else {tag: tag for tag in self.tags}
+        self._fields = {tag: name for name, tag in self._tags.items()}
+        if len(self._fields) < len(self.tags):
+            raise InputError("a tag is listed twice in tags")
+        if not self.every:
+            raise InputError("every must be longer than 0")
+        ages = self.max_age if isinstance(self.max_age, dict) else {"*": self.max_age}
+        for setting, names in (("max_age", ages.keys() - {"*"}), ("once", set(self.once))):
+            if unknown := names - self._tags.keys():
+                raise InputError(f"{setting} names {min(unknown)!r}, which is not in tags")
+        held = [name for name in self._tags if name not in self.once]
+        if lacking := [name for name in held if name not in ages and "*" not in ages]:
+            raise InputError(f'max_age has nothing for {lacking[0]!r}; add it, or "*" for all the rest')
+        given = {name: ages[name if name in ages else "*"] for name in held}
+        self._ages = {name: milliseconds(age) for name, age in given.items()}
+        self._too_old = {
+            name: f"{name} has had no value within {spelled(age)}" for name, age in given.items()
+        }
+        self._period, self._wait = milliseconds(self.every), milliseconds(self.wait)
+        self._leap = float(
+            max(60_000, 10 * self._period, 2 * self._wait, min(self._ages.values(), default=0))
+        )
+        self._unseen = set(self._tags)
+        self._flow: Flow | None = None
+        self.meter = AssemblyMeter()
+
+    @property
+    def state_name(self) -> str:
+        return self.name
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"type": "assemble", "every": spelled(self.every)}
+
+    @property
+    def added_fields(self) -> Sequence[str]:
+        return [f"{name}_reason" for name in self._tags]
+
+    def attach(self, flow: Flow) -> None:
+        if clash := self._tags.keys() & {"_id", "_time", flow.key, *flow.added_fields}:
+            raise InputError(f"tags has {min(clash)!r}, which is the key or a field that the flow adds")
+        self._flow = flow
+
+    def fields_read(self, flow: Flow, feed: Feed) -> Reading:
+        if feed.role != "samples":
+            return Reading()
+        required = [self.tag, self.value or "value"] if self.tag else []
+        paths = [self._path(tag) for tag in self._fields]
+        flags = [flow.quality.flag_of(path) for path in paths] if flow.quality else []
+        return Reading(required, [*paths, *filter(None, flags)], [*self._tags, *self.added_fields])
+
+    def warm_up(self) -> None:
+        readings(new_clock(), np.zeros(1), 1.0)
+
+    def new_state(self, key: str | None) -> Assembly:
+        return Assembly()
+
+    def dump_state(self, value: Assembly) -> Any:
+        return vars(value)
+
+    def load_state(self, key: str | None, dumped: Any) -> Assembly:
+        assembly = Assembly(new_clock(), dumped["last"], dumped["current"], dumped["open_rows"])
+        assembly.clock[:] = dumped["clock"]
+        return assembly
+
+    def state_bytes(self, value: Assembly) -> int:
+        return 500 + 200 * len(self._tags) * (1 + len(value.open_rows))
+
+    async def process(self, batch: Batch, state: KeyedState) -> Batch:
+        if batch.is_query or not batch:
+            return batch
+        batch = batch.reject(self._unusable(batch))
+        counts = AssemblyMeter().counts if batch.is_replay else self.meter.counts
+        found, times = self._values(batch), batch.column("_time")
+        made: list[tuple[int, Record]] = []
+        refused: dict[int, str] = {}
+        for key, messages in batch.rows_by_key().items():
+            counts["other_tag"] += len(messages)
+            if not (messages := [message for message in messages if found[message]]):
+                continue
+            counts["other_tag"] -= len(messages)
+            assembly: Assembly = state[key]
+            faults = assembly.clock[FAULTS]
+            clock = readings(assembly.clock, floats_of([times[message] for message in messages]), self._leap)
+            counts["bad_clock"] += int(assembly.clock[FAULTS] - faults)
+            for message, now in zip(messages, clock.tolist(), strict=True):
+                outcome, until = self._fold(assembly, found[message], times[message], now)
+                if outcome in counts:
+                    counts[outcome] += 1
+                else:
+                    refused[message] = outcome
+                if assembly.last is None or assembly.last + self._period < until:
+                    made += [(message, row) for row in self._rows(assembly, until)]
+        counts["rows"] += len(made)
+        if self._unseen and not batch.is_replay:
+            self._watch(found)
+        batch.reject(refused)
+        return self._as_batch(batch, sorted(made, key=lambda pair: pair[0]))
+
+    def _path(self, tag: str) -> str:
+        if self.tag:
+            return self.value or "value"
+        return f"{self.value}.{tag}" if self.value else tag
+
+    def _unusable(self, batch: Batch) -> dict[int, str]:
+        reasons = {}
+        for name in filter(None, ("_time", self.tag)):
+            if None in (column := batch.column(name)):
+                reason = (
+                    "no time; set the flow's `time`" if name == "_time" else f"no tag in the field {name!r}"
+                )
+                reasons |= {
+                    row: f"the message has {reason}" for row, value in enumerate(column) if value is None
+                }
+        return reasons
+
+    def _values(self, batch: Batch) -> list[dict[str, Value]]:
+        """The values of the row's fields that each message has."""
+        found: list[dict[str, Value]] = [{} for _ in batch.records]
+        times, flags = batch.column("_time"), self._flow and self._flow.quality
+        names = [self._fields.get(key_text(tag)) for tag in batch.column(self.tag)] if self.tag else []
+        for path, field_name in {self._path(tag): name for tag, name in self._fields.items()}.items():
+            values = batch.column(path)
+            if self.tag:
+                rows = [row for row, name in enumerate(names) if name]
+            else:
+                rows = [row for row, value in enumerate(values) if value is not None]
+            faults = {}
+            if flags and (flag := flags.flag_of(path)):
+                given = column_of([batch.records[row] for row in rows], flag)
+                faults = {rows[place]: flags.fault(given[place]) for place in flags.bad_rows(given)}
+            for row in rows:
+                value, fault = values[row], faults.get(row)
+                if type(value) is not float and not fault:
+                    fault = _fault_of(value)
+                found[row][(names and names[row]) or field_name] = (
+                    times[row],
+                    None if fault else value,
+                    fault,
+                )
+        if flags and not self.tag:
+            self._add_bare_flags(batch, found)
+        return found
+
+    def _add_bare_flags(self, batch: Batch, found: list[dict[str, Value]]) -> None:
+        """A tag's own flag may turn bad in a message that has no value."""
+        assert self._flow
+        assert self._flow.quality
+        flags = self._flow.quality
+        owners = {flags.flag_of(self._path(tag)): name for tag, name in self._fields.items()}
+        for flag, name in owners.items() if len(owners) == len(self._fields) else ():
+            given = batch.column(flag) if flag else []
+            for row in flags.bad_rows(given):
+                found[row][name] = (batch.records[row]["_time"], None, flags.fault(given[row]))
+
+    def _fold(self, assembly: Assembly, values: dict[str, Value], time: int, now: float) -> tuple[str, float]:
+        """Returns the message's outcome, or why it is refused; and the time before which rows are complete."""
+        if assembly.last is not None and assembly.last - now > self._leap + self._period:
+            # The clock was wrong, and has come back.
+            assembly.last, assembly.current = None, {}
+        end, until = time + -time % self._period, now - self._wait
+        is_late = assembly.last is not None and end <= assembly.last
+        if (slot := assembly.current if is_late else assembly.open_rows.get(end)) is None:
+            if len(assembly.open_rows) >= _MOST_OPEN_ROWS and end - now > self._leap:
+                return (
+                    "the message's time lies far ahead of the other messages'; check its sender's clock",
+                    until,
+                )
+            slot = assembly.open_rows[end] = {}
+        for name, value in values.items():
+            if name not in slot or slot[name][0] <= time:
+                slot[name] = value
+        # When all tags are stamped with the row's own time, nothing later need be waited for.
+        is_next = time == end <= now + 2 * self._period and len(slot) >= len(self._ages)
+        if is_next and all(name in slot and slot[name][0] == end for name in self._ages):
+            until = max(until, end + 1)
+        return "late" if is_late else "folded", until
+
+    def _rows(self, assembly: Assembly, until: float) -> Iterator[Record]:
+        """Each row has only values from its own time or before."""
+        while (time := self._next_time(assembly)) < until:
+            assembly.last = time = int(time)
+            current = assembly.current
+            current |= assembly.open_rows.pop(time, {})
+            row: Record = {"_time": time}
+            for name in self._tags:
+                age = self._ages.get(name)
+                when, value, fault = (
+                    current.pop(name, _NOTHING) if age is None else current.get(name, _NOTHING)
+                )
+                if age is not None and time - when > age:
+                    value, row[f"{name}_reason"] = None, self._too_old[name]
+                elif fault:
+                    row[f"{name}_reason"] = f"{name} {fault}"
+                row[name] = value
+            yield row
+
+    def _next_time(self, assembly: Assembly) -> float:
+        """Periods without messages have rows too, while any value still holds."""
+        if assembly.last is not None:
+            time, longest = assembly.last + self._period, _MOST_EMPTY_ROWS * self._period
+            if time in assembly.open_rows or any(
+                time - value[0] <= min(self._ages.get(name, -1), longest)
+                for name, value in assembly.current.items()
+            ):
+                return time
+        return min(assembly.open_rows, default=math.inf)
+
+    def _as_batch(self, messages: Batch, made: list[tuple[int, Record]]) -> Batch:
+        """A row takes its id from the message that completed it."""
+        places, rows = [place for place, _ in made], [row for _, row in made]
+        key = self._flow and self._flow.key
+        for place, row in made:
+            message = messages.records[place]
+            row["_id"] = f"{message['_id']}@{row['_time']}"
+            if key:
+                row[key] = column_of([message], key)[0]
+        keys = [messages.keys[place] for place in places]
+        return replace(
+            messages,
+            records=rows,
+            keys=keys,
+            message_keys=[key.encode() or None for key in keys],
+            originals=list(map(dict.copy, rows)),
+            qualities={},
+            labels_due=np.searchsorted(np.array(places, np.intp), messages.labels_due),
+        )
+
+    def _watch(self, found: list[dict[str, Value]]) -> None:
+        self._unseen.difference_update(*found)
+        self._unseen.difference_update(self.once)
+        counts = self.meter.counts
+        if self._unseen and counts["folded"] + counts["other_tag"] >= _MESSAGES_WATCHED:
+            tags = ", ".join(repr(self._tags[name]) for name in sorted(self._unseen)[:10])
+            log.warning(
+                "step %s has had no message for %s so far; check tags, tag and value", self.name, tags
+            )
+            self._unseen.clear()
+
+
+_NOTHING: Value = (-(2**62), None, None)
+
+
+def _fault_of(value: object) -> str | None:
+    if value is None:
+        return "has a message without a value"
+    if isinstance(value, float | int) or (isinstance(value, str) and len(value) <= _LONGEST_TEXT):
+        return None
+    return f"is not a single value: {value!r:.40}"

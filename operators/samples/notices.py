@@ -1,0 +1,128 @@
+"""Signs, in a flow's first records, that it is not set up as its owner means it to be."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from operators.samples.settings import SampleSettings
+from stream.batch import Batch, Record
+from stream.flow import Flow
+from stream.values import has_field
+
+_RECORDS_FOR_POOLING = 300
+_SAMPLES_FOR_FIELDS, _LABELS_FOR_FIELDS = 1000, 20
+_UNIT_NAME = re.compile(
+    r"(^|[^a-z])(unit|device|machine|asset|equipment|turbine|engine|pump|well|line|site|plant|station|host|sensor)"
+    r"[_ -]?(id|no|nr|number|name)?$",
+    re.IGNORECASE,
+)
+_STATE_NAME = re.compile(r"quality|status|state|mode|flag|alarm|reason|rule|decision", re.IGNORECASE)
+
+
+def pooling_notice(flow: Flow, records: Sequence[Record]) -> str | None:
+    """A line that says so, if these samples of a flow without `key` seem to come from several units."""
+    if flow.key or not any(isinstance(step.operator, SampleSettings) for step in flow.steps):
+        return None
+    required, optional = flow.fields_read(flow.feeds[0])
+    columns: dict[str, list[Any]] = {}
+    for record in records[:_RECORDS_FOR_POOLING]:
+        for name, value in _leaves(record):
+            columns.setdefault(name, []).append(value)
+    used = {*required, *optional, *flow.added_fields, "_id", "_time"}
+    found = [
+        (units, name)
+        for name, values in columns.items()
+        if name not in used and (units := _units(name, values))
+    ]
+    if not found:
+        return None
+    units, name = max(found, key=lambda pair: (bool(_UNIT_NAME.search(pair[1])), pair[0]))
+    return (
+        f"flow {flow.name} has no `key`, so the {units} values of {name!r} in its first records are pooled in one "
+        f'model; if they are different units, set key = "{name}"'
+    )
+
+
+def _leaves(record: Record, prefix: str = "", depth: int = 3) -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if type(value) in (str, int):
+            yield f"{prefix}{name}", value
+        elif isinstance(value, dict) and depth:
+            yield from _leaves(value, f"{prefix}{name}.", depth - 1)
+
+
+def _units(name: str, values: list[Any]) -> int:
+    """How many units a field seems to name: it is called so, or it is text whose values take turns."""
+    count = len(set(values))
+    if count < 2 or _STATE_NAME.search(name):
+        return 0
+    if _UNIT_NAME.search(name):
+        return count
+    switches = sum(one != other for one, other in pairwise(values))
+    is_text = all(isinstance(value, str) and not re.fullmatch(r"[-+.0-9eE ]*", value) for value in values)
+    is_shared = max(Counter(values).values()) < 0.7 * len(values)
+    return count if is_text and is_shared and switches >= max(20, 0.4 * len(values), 2 * count - 1) else 0
+
+
+class Watch:
+    """Looks at a step's first records in this process, and then costs nothing."""
+
+    def __init__(self, step: SampleSettings, flow: Flow | None, sample_fields: Collection[str]) -> None:
+        self._flow = flow
+        self._is_labelled_apart = bool(flow and flow.labels)
+        self._targets = set(step.targets if step.learn else ())
+        self._fields = set(sample_fields)
+        self._names: dict[bool, set[str]] = {False: set(), True: set()}
+        self._samples = self._labels = 0
+        is_first = flow and step is next(
+            s.operator for s in flow.steps if isinstance(s.operator, SampleSettings)
+        )
+        self._pool: list[Record] | None = [] if flow and is_first and not flow.key else None
+
+    @property
+    def is_done(self) -> bool:
+        return not (self._targets or self._fields) and self._pool is None
+
+    def notices(self, batch: Batch) -> Iterator[str]:
+        """Each goes after the step's title, but for the notice of pooling, which starts with "flow"."""
+        if self._flow and self._pool is not None:
+            before = len(self._pool)
+            self._pool += map(dict.copy, batch.records[: _RECORDS_FOR_POOLING - before])
+            is_due = any(before < mark <= len(self._pool) for mark in (20, 100, _RECORDS_FOR_POOLING))
+            notice = pooling_notice(self._flow, self._pool) if is_due else None
+            if notice or len(self._pool) == _RECORDS_FOR_POOLING:
+                self._pool = None
+            if notice:
+                yield notice
+        for is_label, part in ((False, batch), (True, batch.labels)):
+            if part:
+                self._names[is_label] = {str(name) for name in part.records[0]}
+                self._targets = {name for name in self._targets if not _has(part, name)}
+        self._fields = {name for name in self._fields if not _has(batch, name)}
+        self._samples += len(batch)
+        self._labels += len(batch.labels or ())
+        is_late = self._samples >= _SAMPLES_FOR_FIELDS
+        if self._labels >= _LABELS_FOR_FIELDS if self._is_labelled_apart else is_late:
+            where = f"{self._labels:,} labels" if self._is_labelled_apart else f"{self._samples:,} records"
+            for name in sorted(self._targets):
+                hint = self._hint(name, self._is_labelled_apart)
+                yield f"is learning nothing: none of the first {where} has the target {name!r}{hint}"
+            self._targets = set()
+        if is_late:
+            for name in sorted(self._fields):
+                yield f"found no field {name!r} in its first {self._samples:,} records{self._hint(name, False)}"
+            self._fields = set()
+
+    def _hint(self, name: str, in_labels: bool) -> str:
+        by_case = {other.casefold(): other for other in self._names[in_labels]}
+        near = difflib.get_close_matches(name.casefold(), by_case, n=1)
+        return f"; did you mean {by_case[near[0]]!r}?" if near else ""
+
+
+def _has(batch: Batch, name: str) -> bool:
+    if batch.rows_with(name):
+        return True
+    return "." in name and any(has_field(record, name) for record in batch.records)

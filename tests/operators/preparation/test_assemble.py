@@ -1,0 +1,144 @@
+import random
+
+import pytest
+
+from connectors.memory import SimulatedCrash
+from connectors.state_file import FileStore
+from operators.preparation.assemble import AssembleStep
+from stream import commits
+from stream.flags import QualityFlags
+from tests.operators.samples.kit import START, labels, outputs, pipeline, pupil, run, source
+
+
+def message(second, tag, value, **fields):
+    return {"t": START + round(1000 * second), "tag": tag, "value": value, **fields}
+
+
+def assembler(**options):
+    return AssembleStep(**{"tags": ["a", "b"], "tag": "tag", "every": "10s", "max_age": "25s"} | options)
+
+
+def seconds(sink):
+    return [(time - START) // 1000 for time in sink.column("_time")]
+
+
+def stream(seed, count=600):
+    rng, messages, second = random.Random(seed), [], 0.0
+    for number in range(count):
+        second += rng.choice([0, 1, 2.5, 5]) + 50 * (rng.random() < 0.01)
+        messages.append(message(second, rng.choice("aaaabc"), number, unit=rng.choice("uv")))
+    return messages
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_row_has_each_tags_latest_value_that_is_not_too_old_and_nothing_later(seed):
+    messages, step = stream(seed), assembler(max_age={"a": "12s", "*": "1m"})
+    sink = await run(step, messages, time="t", key="unit")
+    assert len(sink.records) > 200
+    for row in sink.records:
+        for tag, age in (("a", 12_000), ("b", 60_000)):
+            own = [m for m in messages if (m["tag"], m["unit"]) == (tag, row["unit"])]
+            usable = [m["value"] for m in own if 0 <= row["_time"] - m["t"] <= age]
+            assert row[tag] == (usable[-1] if usable else None)
+            assert (f"{tag}_reason" in row) == (not usable)
+    assert len(set(sink.column("_id"))) == len(sink.records) == step.meter.counts["rows"]
+    assert step.meter.counts["other_tag"] == sum(m["tag"] == "c" for m in messages)
+    assert step.meter.counts["folded"] + step.meter.counts["other_tag"] == len(messages)
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_batches_and_crashes_change_nothing(tmp_path, monkeypatch, seed):
+    rng, messages = random.Random(seed), stream(seed, 300)
+    monkeypatch.setattr(FileStore, "commit_interval", 0.0)
+    monkeypatch.setattr(commits.Committer, "_snapshot_is_due", lambda *_: rng.random() < 0.2)
+    for each in messages:
+        each["at"] = each["t"]
+        each["t"] += rng.choice([0, 0, 0, -15_000]) + 10**12 * (rng.random() < 0.02)
+    late = [
+        {"at": m["at"] + 60_000, "taken": m["at"], "y": m["value"], "unit": m["unit"]} for m in messages[::9]
+    ]
+
+    def built(size, crash_at=None, state_dir=None):
+        steps = [assembler(wait="5s"), pupil(inputs=["a", "b"])]
+        options = {"time": "t", "key": "unit", "labels": labels(late, size)}
+        return pipeline(steps, source(messages, size, crash_at), state_dir, **options)
+
+    whole, crashing = built(1000), built(seed * 3 + 1, 200, tmp_path)
+    await whole.run()
+    with pytest.raises(SimulatedCrash):
+        await crashing.run()
+    await crashing.run()
+    assert "good" in outputs(whole).column("prediction_quality")
+    assert outputs(crashing).records == outputs(whole).records
+
+
+async def test_telegraf_messages_reach_a_model_and_a_bad_flag_names_its_tag():
+    def telegraf(second, name, value, quality="The operation succeeded. StatusGood (0x0)"):
+        fields = {name: value, "Quality": quality}
+        return {
+            "fields": fields,
+            "name": "opcua",
+            "tags": {"id": "ns=2"},
+            "timestamp": START // 1000 + second,
+        }
+
+    messages = [telegraf(s, name, s + 0.5) for s in range(0, 80, 10) for name in ("TI101.PV", "FI7")]
+    messages[6] = telegraf(30, "TI101.PV", 20.5, "StatusBadNotConnected (0x808A0000)")
+    messages[8] = {**messages[8], "fields": {"TI101.PV": "-200"}}
+    messages.insert(2, telegraf(3, "LAB", 8.5))
+    tags = {"T": "TI101.PV", "F": "FI7", "y": "LAB"}
+    rows = AssembleStep(tags=tags, value="fields", every="10s", max_age="30s", once=["y"])
+    step = pupil(inputs=["T", "F"])
+    options = {"time": "timestamp", "quality": QualityFlags(field="fields.Quality"), "missing": [-200]}
+    sink = await run([rows, step], messages, **options)
+    assert seconds(sink) == list(range(0, 80, 10)), "the last row is complete, and need not wait"
+    assert sink.column("y") == [None, 8.5] + [None] * 6
+    assert sink.column("prediction_reason")[2:6] == [
+        None,
+        "T has the quality flag 'StatusBadNotConnected (0x808A0000)'",
+        "T is -200, which marks a missing value",
+        None,
+    ]
+    assert step.lessons == [([10.5, 10.5], 8.5, None)]
+
+
+@pytest.mark.parametrize("places", [[0], [50], range(50, 70), range(50, 150, 2)])
+@pytest.mark.parametrize("error", [2 * 10**9, 3600, -(10**9)])
+async def test_a_bad_clock_costs_no_rows(places, error):
+    messages = [message(5 * n + 1, "ab"[n % 2], n) for n in range(200)]
+    expected = await run(assembler(), messages, time="t")
+    for place in places:
+        messages.insert(place, message(5 * place + error, "a", -1))
+    sink = await run(assembler(), messages, time="t")
+    rows = [(row["_time"], row["a"], row["b"]) for row in sink.records if row["_time"] >= START]
+    assert rows == [(row["_time"], row["a"], row["b"]) for row in expected.records]
+
+
+async def test_rows_resume_after_a_clock_that_was_believed_comes_back():
+    messages = [message(5 * n + 10**9 * (100 <= n < 200), "ab"[n % 2], n) for n in range(400)]
+    assert seconds(await run(assembler(), messages, time="t"))[-70:] == list(range(1290, 1990, 10))
+
+
+async def test_wait_lets_late_messages_into_their_row():
+    messages = [message(s, "a", s) for s in range(1, 40)]
+    messages.insert(14, message(9, "b", 7))
+    for wait, first, late in (("0s", None, 1), ("5s", 7, 0)):
+        step = assembler(wait=wait)
+        assert (await run(step, messages, time="t")).column("b")[:2] == [first, 7]
+        assert step.meter.counts["late"] == late
+
+
+async def test_every_message_is_counted_or_a_dead_letter(caplog):
+    messages = [message(n, "a", {"nested": 1} if n == 10 else n) for n in range(5100)]
+    messages += [{"t": START, "value": 1}] + [
+        m for n in range(1100) for m in (message(10**9 + 10 * n, "a", 0), message(5100, "a", 0))
+    ]
+    step = assembler()
+    built = pipeline(step, messages, time="t")
+    await built.run()
+    reasons, counts = built.flows[0].dead_letters.column("reason"), step.meter.counts
+    assert reasons[0] == "the message has no tag in the field 'tag'"
+    assert "check its sender's clock" in reasons[-1]
+    assert len(reasons) + counts["folded"] + counts["late"] + counts["other_tag"] == len(messages)
+    assert outputs(built).records[1]["a_reason"] == "a is not a single value: {'nested': 1}"
+    assert "no message for 'b'" in caplog.text

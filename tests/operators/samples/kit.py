@@ -1,0 +1,136 @@
+"""A learner that only keeps a record of what it is taught, and ways to run steps on records in memory."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from connectors.memory import MemorySink, MemorySource
+from operators.learning.learner import BAD_INPUT, GOOD, INPUTS, ROW, WARMING_UP
+from operators.learning.model import SampleModel
+from operators.samples.step import SampleStep
+from stream.flow import Feed, Flow, Step
+from stream.settings import settings
+from stream.times import TimeField
+from streamcell.pipeline import Pipeline
+
+MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
+START = 1_700_000_000_000 // DAY * DAY
+
+
+class Pupil:
+    """Answers with the sum of its inputs plus a digest of every lesson so far, and of their order."""
+
+    nbytes, parts, labels_held = 100, 1, 0
+
+    def __init__(self, n_inputs, rows=0, digest=0.0, lessons=()):
+        self.n_inputs, self.rows, self.digest, self.lessons = n_inputs, rows, digest, list(lessons)
+        self.receipt_width = INPUTS + n_inputs
+
+    @property
+    def labels_learned(self):
+        return sum(replaces is None for *_, replaces in self.lessons)
+
+    def advance(self, inputs, receipts, schedule):
+        assert all(array.flags.c_contiguous for array in (inputs, receipts, schedule))
+        assert (np.diff(schedule[:, 0], prepend=0, append=len(inputs)) >= 0).all()
+        first, answers = len(receipts) - len(inputs), np.empty((len(inputs), 4))
+        for row in range(len(inputs) + 1):
+            for _, place, label, replaces in schedule[schedule[:, 0] == row].tolist():
+                assert place < first + row, "a label may not come before its sample is answered"
+                receipt = receipts[int(place)]
+                self.lessons.append(
+                    [receipt[INPUTS:].tolist(), label, None if np.isnan(replaces) else replaces]
+                )
+                self.digest = (self.digest * 3 + label + receipt[ROW] + receipt[INPUTS:].sum()) % 97
+            if row < len(inputs):
+                answers[row] = self.query(inputs[row : row + 1])
+                receipts[first + row] = self.rows, answers[row, 0], *inputs[row]
+                self.rows += 1
+        return answers
+
+    def query(self, inputs):
+        answers = np.full((len(inputs), 4), np.nan)
+        is_usable = (np.abs(inputs) <= 1e100).all(axis=1)
+        answers[:, 1] = np.where(is_usable, GOOD if self.lessons else WARMING_UP, BAD_INPUT)
+        if self.lessons:
+            answers[is_usable, 0] = inputs[is_usable].sum(axis=1) + self.digest
+        return answers
+
+    def state(self):
+        return {"n_inputs": self.n_inputs, "rows": self.rows, "digest": self.digest, "lessons": self.lessons}
+
+
+class PupilModel(SampleModel):
+    kind = "pupil"
+
+    def __init__(self):
+        self.made = []
+        super().__init__()
+
+    def new_learner(self, n_inputs):
+        return self.restore_learner({"n_inputs": n_inputs})
+
+    def restore_learner(self, state):
+        self.made.append(Pupil(**state))
+        return self.made[-1]
+
+    def warm_up(self):
+        pass
+
+
+@settings
+class PupilStep(SampleStep):
+    type_name: ClassVar[str] = "pupil"
+
+    def make_model(self):
+        return PupilModel()
+
+    def details(self, output, answers):
+        return {}
+
+    def warm_up(self):
+        pass
+
+    @property
+    def lessons(self):
+        """(inputs, label, the label replaced) of the learner made last."""
+        return [tuple(lesson) for lesson in self.template.made[-1].lessons]
+
+    @property
+    def outcomes(self):
+        return {name: count for name, count in self.meter.targets[0].labels.items() if count}
+
+
+def pupil(**options):
+    return PupilStep(**{"inputs": ["x"], "target": "y"} | options)
+
+
+def source(records, batch_size=1000, crash_at=None):
+    """Records arrive at their "at", if they have one."""
+    times = [record["at"] for record in records] if records and "at" in records[0] else None
+    return MemorySource(records, batch_size, times, crash_at)
+
+
+def labels(records, batch_size=1000, **options):
+    """Joined by the time in "taken", unless an id is given."""
+    time = None if "id" in options else TimeField(field="taken", unit="ms")
+    return Feed(source(records, batch_size), time=time, **options)
+
+
+def pipeline(steps, samples, state_dir=None, model_megabytes=1024, **options):
+    steps = steps if isinstance(steps, list) else [steps]
+    samples = samples if isinstance(samples, MemorySource) else source(samples)
+    flow = Flow(
+        "f", samples, [Step(step, MemorySink()) for step in steps], dead_letters=MemorySink(), **options
+    )
+    return Pipeline(name="p", flows=[flow], state_dir=state_dir, model_megabytes=model_megabytes)
+
+
+def outputs(ran):
+    return ran.flows[0].steps[-1].sink
+
+
+async def run(steps, samples, **options):
+    built = pipeline(steps, samples, **options)
+    await built.run()
+    return outputs(built)
