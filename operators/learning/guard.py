@@ -20,12 +20,14 @@ ACCEPTED, HELD, CONFIRMED = range(3)
 
 # HELD_COUNT is how many labels were held and never confirmed, the one still waiting included.
 HELD_COUNT, HELD_LABEL, _HELD_ERROR, _HELD_AGE, _COUNT, _MEAN, _VARIANCE, _SQUARED_ERROR, _LAST = range(9)
-HELD_RECEIPT = 9
+_LOWEST, _HIGHEST, HELD_RECEIPT = range(9, 12)
 
 _FEWEST_LABELS = 5
 _MEMORY = 200.0  # labels
 _ERRORS = 8.0  # a wild label is this many usual errors from its prediction,
-_DEVIATIONS = 2.5  # and this many of the labels' standard deviations
+_DEVIATIONS = 2.5  # and this many of the labels' standard deviations.
+_FAMILIAR_ERRORS = 30.0  # A value that has been seen before needs this many errors: plants do have upsets.
+_RANGE_MEMORY = 50_000.0  # labels
 
 
 def new_guard(receipt_width: int) -> Floats:
@@ -42,7 +44,10 @@ def screen(guard: Floats, receipt: Floats, label: float, spread: float) -> int:
     expected = receipt[SERVED] if math.isfinite(receipt[SERVED]) else guard[_MEAN]
     error = label - expected if count > 0 else 0.0
     usual = max(math.sqrt(guard[_SQUARED_ERROR]), spread)
-    limit = max(_ERRORS * usual, _DEVIATIONS * math.sqrt(guard[_VARIANCE]), 1e-9 * abs(expected))
+    margin = 0.25 * (guard[_HIGHEST] - guard[_LOWEST])
+    is_familiar = guard[_LOWEST] - margin <= label <= guard[_HIGHEST] + margin
+    errors = _FAMILIAR_ERRORS if is_familiar else _ERRORS
+    limit = max(errors * usual, _DEVIATIONS * math.sqrt(guard[_VARIANCE]), 1e-9 * abs(expected))
     limit *= 1.0 + _FEWEST_LABELS / max(count, 1.0)
     is_wild = count >= _FEWEST_LABELS and abs(error) > limit and abs(label - guard[_LAST]) > 0.5 * limit
 
@@ -50,7 +55,7 @@ def screen(guard: Floats, receipt: Floats, label: float, spread: float) -> int:
     if guard[_HELD_ERROR] != 0.0:
         if guard[HELD_RECEIPT + ROW] == receipt[ROW]:  # corrected
             guard[_HELD_ERROR] = 0.0
-        elif 0.4 < error / guard[_HELD_ERROR] < 2.5 and guard[_HELD_AGE] == 0:
+        elif guard[_HELD_AGE] == 0 and error / guard[_HELD_ERROR] > 0.4:
             verdict = CONFIRMED
             guard[HELD_COUNT] -= 1
             guard[_HELD_ERROR] = 0.0
@@ -71,5 +76,8 @@ def screen(guard: Floats, receipt: Floats, label: float, spread: float) -> int:
     guard[_MEAN] += rate * step
     guard[_VARIANCE] = (1.0 - rate) * (guard[_VARIANCE] + rate * step * step)
     guard[_SQUARED_ERROR] += rate * (error * error - guard[_SQUARED_ERROR])
+    closing = (guard[_HIGHEST] - guard[_LOWEST]) / _RANGE_MEMORY
+    guard[_LOWEST] = min(guard[_LOWEST] + closing, label) if count else label
+    guard[_HIGHEST] = max(guard[_HIGHEST] - closing, label) if count else label
     guard[_COUNT], guard[_LAST] = count + 1.0, label
     return verdict

@@ -4,9 +4,12 @@ An input x is standardised to z, and bent to w = v / (1 + |v|) with v = (x - piv
 a skewed input. A node's coordinates are a mix of z and w for each input, then a few projections of those.
 With g and m the distances between two nodes under two sets of scales, and t the rows between them:
 
-    G = exp(-g^2),  H = exp(-m^2 / 2)    Gaussians
-    M = (1 + smoothness m) exp(-m)       Matern, from order 1/2 to order 3/2
-    k = (a0 + aG G + aM M + aH H) + (b0 + bG G + bM M) exp(-slow t) + c exp(-fast t)
+    G = e(g^2),  H = e(m^2 / 2)                    nearly Gaussian
+    M = e(m) (1 + smoothness m / (1 + m / 8))      nearly Matern, from order 1/2 to order 3/2
+    k = (a0 + aG G + aM M + aH H) + (b0 + bG G + bM M) e(slow t) + c e(fast t)
+
+Here e(x) = (1 + x / 8)^-8. It is the mean of exp(-a x) over a gamma-distributed scale a, so each function is
+positive definite like its namesake, and it costs a quarter of what exp does.
 
 The three terms are the lasting, drifting and passing parts of the surface. A plane lies under it, and each
 node has noise. These numbers are one flat array, a basis: SCALARS of them, then STRIDE for each coordinate.
@@ -16,7 +19,7 @@ from typing import Any
 
 from operators.learning.learner import Floats
 from operators.rbf.factor import inlined, lean
-from operators.rbf.lanes import WIDTH, absolute, decay, first, fma, load, load_one, spread, sqrt, store, total
+from operators.rbf.lanes import WIDTH, absolute, first, fma, load, load_one, spread, sqrt, store, total
 
 PROJECTIONS = 3
 
@@ -86,12 +89,11 @@ def evaluate(
     lasting = drifting = passing = spread(0.0)
     for at in range(0, count, WIDTH):
         g, m, age = distances(basis, axes, points, at, point)
-        a = fma(decay(m * 0.5), basis[AH], basis[A0])
-        m = sqrt(m)
-        gaussian, matern = decay(g), fma(m, basis[SMOOTHNESS], 1.0) * decay(m)
-        a = fma(gaussian, basis[AG], fma(matern, basis[AM], a))
-        b = fma(gaussian, basis[BG], fma(matern, basis[BM], basis[B0])) * decay(age * basis[SLOW])
-        c = decay(age * basis[FAST]) * basis[PASSING]
+        of_g, of_h, of_m, of_slow, of_fast = roots(g, m * 0.5, sqrt(m), age * basis[SLOW], age * basis[FAST])
+        gaussian, matern = eighth(of_g), eighth(of_m) * fma(sqrt(m) * of_m, basis[SMOOTHNESS], 1.0)
+        a = fma(gaussian, basis[AG], fma(matern, basis[AM], fma(eighth(of_h), basis[AH], basis[A0])))
+        b = fma(gaussian, basis[BG], fma(matern, basis[BM], basis[B0])) * eighth(of_slow)
+        c = eighth(of_fast) * basis[PASSING]
         present = first(count - at)
         store(column, at, (a + b + c) * present)
         weight = load(weights, at) * present
@@ -120,3 +122,19 @@ def distances(basis: Floats, axes: int, points: Floats, node: int, point: Floats
 def field(axes: int, node: int, axis: int) -> int:
     """Where `points` holds one field of one node."""
     return (node & -WIDTH) * (axes + 1) + axis * WIDTH + (node & WIDTH - 1)
+
+
+@inlined
+def roots(g: Any, h: Any, m: Any, slow: Any, fast: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """1 / (1 + x / 8) of each, by two divisions."""
+    g, h, m = fma(g, 0.125, 1.0), fma(h, 0.125, 1.0), fma(m, 0.125, 1.0)
+    slow, fast = fma(slow, 0.125, 1.0), fma(fast, 0.125, 1.0)
+    space, time = 1.0 / (g * h * m), 1.0 / (slow * fast)
+    return space * m * h, space * m * g, space * (g * h), time * fast, time * slow
+
+
+@inlined
+def eighth(root: Any) -> Any:
+    root *= root
+    root *= root
+    return root * root

@@ -5,7 +5,6 @@ Written with lanes they have none, and their sums have one fixed order, so resul
 Lanes take + - * / with each other and with floats. `load` and `store` index a C-ordered array as if flat.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +16,6 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 WIDTH = 8
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
-_INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 _INDEX = ir.IntType(32)
 
 
@@ -133,39 +131,42 @@ def _absolute(_: Any, lanes: Any) -> Any:
     return _LANES(lanes), _lowering(lambda builder, vector: _call(builder, "fabs", vector))
 
 
-def _total(_: Any, lanes: Any) -> Any:
+def _clip(_: Any, lanes: Any, bound: Any) -> Any:
+    def emit(builder: Any, x: Any, high: Any) -> Any:
+        low = builder.fneg(high)
+        x = builder.select(builder.fcmp_ordered("<", x, high), x, high)
+        return builder.select(builder.fcmp_ordered(">", x, low), x, low)
+
+    return _LANES(lanes, bound), _lowering(emit)
+
+
+def _pick_larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _larger(_: Any, a: Any, b: Any) -> Any:
+    return _LANES(a, b), _lowering(_pick_larger)
+
+
+def _folding(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         for half in (4, 2, 1):
             halves = (_shuffle(builder, vector, list(range(start, start + half))) for start in (0, half))
-            vector = builder.fadd(*halves)
+            vector = combine(builder, *halves)
         return builder.extract_element(vector, _INDEX(0))
 
-    return types.float64(lanes), _lowering(emit)
-
-
-def _decay(_: Any, lanes: Any) -> Any:
-    def emit(builder: Any, x: Any) -> Any:
-        # exp(-x) = 2^n exp(r), with |r| <= ln(2) / 2. The cut at 100 keeps products clear of slow subnormals.
-        x = builder.select(builder.fcmp_ordered(">", x, _constant(100.0)), _constant(100.0), x)
-        rounder = _constant(1.5 * 2.0**52)
-        shifted = _call(builder, "fmuladd", x, _constant(-1 / math.log(2)), rounder)
-        r = _call(builder, "fmuladd", builder.fsub(rounder, shifted), _constant(math.log(2)), builder.fneg(x))
-        series = _constant(1 / math.factorial(12))
-        for power in range(11, -1, -1):
-            series = _call(builder, "fmuladd", series, r, _constant(1 / math.factorial(power)))
-        exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), ir.Constant(_INTEGERS, [52] * WIDTH))
-        return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _VECTOR)
-
-    return _LANES(lanes), _lowering(emit)
+    return intrinsic(lambda _, lanes: (types.float64(lanes), _lowering(emit)))
 
 
 load: Any = intrinsic(_load)
 load_one: Any = intrinsic(_load_one)  # array[index], without the test for a negative index
 store: Any = intrinsic(_store)
+larger: Any = intrinsic(_larger)
 spread: Any = intrinsic(_spread)  # one number in every lane
 first: Any = intrinsic(_first)  # 1 in the first `count` lanes and 0 in the rest
 fma: Any = intrinsic(_fma)  # a * b + c
 sqrt: Any = intrinsic(_sqrt)
 absolute: Any = intrinsic(_absolute)
-total: Any = intrinsic(_total)  # the sum of the lanes
-decay: Any = intrinsic(_decay)  # exp(-x) for x >= 0
+clip: Any = intrinsic(_clip)  # to [-bound, bound]
+total: Any = _folding(lambda builder, a, b: builder.fadd(a, b))
+largest: Any = _folding(_pick_larger)

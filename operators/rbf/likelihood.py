@@ -28,12 +28,14 @@ from operators.rbf.basis import (
     SMOOTHNESS,
     STRIDE,
     distances,
+    eighth,
     evaluate,
     field,
     own_variance,
+    roots,
 )
 from operators.rbf.factor import extend, inverse_row, lean
-from operators.rbf.lanes import WIDTH, decay, first, fma, load, spread, sqrt, store, total
+from operators.rbf.lanes import WIDTH, first, fma, load, spread, sqrt, store, total
 
 # How many labels' worth of trust a region puts in the usual amplitude.
 CONFIDENCE = 6.0
@@ -80,23 +82,26 @@ def add_gradient(
             point[axis] = points[field(axes, node, axis)]
         for at in range(0, node, WIDTH):
             g, m, age = distances(basis, axes, points, at, point)
-            smooth = decay(m * 0.5)
+            of_g, of_h, of_m, of_slow, of_fast = roots(
+                g, m * 0.5, sqrt(m), age * basis[SLOW], age * basis[FAST]
+            )
             m = sqrt(m)
             pair = fma(load(weights, at), -precision * weights[node], load(column, at)) * first(node - at)
-            drift, recent = pair * decay(age * basis[SLOW]), pair * decay(age * basis[FAST])
-            gaussian, tail = decay(g), decay(m)
-            matern = fma(m, basis[SMOOTHNESS], 1.0) * tail
-            a0, ag, am = a0 + pair, fma(pair, gaussian, ag), fma(pair, matern, am)
+            drift, recent, smooth = pair * eighth(of_slow), pair * eighth(of_fast), pair * eighth(of_h)
+            gaussian, tail = eighth(of_g), eighth(of_m)
+            matern = tail * fma(m * of_m, basis[SMOOTHNESS], 1.0)
+            a0, ag, am, ah = a0 + pair, fma(pair, gaussian, ag), fma(pair, matern, am), ah + smooth
             b0, bg, bm = b0 + drift, fma(drift, gaussian, bg), fma(drift, matern, bm)
-            passing, fast = passing + recent, fma(recent, age, fast)
-            slow = fma(drift * age, fma(gaussian, basis[BG], fma(matern, basis[BM], basis[B0])), slow)
-            tail *= fma(pair, basis[AM], drift * basis[BM])
+            passing, fast = passing + recent, fma(recent * of_fast, age, fast)
+            slow = fma(
+                drift * of_slow * age, fma(gaussian, basis[BG], fma(matern, basis[BM], basis[B0])), slow
+            )
+            tail *= fma(pair, basis[AM], drift * basis[BM]) * of_m
             smoothness = fma(tail, m, smoothness)
-            store(column, at, gaussian * fma(pair, -basis[AG], drift * -basis[BG]))
-            smooth *= pair
-            ah += smooth
-            tail *= (basis[SMOOTHNESS] - 1.0) / (m + 1e-9) - basis[SMOOTHNESS]
-            store(other, at, 0.5 * fma(smooth, -basis[AH], tail))
+            # The slopes against g^2 and m^2.
+            store(column, at, gaussian * of_g * fma(pair, -basis[AG], drift * -basis[BG]))
+            tail *= fma(of_m, -1.125 * basis[SMOOTHNESS], (basis[SMOOTHNESS] - 1.0) / (m + 1e-9))
+            store(other, at, 0.5 * fma(smooth * of_h, -basis[AH], tail))
         for axis in range(axes):
             of_g, of_m = SCALARS + axis * STRIDE + GAUSSIAN_WEIGHT, SCALARS + axis * STRIDE + MATERN_WEIGHT
             g, m, pulled = load(sums, of_g * WIDTH), load(sums, of_m * WIDTH), spread(0.0)

@@ -20,14 +20,17 @@ from operators.rbf.basis import (
     own_variance,
 )
 from operators.rbf.factor import extend, inlined, inner, lean, solve
+from operators.rbf.lanes import WIDTH, larger, largest, load, spread
 from operators.rbf.likelihood import CONFIDENCE
 
 # Row i of the tree describes region i and cut i. A cut's sides hold a cut's number, or ~ a region's.
 # Cut 0 has only a LOWER side, the root. GENERATION says which of the two bases a region is factored under.
-# TOUCHED is the serial number of its newest node. WEIGHTS to FACTOR are places in the heap.
+# TOUCHED is the serial number of its newest node. ENERGY is z' K^-1 z. DOUBT and GAP are the newest nodes' mean
+# variance given the earlier ones, and mean distance to the nearest, both without noise. WEIGHTS to FACTOR are
+# places in the heap.
 AXIS, POSITION, PER_BAND, LOWER, UPPER, COUNT, GENERATION, TOUCHED = range(8)
-ENERGY, WEIGHTS, POINTS, NODES, FACTOR = range(8, 13)
-TREE_WIDTH = 13
+IS_FULL, ENERGY, DOUBT, GAP, WEIGHTS, POINTS, NODES, FACTOR = range(8, 16)
+TREE_WIDTH = 16
 
 # A node: its sample's row number, its label, how many labels came before it, and its inputs.
 NODE_ROW, NODE_LABEL, NODE_SERIAL, NODE_INPUTS = range(4)
@@ -65,6 +68,14 @@ def _visit(tree: Floats, inputs: Floats, reach: float, scratch: Floats) -> int:
     return found
 
 
+@inlined
+def _gap(basis: Floats, column: Floats, count: int) -> float:
+    nearest = spread(0.0)
+    for at in range(0, count, WIDTH):
+        nearest = larger(nearest, load(column, at))
+    return max(own_variance(basis) - basis[NOISE] - largest(nearest), 0.0)
+
+
 @inner
 def blend(
     tree: Floats,
@@ -73,11 +84,12 @@ def blend(
     inputs: Floats,
     row: float,
     reach: float,
-    with_variance: bool,
+    is_exact: bool,
     scratch: Floats,
 ) -> tuple[float, float, float, float, float]:
     """The surface's three parts at (`inputs`, `row`), a label's variance there, and the share of the signal
-    that no node explains. The last two are those of the region that holds the point."""
+    that no node explains. The last two are those of the region that holds the point. Unless `is_exact` they
+    are scaled from the distance to its nearest node, which spares reading its factor from memory."""
     n_inputs, point, column = _n_inputs(bases), scratch[POINT], scratch[COLUMN]
     axes = n_inputs + PROJECTIONS
     point[axes] = row
@@ -96,11 +108,14 @@ def blend(
         drifting += share * b
         passing += share * c
         shares += share
-        if with_variance and index == 0:
+        if index == 0:
             own = own_variance(basis)
-            left = max(
-                own - solve(heap[int(region[FACTOR]) :], count, column, scratch[SOLUTION]), basis[NOISE]
-            )
+            if is_exact:
+                left = own - solve(heap[int(region[FACTOR]) :], count, column, scratch[SOLUTION])
+            else:
+                gap = _gap(basis, column, count)
+                left = basis[NOISE] + min(gap * region[DOUBT] / (region[GAP] + 1e-300), 2.0 * gap)
+            left = min(max(left, basis[NOISE]), own)
             variance = left * (region[ENERGY] + CONFIDENCE * basis[AMPLITUDE]) / (count + CONFIDENCE)
             unexplained = (left - basis[NOISE]) / own
     return lasting / shares, drifting / shares, passing / shares, variance, unexplained
@@ -114,7 +129,7 @@ def train(region: Floats, heap: Floats, bases: Floats, start: int, scratch: Floa
     points, weights = heap[int(region[POINTS]) :], heap[int(region[WEIGHTS]) :]
     factor, own = heap[int(region[FACTOR]) :], own_variance(basis)
     if start == 0:
-        region[ENERGY] = 0.0
+        region[ENERGY] = region[DOUBT] = region[GAP] = 0.0
     for node in range(start, int(region[COUNT])):
         at = int(region[NODES]) + node * (NODE_INPUTS + n_inputs)
         target = heap[at + NODE_LABEL] - locate(basis, n_inputs, heap[at + NODE_INPUTS :], point)
@@ -126,6 +141,9 @@ def train(region: Floats, heap: Floats, bases: Floats, start: int, scratch: Floa
             factor, node, column, own, basis[NOISE], target, weights, scratch[SOLUTION]
         )
         region[ENERGY] += residual * residual / variance
+        rate = 8.0 / (node + 8.0)
+        region[DOUBT] += rate * (variance - basis[NOISE] - region[DOUBT])
+        region[GAP] += rate * (_gap(basis, column, node) - region[GAP])
 
 
 @inner
@@ -138,10 +156,11 @@ def insert(
     label: float,
     serial: float,
     reach: float,
+    limit: float,
     scratch: Floats,
-) -> float:
-    """Add a node to the regions that share it, each of which has room. Returns the fullest one's count."""
-    n_inputs, fullest = _n_inputs(bases), 0.0
+) -> bool:
+    """Add a node to the regions that share it. Marks those that reach `limit`, and is true if any does."""
+    n_inputs, is_full = _n_inputs(bases), False
     for index in range(_visit(tree, inputs, SHARED * reach, scratch)):
         region = tree[int(scratch[FOUND, index])]
         node = int(region[COUNT])
@@ -151,8 +170,9 @@ def insert(
             heap[at + NODE_INPUTS + axis] = inputs[axis]
         region[COUNT], region[TOUCHED] = node + 1, serial
         train(region, heap, bases, node, scratch)
-        fullest = max(fullest, region[COUNT])
-    return fullest
+        if node + 1 >= limit:
+            region[IS_FULL] = is_full = True
+    return is_full
 
 
 @lean

@@ -1,55 +1,51 @@
-"""Ridge regressions with forgetting, on nested sets of features, from one matrix of centred moments.
+"""Ridge regressions with forgetting, on three nested sets of features, from one matrix of centred moments.
 
 Each solve standardises the features and applies the penalty afresh. So units do not matter, and a feature
 that stops varying cannot wind up its coefficient, as it does in recursive least squares.
 
-A regression is a matrix with a column for each feature, one for the target, and padding. Its rows are below.
+A regression is a flat array of rows, each with a place for every feature, one for the target, and padding.
 """
 
 import math
 
-import numpy as np
-
 from operators.learning.learner import Floats
-from operators.rbf.factor import extend, inner
-from operators.rbf.lanes import WIDTH, fma, load, load_one, padded, spread, store
+from operators.rbf.factor import extend, inlined, inner, lean
+from operators.rbf.lanes import WIDTH, clip, first, fma, load, load_one, spread, store, total
 
-# CENTRE and BOUND date from the last solve. SLOPES is one row for each nested set. MOMENTS is a lower triangle.
-INFO, MEAN, CENTRE, BOUND, SLOPES = range(5)
-MOST_SETS = 3
-MOMENTS = SLOPES + MOST_SETS
-
-# Columns of INFO.
+# The first row holds these.
 SEEN, NEXT_SOLVE, EXPLAINED = range(3)
+
+# The other rows. CENTRE and BOUND date from the last solve. SLOPES is one row a set. MOMENTS is a lower triangle.
+MEAN, CENTRE, BOUND, SLOPES, MOMENTS = 1, 2, 3, 4, 7
 
 _PENALTY = 10.0  # in labels
 _BOUND = 6.0  # standard deviations
 
 
-def new_regression(features: int) -> Floats:
-    width = padded(features + 1)
-    return np.zeros((MOMENTS + width, width))
+@inlined
+def _width(count: int) -> int:
+    return (count + WIDTH) & -WIDTH
+
+
+@lean
+def size(count: int) -> int:
+    """The length of a regression on `count` features."""
+    return (MOMENTS + count + 1) * _width(count)
 
 
 @inner
-def estimate(regression: Floats, features: Floats, sizes: Floats, out: Floats) -> None:
-    """The target by each nested set of features. `sizes` holds their sizes, the largest last."""
-    for index in range(len(sizes)):
-        out[index] = regression[CENTRE, int(sizes[-1])]
-    start = 0
-    for first in range(len(sizes)):
-        a = b = c = 0.0
-        for feature in range(start, int(sizes[first])):
-            bound = regression[BOUND, feature]
-            step = min(max(features[feature] - regression[CENTRE, feature], -bound), bound)
-            a += step * regression[SLOPES, feature]
-            b += step * regression[SLOPES + 1, feature]
-            c += step * regression[SLOPES + 2, feature]
-        start = int(sizes[first])
-        out[0] += a
-        out[1] += b
-        if len(sizes) == MOST_SETS:
-            out[2] += c
+def estimate(regression: Floats, features: Floats, count: int) -> tuple[float, float, float]:
+    """The target by each set. `features` can be read up to a whole lane."""
+    width = _width(count)
+    a = b = c = spread(0.0)
+    for at in range(0, count, WIDTH):
+        step = load(features, at) - load(regression, CENTRE * width + at)
+        step = clip(step, load(regression, BOUND * width + at))
+        a = fma(step, load(regression, SLOPES * width + at), a)
+        b = fma(step, load(regression, (SLOPES + 1) * width + at), b)
+        c = fma(step, load(regression, (SLOPES + 2) * width + at), c)
+    level = regression[CENTRE * width + count]
+    return level + total(a), level + total(b), level + total(c)
 
 
 @inner
@@ -62,66 +58,71 @@ def observe(
     memory: float,
     steps: Floats,
 ) -> None:
-    regression[INFO, SEEN] += weight
-    rate, width = weight / min(max(regression[INFO, SEEN], weight), memory), regression.shape[1]
-    store(steps, count & -WIDTH, spread(0.0))
-    for feature in range(count):
-        steps[feature] = features[feature] - regression[MEAN, feature]
-    steps[count] = target - regression[MEAN, count]
-    kept = 1.0 - rate
-    for at in range(0, count + 1, WIDTH):
+    regression[SEEN] += weight
+    rate, width = weight / min(regression[SEEN], memory), _width(count)
+    store(steps, width - WIDTH, spread(0.0))
+    for at in range(0, count, WIDTH):
+        store(steps, at, (load(features, at) - load(regression, MEAN * width + at)) * first(count - at))
+    steps[count] = target - regression[MEAN * width + count]
+    for at in range(0, width, WIDTH):
         store(regression, MEAN * width + at, fma(load(steps, at), rate, load(regression, MEAN * width + at)))
+    kept = 1.0 - rate
     for feature in range(count + 1):
         start, gain = (MOMENTS + feature) * width, kept * rate * load_one(steps, feature)
         for at in range(0, feature + 1, WIDTH):
-            store(regression, start + at, fma(load(steps, at), gain, load(regression, start + at) * kept))
+            # The tiny term keeps the moments of a feature that has gone still from decaying into slow subnormals.
+            store(
+                regression,
+                start + at,
+                fma(load(steps, at), gain, fma(load(regression, start + at), kept, 1e-290)),
+            )
 
 
 @inner
 def refit(
-    regression: Floats, sizes: Floats, labels: float, persistence: float, own_units: int, scratch: Floats
+    regression: Floats, sizes: Floats, labels: float, caution: float, own_units: int, scratch: Floats
 ) -> None:
-    """Solve for the slopes, trusting the moments as `labels` labels whose errors last `persistence` labels.
+    """Solve for the slopes, trusting the moments as `labels` labels. `caution` multiplies the penalty.
 
     The first `own_units` features are in the target's units. `scratch` has four rows, and room for a factor.
     """
-    count = int(sizes[-1])
+    count = int(sizes[2])
+    width = _width(count)
     scales, column, slopes, solution, factor = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    store(scales, width - WIDTH, spread(0.0))
     for feature in range(count + 1):
-        variance = regression[MOMENTS + feature, feature]
-        is_live = variance > (1e-13 * regression[MEAN, feature]) ** 2 + 1e-280
-        scales[feature] = 1.0 / math.sqrt(variance) if is_live else 0.0
-        regression[CENTRE, feature] = regression[MEAN, feature]
-        regression[BOUND, feature] = math.inf if feature < own_units else _BOUND * math.sqrt(variance)
-    if scales[count] == 0.0:
-        for index in range(len(sizes)):
-            for feature in range(count):
-                regression[SLOPES + index, feature] = 0.0
-        return
+        mean, variance = regression[MEAN * width + feature], regression[(MOMENTS + feature) * width + feature]
+        scales[feature] = 1.0 / math.sqrt(variance) if variance > (1e-13 * mean) ** 2 + 1e-280 else 0.0
+        regression[CENTRE * width + feature] = mean
+        regression[BOUND * width + feature] = (
+            math.inf if feature < own_units else _BOUND * math.sqrt(variance)
+        )
+    unit = 1.0 / scales[count] if scales[count] else 0.0
 
     # The better the features have explained the target, the less they are held back.
-    penalty = _PENALTY * (1.0 + count / (4.0 * labels)) * math.sqrt(1.0 - regression[INFO, EXPLAINED])
+    penalty = _PENALTY * (1.0 + count / (4.0 * labels)) * math.sqrt(1.0 - regression[EXPLAINED])
     explained, index = 0.0, 0
     for feature in range(count):
-        store(column, feature & -WIDTH, spread(0.0))
-        for other in range(feature):
-            column[other] = regression[MOMENTS + feature, other] * scales[feature] * scales[other]
-        extra = 0.03 * (scales[feature] / scales[count]) ** 2 if feature < own_units else 0.0
-        ridge = (penalty + extra) * persistence / labels + 1e-9
-        target = regression[MOMENTS + count, feature] * scales[feature] * scales[count]
+        for at in range(0, feature, WIDTH):
+            moments = load(regression, (MOMENTS + feature) * width + at)
+            store(column, at, moments * load(scales, at) * (first(feature - at) * scales[feature]))
+        extra = 0.03 * (scales[feature] * unit) ** 2 if feature < own_units else 0.0
+        ridge = (penalty + extra) * caution / labels + 1e-9
+        target = regression[(MOMENTS + count) * width + feature] * scales[feature] * scales[count]
         variance, residual = extend(factor, feature, column, 1.0 + ridge, 1e-9, target, slopes, solution)
         explained += residual * residual / variance
-        while index < len(sizes) and sizes[index] == feature + 1:
-            for other in range(feature + 1):
-                regression[SLOPES + index, other] = slopes[other] * scales[other] / scales[count]
+        while index < 3 and sizes[index] == feature + 1:
+            for at in range(0, feature + 1, WIDTH):
+                store(regression, (SLOPES + index) * width + at, load(slopes, at) * load(scales, at) * unit)
             index += 1
-    regression[INFO, EXPLAINED] = min(explained, 1.0 - 1e-6)
+    regression[EXPLAINED] = min(explained, 1.0 - 1e-6)
 
 
 def relabel(regression: Floats, features: Floats, change: float, since: int, memory: float) -> None:
     """Move by `change` the target that was observed with `features`, `since` labels ago."""
-    count, seen = len(features), max(regression[INFO, SEEN], 1.0)
+    count, seen = len(features), max(regression[SEEN], 1.0)
+    rows = regression[: size(count)].reshape(MOMENTS + count + 1, -1)
     weight = (1 - 1 / memory) ** min(since, max(seen - memory, 0)) / min(seen, memory)
-    regression[MOMENTS + count, :count] += weight * change * (features - regression[MEAN, :count])
-    regression[MEAN, count] += weight * change
-    regression[INFO, NEXT_SOLVE] = 0
+    rows[MOMENTS + count, :count] += weight * change * (features - rows[MEAN, :count])
+    rows[MEAN, count] += weight * change
+    regression[NEXT_SOLVE] = 0

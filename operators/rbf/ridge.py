@@ -20,20 +20,21 @@ from operators.learning.learner import (
 )
 from operators.learning.refit import Job, Refit
 from operators.learning.waiting import WaitingLabels
-from operators.rbf import regions, regression, stepping
+from operators.rbf import features as f
+from operators.rbf import regions, stepping
 from operators.rbf import tracker as t
 from operators.rbf.basis import AMPLITUDE
 from operators.rbf.knobs import K
+from operators.rbf.lanes import WIDTH
 from operators.rbf.likelihood import CONFIDENCE
 from operators.rbf.states import checked, require
-from operators.rbf.stepping import LEARNED
+from operators.rbf.stepping import FIRST_REFIT, LEARNED
 from operators.rbf.surface import Surface, scratch
-from operators.rbf.tuning import settings_size, tune
+from operators.rbf.tuning import settings_size, tune, unsettled
 
 _NOTHING = np.empty((0, SCHEDULE_WIDTH))
 
 # Counts of labels.
-_FIRST_REFIT = 6
 _FIRST_TRACKING = 12
 _LONGEST_INTERVAL = 32_768
 _CHECK_INTERVAL = 128
@@ -42,14 +43,13 @@ _CHECK_INTERVAL = 128
 class RidgeLearner:
     def __init__(self, n_inputs: int, budget: int) -> None:
         self.n_inputs = n_inputs
-        self._plan = t.plan_for(n_inputs)
-        features = t.feature_counts(self._plan)
-        self.receipt_width = INPUTS + n_inputs + t.FEATURES + features[0]
-        reserved = 8 * sum((count + 16) ** 2 for count in features) + 1000 * n_inputs + 8000
+        self._plan = f.plan_for(n_inputs)
+        self.receipt_width = INPUTS + n_inputs + t.receipt_width(self._plan)
+        reserved = 24 * min(self.receipt_width, 180) ** 2 + 1000 * n_inputs
         self.surface = Surface(n_inputs, budget - reserved)
         self._guard = new_guard(self.receipt_width)
         self._tracker = t.new_tracker(self._plan)
-        self._long = self._short = _NOTHING
+        self._regressions = np.empty(0)
         self._counters = np.zeros(stepping.RANGES + 2 * n_inputs)
         self._counters[stepping.TICK] = 1
         self.ranges[:] = np.inf, -np.inf
@@ -59,7 +59,7 @@ class RidgeLearner:
         # refreshed, and when to look for a change next; and the surface's error when the last refit began.
         self._times = {
             "began": 0,
-            "refit": _FIRST_REFIT,
+            "refit": FIRST_REFIT,
             "refresh": math.inf,
             "check": math.inf,
             "error": 0.0,
@@ -73,7 +73,7 @@ class RidgeLearner:
 
     @property
     def nbytes(self) -> int:
-        arrays = (self._guard, self._tracker, self._long, self._short, self._counters, self._settings)
+        arrays = (self._guard, self._tracker, self._regressions, self._counters, self._settings)
         return self.surface.nbytes + sum(array.nbytes for array in arrays)
 
     @property
@@ -125,11 +125,11 @@ class RidgeLearner:
         learned = self.labels_learned
         self._refit = None
         if learned:
-            self._install(tune(self._job(steps=4 * K.steps if learned >= _FIRST_REFIT else 0)))
+            self._install(tune(self._job(steps=4 * K.steps if learned >= FIRST_REFIT else 0)))
             while self.surface.refresh():
                 pass
             self._calibrate()
-        self._tracker[t.HISTORY :], self._tracker[t.LAST_ROW] = np.nan, -np.inf
+        self._tracker[t.MEMORY :][[f.HAS_HISTORY, f.LAST_ROW]] = 0, -np.inf
         self._times |= {"began": max(learned - 200, 0), "refit": learned + min(max(learned // 4, 6), 64)}
         self._publish()
 
@@ -137,7 +137,7 @@ class RidgeLearner:
         surface = self.surface
         return stepping.run(
             self._counters, surface.tree, surface.heap, surface.bases, self._guard, self._tracker, self._plan,
-            self._long, self._short, scratch(self.receipt_width), *arguments,
+            self._regressions, scratch(self.receipt_width + 2 * WIDTH), *arguments,
         )  # fmt: skip
 
     def _maintain(self, is_full: bool) -> None:
@@ -145,19 +145,22 @@ class RidgeLearner:
         if is_full:
             self.surface.make_room()
         if learned >= self._counters[stepping.PAUSE]:
-            if learned >= _FIRST_TRACKING and not len(self._long):
-                self._long, self._short = map(regression.new_regression, t.feature_counts(self._plan))
+            if learned >= _FIRST_TRACKING and not len(self._regressions):
+                self._regressions = t.new_regressions(self._plan)
             if learned >= times["check"]:
                 times["check"] = learned + _CHECK_INTERVAL
                 if self._has_changed():
                     times["refit"] = learned
+                    self._settings = unsettled(self._settings)
             if self._refit is None and learned >= times["refit"] and times["refresh"] == math.inf:
                 self._start_refit()
             if self._refit is not None and learned >= self._refit.due:
                 self._install(self._refit.result())
                 self._refit = None
             if learned >= times["refresh"]:
-                times["refresh"] = learned + 2 if self.surface.refresh() else math.inf
+                # In a large tree most regions split, and so refresh, before a slow pace reaches them.
+                pace = 2 if learned >= times["refit"] else 2 + self.surface.size // K.pace
+                times["refresh"] = learned + pace if self.surface.refresh() else math.inf
         self._publish()
 
     def _has_changed(self) -> bool:
@@ -172,7 +175,7 @@ class RidgeLearner:
         growth = K.g1 if age < 1000 else K.g2 if age < 10_000 else 1
         if not self._counters[stepping.TICK]:
             growth = 2
-        interval = min(max(int(age * growth), _FIRST_REFIT), _LONGEST_INTERVAL)
+        interval = min(max(int(age * growth), FIRST_REFIT), _LONGEST_INTERVAL)
         # Time for the work at a thousand labels a second, but never so long that the result is out of date.
         wait = 0 if learned < _FIRST_TRACKING else min(age // K.gap + 2, 256)
         job = self._job(steps=K.steps if wait else 0)
@@ -209,12 +212,12 @@ class RidgeLearner:
         times, surface = self._times, self.surface
         start = times["refit"] if times["refresh"] == math.inf else math.inf
         pause = min(start if self._refit is None else self._refit.due, times["refresh"], times["check"])
-        self._counters[stepping.PAUSE : stepping.GENERATION + 1] = (
-            pause,
-            surface.limit,
-            surface.reach,
-            surface.generation,
+        kept = (
+            max((self.labels_learned / K.n0 + 1e-9) ** -K.kp, K.kmin) if self._counters[stepping.TICK] else 1
         )
+        is_exact = surface.size <= K.exact or (self._counters[stepping.TICK] and not self._tracker[t.SCORED])
+        settings = pause, surface.limit, surface.reach, surface.generation, is_exact, kept
+        self._counters[stepping.PAUSE : stepping.KEPT + 1] = settings
 
     def _calibrate(self) -> None:
         """Stretch the deviations until 95% of the errors on left-out nodes lie within the interval."""
@@ -237,12 +240,8 @@ class RidgeLearner:
         serial = self.surface.relabel(receipt[ROW], old, new)
         if serial < 0:
             return False
-        since = self.labels_learned - 1 - serial
-        t.relabel(self._tracker, since, old, new, self.labels_learned)
-        if len(self._long) and not math.isnan(receipt[SERVED]) and since < self._tracker[t.SCORED]:
-            features, counts = receipt[INPUTS + self.n_inputs + t.FEATURES :], t.feature_counts(self._plan)
-            regression.relabel(self._long, features[: counts[0]], new - old, since, t.LONG_MEMORY)
-            regression.relabel(self._short, features[: counts[1]], new - old, since, t.SHORT_MEMORY)
+        own, since = receipt[INPUTS + self.n_inputs :], self.labels_learned - 1 - serial
+        t.relabel(self._tracker, self._plan, self._regressions, own, since, old, new)
         return True
 
     def state(self) -> dict[str, Any]:
@@ -252,7 +251,7 @@ class RidgeLearner:
             "counters": self._counters,
             "guard": self._guard,
             "tracker": self._tracker,
-            "regressions": [self._long, self._short] if len(self._long) else [],
+            "regressions": self._regressions,
             "settings": self._settings,
             "times": self._times,
             "refit": None if self._refit is None else self._refit.state(),
@@ -263,11 +262,9 @@ class RidgeLearner:
         self._counters = checked(state["counters"], self._counters.shape, "counters", finite=False)
         self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
         self._tracker = checked(state["tracker"], self._tracker.shape, "weights", finite=False)
-        if state["regressions"]:
-            self._long, self._short = (
-                checked(array, regression.new_regression(count).shape, "weights", finite=False)
-                for array, count in zip(state["regressions"], t.feature_counts(self._plan), strict=True)
-            )
+        is_tracking = len(state["regressions"]) or self._tracker[t.SCORED] != 0
+        shape = t.new_regressions(self._plan).shape if is_tracking else (0,)
+        self._regressions = checked(state["regressions"], shape, "weights", finite=False)
         self._settings = self._checked_settings(state["settings"])
         self._times = {name: state["times"][name] + 0 for name in self._times}
         if state["refit"] is not None:
@@ -279,7 +276,8 @@ class RidgeLearner:
             )
             require(len(checked(job["nodes"], (None, width), "refit")) == sum(job["counts"]) > 0, "refit")
             self._refit = Refit.restore(tune, state["refit"])
-        self._publish()
+        require(self._counters[stepping.LIMIT] == self.surface.limit, "counters")
+        require(self._counters[stepping.GENERATION] == self.surface.generation, "counters")
 
     def _checked_settings(self, settings: Any) -> Floats:
         return checked(settings, (settings_size(self.n_inputs) if len(settings) else 0,), "scales")

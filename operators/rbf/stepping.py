@@ -22,6 +22,7 @@ from operators.learning.learner import (
     WARMING_UP,
     Floats,
 )
+from operators.rbf import features as f
 from operators.rbf import tracker as t
 from operators.rbf.basis import HIGH, LEVEL, LOW, SCALARS, STRIDE
 from operators.rbf.factor import inner, lean
@@ -30,12 +31,15 @@ from operators.rbf.regions import SCRATCH_ROWS, blend, insert
 # The counters. TICK is how far each sample moves the row number. The loop returns to its caller when LEARNED
 # reaches PAUSE or a region's count reaches LIMIT. OUTSIDE counts labels beyond the basis's bounds.
 # From RANGES on are the least and the greatest value learned of each input.
-NEXT_ROW, TICK, LEARNED, PAUSE, LIMIT, REACH, GENERATION, OUTSIDE, RANGES = range(9)
+NEXT_ROW, TICK, LEARNED, PAUSE, LIMIT, REACH, GENERATION, IS_EXACT, KEPT, OUTSIDE, NOVELTY, RANGES = range(12)
 
 ADVANCE, QUERY, VALUES_ONLY = range(3)
 FINISHED, PAUSED, FULL, CORRECTION = range(4)
 
-_WARM = 20  # labels
+# Counts of labels.
+FIRST_REFIT = 6
+_WARM = 20
+
 _SIGNALS, _RECEIPT, _TRACKER = range(SCRATCH_ROWS, SCRATCH_ROWS + 3)
 
 
@@ -48,8 +52,7 @@ def run(
     guard: Floats,
     tracker: Floats,
     plan: Floats,
-    long: Floats,
-    short: Floats,
+    regressions: Floats,
     scratch: Floats,
     inputs: Floats,
     receipts: Floats,
@@ -66,6 +69,8 @@ def run(
     """
     count, n_inputs = inputs.shape
     basis, own, signals = bases[int(counters[GENERATION])], INPUTS + n_inputs, scratch[_SIGNALS]
+    memory = tracker[t.MEMORY :]
+    is_exact = mode != VALUES_ONLY and counters[IS_EXACT] > 0
     while True:
         while entry < len(schedule) and (schedule[entry, DUE] <= sample or sample == count):
             receipt, label = receipts[int(schedule[entry, RECEIPT])], schedule[entry, LABEL]
@@ -75,11 +80,11 @@ def run(
             if not math.isnan(schedule[entry, REPLACES]) and entry != as_new:
                 return CORRECTION, sample, entry
             entry += 1
-            deviation = receipt[own + t.DEVIATION]
-            verdict = screen(
-                guard, receipt, label, deviation if counters[LEARNED] >= _WARM and deviation > 0 else 0.0
-            )
-            fullest = 0.0
+            # A label is no surprise where the surface's lasting part would have put it.
+            leeway = abs(receipt[SERVED] - receipt[own + t.STEADY] + receipt[own + t.FEATURES + 1]) / 8.0
+            spread = max(receipt[own + t.DEVIATION], leeway) if receipt[own + t.VARIANCE] > 0.0 else 0.0
+            verdict = screen(guard, receipt, label, spread)
+            is_full = False
             for turn in range(0 if verdict == CONFIRMED else 2 if verdict == HELD else 1, 2):
                 taken, value = (receipt, label) if turn else (guard[HELD_RECEIPT:], guard[HELD_LABEL])
                 serial = counters[LEARNED]
@@ -91,17 +96,16 @@ def run(
                     max(tracker[t.HIGHEST], value),
                 )
                 was_served = not math.isnan(taken[SERVED])
-                if was_served and len(long) and counters[TICK]:
-                    t.score(tracker, plan, long, short, taken[SERVED], taken[own:], value, scratch[_TRACKER:])
-                t.remember(
-                    tracker, taken[ROW], value, value - taken[own + t.STEADY] if was_served else 0.0, serial
-                )
-                filled = insert(
-                    tree, heap, bases, taken[INPUTS:], taken[ROW], value, serial, counters[REACH], scratch
-                )
-                fullest = max(fullest, filled)
+                if was_served and taken[own + t.VARIANCE] > 0.0 and len(regressions) and counters[TICK]:
+                    t.score(tracker, plan, regressions, taken[SERVED], taken[own:], value, scratch[_TRACKER:])
+                f.remember(memory, taken[ROW], value, value - taken[own + t.STEADY] if was_served else 0.0)
+                if _is_informative(counters, taken, own, value, tracker[t.USUAL_VARIANCE]):
+                    reach, limit = counters[REACH], counters[LIMIT]
+                    is_full |= insert(
+                        tree, heap, bases, taken[INPUTS:], taken[ROW], value, serial, reach, limit, scratch
+                    )
                 counters[LEARNED] = serial + 1
-            if fullest >= counters[LIMIT]:
+            if is_full:
                 return FULL, sample, entry
             if counters[LEARNED] >= counters[PAUSE]:
                 return PAUSED, sample, entry
@@ -115,14 +119,13 @@ def run(
         answer[QUALITY] = WARMING_UP if is_usable else BAD_INPUT
         if is_usable and counters[LEARNED]:
             lasting, drifting, passing, variance, unexplained = blend(
-                tree, heap, bases, x, row, counters[REACH], mode != VALUES_ONLY, scratch
+                tree, heap, bases, x, row, counters[REACH], is_exact, scratch
             )
             is_far = _bound(counters, basis, x, signals[1:])
             answer[VALUE] = t.correct(
                 tracker,
                 plan,
-                long,
-                short,
+                regressions,
                 (lasting, drifting, passing),
                 variance,
                 row,
@@ -131,11 +134,13 @@ def run(
             )
             # One label says nothing of the spread, so its size stands in.
             answer[DETAIL] = receipt[own + t.DEVIATION] if counters[LEARNED] > 1 else abs(answer[VALUE])
+            if counters[LEARNED] < FIRST_REFIT:
+                receipt[own + t.VARIANCE] = 0.0  # The surface is still flat, so there is nothing to score.
             if counters[LEARNED] >= _WARM:
                 is_far |= unexplained > 0.5 and variance > 9.0 * tracker[t.USUAL_VARIANCE]
                 answer[QUALITY] = EXTRAPOLATING if is_far else GOOD
             if mode == ADVANCE:
-                t.step_history(tracker, plan, signals)
+                f.step(memory, plan, signals)
         elif mode == ADVANCE:
             for column in range(own, len(receipt)):
                 receipt[column] = 0.0
@@ -177,3 +182,13 @@ def _bound(counters: Floats, basis: Floats, inputs: Floats, bounded: Floats) -> 
         margin = 0.25 * (high - low) + rounding
         is_far |= abs(bounded[axis] - x) > rounding or not low - margin <= x <= high + margin
     return is_far
+
+
+@inner
+def _is_informative(counters: Floats, receipt: Floats, own: int, label: float, usual: float) -> bool:
+    """Whether a label becomes a node: it is a surprise, or among the share KEPT that were least sure."""
+    if counters[KEPT] >= 1.0 or not receipt[own + t.VARIANCE] > 0.0:
+        return True
+    is_novel = receipt[own + t.VARIANCE] >= usual * math.exp(counters[NOVELTY])
+    counters[NOVELTY] += 0.02 * (is_novel - counters[KEPT])
+    return is_novel or abs(label - receipt[SERVED]) > 3.0 * receipt[own + t.DEVIATION]

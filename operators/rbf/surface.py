@@ -48,9 +48,7 @@ def _capacities(n_inputs: int, budget: int) -> tuple[int, ...]:
         largest -= WIDTH
     capacities: list[int] = []
     while True:
-        capacity = padded(
-            int(max(largest * (len(capacities) + 1) ** -K.power, min(largest, _SMALLEST_LIMIT)))
-        )
+        capacity = padded(int(max(largest * (len(capacities) + 1) ** -K.power, min(largest, K.small))))
         budget -= 8 * (_footprint(capacity, n_inputs) + r.TREE_WIDTH)
         if budget < 0 and capacities:
             return tuple(capacities)
@@ -142,19 +140,15 @@ class Surface:
         return int(serial)
 
     def make_room(self) -> None:
-        """Leave room for two more nodes in every region."""
-        while True:
-            tree = self.tree[: self.size]
-            room = tree[:, r.POINTS] - tree[:, r.WEIGHTS] - tree[:, r.COUNT]
-            # The limit falls as regions are added. Those that it has passed wait for their next node.
-            is_newest = tree[:, r.TOUCHED] >= tree[:, r.TOUCHED].max() - 1
-            full = np.flatnonzero((room < 2) | (is_newest & (tree[:, r.COUNT] >= self.limit)))
-            if not len(full):
-                return
+        """Split or thin the regions that the kernel has marked as full."""
+        for region in self.tree[: self.size, r.IS_FULL].nonzero()[0].tolist():
+            self.tree[region, r.IS_FULL] = 0
+            if self.tree[region, r.COUNT] < self.limit:  # it has just been merged
+                continue
             if self.size == 1 and self.limit + 1 < self.capacities[0]:
                 self._move([min(2 * (self.limit + 1), self.capacities[0])])
-            elif not self._split(int(full[0])):
-                self._place(int(full[0]), self._most_useful(int(full[0]), self.limit * 5 // 8))
+            elif not self._split(region):
+                self._place(region, self._most_useful(region, self.limit // 2))
 
     def _allocate(self, capacities: Any) -> None:
         sizes = np.array(capacities)
@@ -183,7 +177,7 @@ class Surface:
         self.tree[region, r.COUNT : r.TOUCHED + 1] = (
             len(nodes),
             self.generation,
-            nodes[:, r.NODE_SERIAL].max(),
+            nodes[-1, r.NODE_SERIAL],
         )
         self.nodes(region)[:] = nodes
         self._train(region)
@@ -191,8 +185,9 @@ class Surface:
     def _most_useful(self, region: int, count: int) -> Floats:
         """The nodes that are newest and that the others predict least surely, in their order."""
         nodes, variances = self.nodes(region), self.left_out(region)[1]
-        recency = np.arange(1, len(nodes) + 1) / len(nodes)
-        return nodes[np.sort(np.argsort(np.log(variances) + 4 * recency, kind="stable")[-count:])]
+        kept = (np.log(variances) + np.arange(len(nodes)) * (4 / len(nodes))).argsort()[-count:]
+        kept.sort()
+        return nodes.take(kept, axis=0)
 
     def _split(self, region: int) -> bool:
         """Cut a region near its median, across the input along which the surface varies most in it."""
@@ -203,15 +198,20 @@ class Surface:
         start, count = int(self.tree[region, r.POINTS]), len(nodes)
         points = self.heap[start : start + (count & -WIDTH) * (axes + 1)].reshape(-1, axes + 1, WIDTH)
         basis = b.columns(self.bases[int(self.tree[region, r.GENERATION])])
-        ordered = np.sort(nodes[:, r.NODE_INPUTS :].T)
+        variation = (points.var(axis=(0, 2))[:axes] * basis[b.CUT_WEIGHT])[: self.n_inputs]
+        # An input with many equal values may not cut evenly. The next best is then weighed against it.
         below = np.arange(1, count)
-        balance = (ordered[:, 1:] > ordered[:, :-1]) * np.minimum(below, below[::-1])
-        best = balance.max(axis=1)
-        if best.max() < count // 16:
+        evenness, best = np.minimum(below, below[::-1]) / (count // 2), -1.0
+        for candidate in np.argsort(-variation, kind="stable").tolist():
+            if variation[candidate] <= best:
+                break
+            ordered = np.sort(nodes[:, r.NODE_INPUTS + candidate])
+            balance = (ordered[1:] > ordered[:-1]) * evenness
+            place = int(balance.argmax())
+            if balance[place] >= 0.125 and variation[candidate] * balance[place] > best:
+                best, axis, values, last = variation[candidate] * balance[place], candidate, ordered, place
+        if best < 0:
             return False
-        variation = (points.var(axis=(0, 2))[:axes] * basis[b.CUT_WEIGHT])[: self.n_inputs] + 1e-300
-        axis = int(np.argmax(variation * np.where(best < count // 16, 0, best)))
-        values, last = ordered[axis], int(balance[axis].argmax())
         position = min(values[last] / 2 + values[last + 1] / 2, np.nextafter(values[last + 1], -np.inf))
         band = max(
             K.band * 0.4 * (values[-1 - count // 8] - values[count // 8]), values[last + 1] - position, 1e-200
@@ -236,12 +236,13 @@ class Surface:
 
     def _idle_pair(self) -> int | None:
         """The cut between two regions that have both gone longest, and very long, without a label."""
-        sides = self.tree[1 : self.size, r.LOWER : r.UPPER + 1].astype(np.intp)
         touched = self.tree[: self.size, r.TOUCHED]
-        last = np.where(sides < 0, touched[~np.minimum(sides, -1)], np.inf).max(axis=1)
-        if not len(last) or touched.max() - last.min() < 16 * self.size + 2 * self.limit:
+        idle = touched[touched.argmax()] - 16 * self.size - 2 * self.limit
+        if touched[touched.argmin()] > idle or self.size == 1:
             return None
-        return int(last.argmin()) + 1
+        sides = self.tree[1 : self.size, r.LOWER : r.UPPER + 1].astype(np.intp)
+        last = np.where(sides < 0, touched[~np.minimum(sides, -1)], np.inf).max(axis=1)
+        return int(last.argmin()) + 1 if last.min() <= idle else None
 
     def _merge(self, cut: int) -> int:
         """Join a cut's two regions. Returns the one that is now free."""

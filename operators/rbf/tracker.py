@@ -1,90 +1,63 @@
 """Follows what the surface misses: drift, process dynamics and errors that last.
 
-Several experts each give a value: the surface, the last label, the labels' mean, and the surface corrected by
-ridge regressions on recent labels, recent errors, the inputs and their smoothed history. The answer is the
-mixture of experts with the least squared error. Everything is learned from the values as they were served,
-which receipts hold, so the weights suit the delay that labels really have.
+Several experts each give a value: the surface, the last label, the labels' mean, a plane, and the surface
+corrected by regressions on recent labels, recent errors, the inputs and their history. The answer is the
+mixture of experts with the least squared error. All is learned from the values as they were served, which
+receipts hold, so the weights suit the delay that labels really have.
 
 Corrections shrink towards none, not towards a flat answer, so the response to an input stays the surface's
 unless the labels show otherwise. They fade when the last label is much older than usual.
 """
 
-import functools
 import math
 
 import numpy as np
 
 from operators.learning.learner import Floats
+from operators.rbf import features as f
+from operators.rbf import regression as r
 from operators.rbf.factor import inner
-from operators.rbf.regression import INFO, NEXT_SOLVE, SEEN, estimate, observe, refit
+from operators.rbf.lanes import WIDTH, fma, load, padded, spread, store, total
 
-# The experts. Three regressions have a long memory and two a short one.
-SURFACE, HOLD_LAST, MEAN_LABEL, LONG, SHORT, EXPERTS = 0, 1, 2, 3, 6, 8
+# The experts, which fill one lane. SHORT is a regression with a short memory, and LONG is three with a long one.
+SURFACE, HOLD_LAST, MEAN_LABEL, PLANE, SHORT, LONG = range(6)
+_MEMORIES = (1000.0, 80.0, 4000.0)  # of PLANE, SHORT and LONG, in labels
+_MIXTURE_MEMORY, _ERROR_MEMORY = 1000.0, 200.0
 
-# A tracker is one array. LABELS and ERRORS are the newest first; the errors are those of the surface without
-# its passing part. AGE is the mean logarithm of the rows between a sample and the last label known then.
-LAST_ROW, LABELS, ERRORS, SMOOTHED = 0, 1, 5, 7
-LOWEST, HIGHEST, LEVEL, SCORED, AGE, RECENT_AGE, SURFACE_ERROR, RECENT_SURFACE_ERROR = range(10, 18)
-ECHO, LAST_ERROR, SERVED_ERROR, SCALED_ERROR, STRETCH, USUAL_VARIANCE, SHARES = range(18, 25)
-PRODUCTS = SHARES + EXPERTS
-HISTORY = PRODUCTS + EXPERTS * EXPERTS
+# A tracker is one array. AGE is the mean logarithm of the rows between a sample and the last label known then.
+# ECHO is the mean product of the surface's successive errors. PRODUCTS is that of each two experts' errors.
+LOWEST, HIGHEST, SCORED, AGE, RECENT_AGE, SURFACE_ERROR, SERVED_ERROR, ECHO, LAST_ERROR = range(9)
+SCALED_ERROR, STRETCH, USUAL_VARIANCE, SHARES = range(9, 13)
+PRODUCTS = SHARES + WIDTH
+MEMORY = PRODUCTS + WIDTH * WIDTH
 
-# The rates of SMOOTHED: the errors at two speeds, and the labels.
-SMOOTHING = (0.25, 0.05, 0.1)
-LONG_MEMORY, SHORT_MEMORY, _MIXTURE_MEMORY, _ERROR_MEMORY = 4000.0, 80.0, 1000.0, 200.0
-
-# The tracker's part of a receipt.
+# The tracker's part of a receipt. STEADY is the surface without its passing part.
 STEADY, VARIANCE, DEVIATION, LOG_AGE, TRUST, VALUES = range(6)
-FEATURES = VALUES + EXPERTS
-_LABEL_FEATURES = 12
+FEATURES = VALUES + WIDTH
 
-# A plan has a row of sizes, then each tap's source and rate. The sources are the surface, the inputs and
-# the earlier taps, in that order.
-_SIZES, _SOURCE, _RATE = range(3)
-_LONG_SIZES, _SHORT_SIZES, _SIGNALS, _TAPS = 0, 3, 5, 6
-_RATES = (1.0, 1.0, 0.6, 0.4, 0.25, 0.15, 0.1, 0.07)
-_MOST_FEATURES = 111
+_FEWEST_SCORED = 8
 
 
-@functools.cache
-def plan_for(n_inputs: int) -> Floats:
-    """Chains of smoothers that remember about 50 rows. The more inputs, the shorter their chains."""
-    used = n_inputs if n_inputs <= 128 else 0
-    depth = min(max((_MOST_FEATURES - _LABEL_FEATURES - len(_RATES)) // n_inputs - 1, 0), len(_RATES))
-    rates = _RATES if depth == len(_RATES) else (1.0, *np.geomspace(0.1, 0.8, max(depth - 1, 0))[::-1])
-    ends, sources, speeds, early = list(range(1 + used)), [], [], 0
-    for stage in range(len(_RATES)):
-        for signal in range(1 + used if stage < depth else 1):
-            sources.append(ends[signal])
-            speeds.append(rates[stage] if signal else _RATES[stage])
-            ends[signal] = used + len(sources)
-        early = len(sources) if stage < 2 else early
-    direct = _LABEL_FEATURES + used
-    plan = np.zeros((3, max(len(sources), _TAPS + 1)))
-    sizes = [_LABEL_FEATURES, direct + early, direct + len(sources), _LABEL_FEATURES, direct, 1 + used]
-    plan[_SIZES, : _TAPS + 1] = *sizes, len(sources)
-    plan[_SOURCE:, : len(sources)] = sources, speeds
-    return plan
-
-
-def feature_counts(plan: Floats) -> tuple[int, int]:
-    """How many features the long and the short regression have."""
-    return int(plan[_SIZES, _SHORT_SIZES - 1]), int(plan[_SIZES, _SIGNALS - 1])
+def receipt_width(plan: Floats) -> int:
+    return FEATURES + padded(int(plan[f.SIZES, f.LONG_SIZES + 2])) + WIDTH
 
 
 def new_tracker(plan: Floats) -> Floats:
-    tracker = np.zeros(HISTORY + int(plan[_SIZES, _TAPS]))
-    tracker[HISTORY:], tracker[LAST_ROW], tracker[SHARES + SURFACE] = np.nan, -np.inf, 1.0
-    tracker[LOWEST], tracker[HIGHEST] = np.inf, -np.inf
+    tracker = np.concatenate([np.zeros(MEMORY), f.new_memory(plan)])
+    tracker[[LOWEST, HIGHEST, SHARES + SURFACE]] = np.inf, -np.inf, 1.0
     return tracker
+
+
+def new_regressions(plan: Floats) -> Floats:
+    """PLANE's, SHORT's and LONG's, one after another."""
+    return np.zeros(sum(r.size(int(plan[f.SIZES, 3 * which + 2])) for which in range(3)))
 
 
 @inner
 def correct(
     tracker: Floats,
     plan: Floats,
-    long: Floats,
-    short: Floats,
+    regressions: Floats,
     parts: tuple[float, float, float],
     variance: float,
     row: float,
@@ -93,43 +66,40 @@ def correct(
 ) -> float:
     """The answer, given the surface's parts and variance. Fills `out`, the tracker's part of a receipt.
 
-    `signals` holds the inputs from its second place on, and has room for the taps.
+    `signals` holds the inputs from its second place on, and has room for their history.
     """
     margin = 0.3 * (tracker[HIGHEST] - tracker[LOWEST])
     lowest, highest = tracker[LOWEST] - margin, tracker[HIGHEST] + margin
-    _, drifting, passing = parts
-    surface = min(max(parts[0] + drifting + passing, lowest), highest)
+    memory, values, features = tracker[MEMORY:], out[VALUES:], out[FEATURES:]
+    lasting, drifting, passing = parts
+    surface = min(max(lasting + drifting + passing, lowest), highest)
     out[STEADY] = signals[0] = surface - passing
+    f.describe(memory, plan, surface, drifting, passing, signals, features)
 
-    features = out[FEATURES:]
-    features[0], features[1], features[2] = passing, drifting, surface
-    features[3], features[4] = tracker[LABELS] - surface, tracker[SMOOTHED + 2] - surface
-    for back in range(3):
-        features[5 + back] = tracker[LABELS + back] - tracker[LABELS + back + 1]
-    for index in range(4):
-        features[8 + index] = tracker[ERRORS + index]
-    first_tap = int(plan[_SIZES, _SIGNALS])
-    for signal in range(1, first_tap):
-        features[_LABEL_FEATURES - 1 + signal] = signals[signal]
-    for tap in range(int(plan[_SIZES, _TAPS])):
-        source, held = signals[int(plan[_SOURCE, tap])], tracker[HISTORY + tap]
-        signals[first_tap + tap] = held = source if math.isnan(held) else held
-        features[_LABEL_FEATURES - 1 + first_tap + tap] = source - held
-
-    values = out[VALUES:]
-    for expert in range(EXPERTS):
-        values[expert] = 0.0
-    if len(long):
-        estimate(long, features, plan[_SIZES, _LONG_SIZES:_SHORT_SIZES], values[LONG:])
-        estimate(short, features, plan[_SIZES, _SHORT_SIZES:_SIGNALS], values[SHORT:])
-    values[HOLD_LAST], values[MEAN_LABEL] = tracker[LABELS] - surface, tracker[LEVEL] - surface
-    change = 0.0
-    for expert in range(EXPERTS):
-        values[expert] = min(max(surface + values[expert], lowest), highest)
-        change += tracker[SHARES + expert] * (values[expert] - surface)
+    last = memory[f.LABELS]
+    store(values, 0, spread(surface))
+    values[HOLD_LAST], values[MEAN_LABEL] = last, memory[f.LEVEL]
+    if tracker[SCORED] >= _FEWEST_SCORED:
+        start = 0
+        for which in range(3):
+            count = int(plan[f.SIZES, 3 * which + 2])
+            a, b, c = r.estimate(regressions[start:], features[0 if which else f.INPUTS :], count)
+            start += r.size(count)
+            if which == 0:
+                values[PLANE] = min(max(c, lowest), highest)
+            elif which == 1:
+                values[SHORT] = c
+            else:
+                values[LONG], values[LONG + 1], values[LONG + 2] = a, b, c
+        # A regression knows nothing of an upset larger than any before. It must stay near the plain guesses.
+        shifted, slack = out[STEADY] + memory[f.ERRORS], 3.0 * math.sqrt(tracker[SURFACE_ERROR])
+        low, high = min(surface, last, shifted, values[PLANE]), max(surface, last, shifted, values[PLANE])
+        for expert in range(SHORT, WIDTH):
+            values[expert] = min(max(surface + values[expert], low - slack, lowest), high + slack, highest)
+    change = total((load(values, 0) - surface) * load(tracker, SHARES))
 
     # What the corrections know decays as a first-order process would, one step for each usual age.
-    age, trust = max(row - tracker[LAST_ROW], 1.0), 1.0
+    age, trust = max(row - memory[f.LAST_ROW], 1.0), 1.0
     out[LOG_AGE] = math.log(age) if age < math.inf else 0.0
     overdue = age * math.exp(-tracker[AGE]) - 2.0
     if overdue > 0.0 and tracker[SURFACE_ERROR] > 0.0:
@@ -138,54 +108,27 @@ def correct(
     if tracker[ECHO] < -0.5 * tracker[SURFACE_ERROR]:
         # Errors that swap sign at every label, as when two instruments take turns, are noise and not process.
         trust *= max(2.5 + 3.0 * tracker[ECHO] / tracker[SURFACE_ERROR], 0.0)
+
     expected = variance
-    if tracker[SCORED] >= 8:
-        expected = tracker[SCALED_ERROR] * _shape(variance)
+    if tracker[SCORED] >= _FEWEST_SCORED:
+        expected = (1.35 * tracker[SCALED_ERROR] * _shape(tracker, variance)) ** 2
         expected += (1.0 - trust * trust) * max(max(variance, tracker[SURFACE_ERROR]) - expected, 0.0)
-    out[VARIANCE], out[TRUST], out[DEVIATION] = (
-        variance,
-        trust,
-        math.sqrt(expected) * math.exp(tracker[STRETCH]),
-    )
+    out[VARIANCE], out[TRUST] = variance, trust
+    out[DEVIATION] = math.sqrt(expected) * math.exp(tracker[STRETCH])
     return surface + trust * change
 
 
 @inner
-def _shape(variance: float) -> float:
-    """How errors grow with the surface's variance: less than in proportion, as the corrections take a part."""
-    return math.sqrt(variance) + 1e-150
-
-
-@inner
-def step_history(tracker: Floats, plan: Floats, signals: Floats) -> None:
-    """Move every tap one row on, from the `signals` that `correct` has just used."""
-    first_tap = int(plan[_SIZES, _SIGNALS])
-    for tap in range(int(plan[_SIZES, _TAPS])):
-        held = signals[first_tap + tap]
-        tracker[HISTORY + tap] = held + plan[_RATE, tap] * (signals[int(plan[_SOURCE, tap])] - held)
-
-
-@inner
-def remember(tracker: Floats, row: float, label: float, error: float, count: float) -> None:
-    """Take in label number `count`. Only one that is newer than all others counts as the last."""
-    tracker[LEVEL] += (label - tracker[LEVEL]) / min(count + 1.0, 500.0)
-    if row >= tracker[LAST_ROW]:
-        is_first = tracker[LAST_ROW] == -math.inf
-        for back in range(3, 0, -1):
-            tracker[LABELS + back] = label if is_first else tracker[LABELS + back - 1]
-        tracker[LAST_ROW], tracker[LABELS] = row, label
-        tracker[ERRORS + 1], tracker[ERRORS] = tracker[ERRORS], error
-        tracker[SMOOTHED] += SMOOTHING[0] * (error - tracker[SMOOTHED])
-        tracker[SMOOTHED + 1] += SMOOTHING[1] * (error - tracker[SMOOTHED + 1])
-        tracker[SMOOTHED + 2] += (1.0 if is_first else SMOOTHING[2]) * (label - tracker[SMOOTHED + 2])
+def _shape(tracker: Floats, variance: float) -> float:
+    """How errors grow with the surface's deviation: as its root, since the corrections take a part."""
+    return math.sqrt(math.sqrt(variance / (tracker[USUAL_VARIANCE] + 1e-300) + 0.01))
 
 
 @inner
 def score(
     tracker: Floats,
     plan: Floats,
-    long: Floats,
-    short: Floats,
+    regressions: Floats,
     served: float,
     own: Floats,
     label: float,
@@ -195,79 +138,83 @@ def score(
     tracker[RECENT_AGE] += (own[LOG_AGE] - tracker[RECENT_AGE]) / min(tracker[SCORED] + 1.0, 64.0)
     if abs(tracker[RECENT_AGE] - tracker[AGE]) > 1.4:
         # Labels now come much sooner or later than they did, so the weights are learned anew.
-        tracker[SCORED] = long[INFO, SEEN] = short[INFO, SEEN] = 0.0
-        long[INFO, NEXT_SOLVE] = short[INFO, NEXT_SOLVE] = 0.0
-        tracker[RECENT_AGE] = own[LOG_AGE]
+        tracker[SCORED], tracker[RECENT_AGE] = 0.0, own[LOG_AGE]
+        store(tracker, SHARES, spread(0.0))
+        tracker[SHARES + SURFACE] = 1.0
     tracker[SCORED] = count = tracker[SCORED] + 1.0
-    tracker[AGE] += (own[LOG_AGE] - tracker[AGE]) / min(count, LONG_MEMORY)
+    tracker[AGE] += (own[LOG_AGE] - tracker[AGE]) / min(count, _MEMORIES[2])
 
     # Early labels weigh less: they were predicted by a surface that knew less.
     rate = max(4.0 / (count + 3.0), 1.0 / _ERROR_MEMORY)
     error, missed = label - served, label - own[VALUES + SURFACE]
     tracker[SURFACE_ERROR] += rate * (missed * missed - tracker[SURFACE_ERROR])
-    tracker[RECENT_SURFACE_ERROR] += max(rate, 0.05) * (missed * missed - tracker[RECENT_SURFACE_ERROR])
-    tracker[ECHO] += rate * (missed * tracker[LAST_ERROR] - tracker[ECHO])
-    tracker[LAST_ERROR] = missed
     tracker[SERVED_ERROR] += rate * (error * error - tracker[SERVED_ERROR])
     tracker[USUAL_VARIANCE] += rate * (own[VARIANCE] - tracker[USUAL_VARIANCE])
+    tracker[ECHO] += rate * (missed * tracker[LAST_ERROR] - tracker[ECHO])
+    tracker[LAST_ERROR] = missed
 
-    # Labels that err alike say less than their number. Only those that the last label could not foretell count.
+    # Labels that err alike say less than their number, as far as the last label could not foretell them.
     echo = min(max(tracker[ECHO] / (tracker[SURFACE_ERROR] + 1e-300), 0.0), 0.99)
     persistence = min((1.0 + echo) / (1.0 - echo), math.exp(tracker[AGE]))
 
-    tracker[SCALED_ERROR] += max(rate, 0.02 / persistence) * (
-        error * error / _shape(own[VARIANCE]) - tracker[SCALED_ERROR]
-    )
-    if count > 8:
+    scaled = abs(error) / _shape(tracker, own[VARIANCE])
+    tracker[SCALED_ERROR] += max(rate, 0.02 / persistence) * (scaled - tracker[SCALED_ERROR])
+    if count > _FEWEST_SCORED:
         # Steers the share of labels outside the 95% interval to one in twenty, whatever the errors' shape.
-        is_outside = abs(error) > 1.96 * own[DEVIATION]
-        gain = max(0.4 / math.sqrt(count), 0.02) / math.sqrt(persistence)
-        tracker[STRETCH] = min(max(tracker[STRETCH] + gain * (is_outside - 0.05), -2.0), 2.0)
+        gain = max(0.6 / math.sqrt(count), 0.02) / persistence**0.25
+        stretch = tracker[STRETCH] + gain * ((abs(error) > 1.96 * own[DEVIATION]) - 0.05)
+        tracker[STRETCH] = min(max(stretch, -2.0), 2.0)
 
     weight = max(own[TRUST] * own[TRUST], 0.01)
     _mix(tracker, own[VALUES:], label, weight * max(4.0 / (count + 3.0), 1.0 / _MIXTURE_MEMORY), persistence)
-    for which in range(2):
-        regression, memory = (long, LONG_MEMORY) if which == 0 else (short, SHORT_MEMORY)
-        sizes = plan[_SIZES, _LONG_SIZES:_SHORT_SIZES] if which == 0 else plan[_SIZES, _SHORT_SIZES:_SIGNALS]
-        observe(regression, own[FEATURES:], int(sizes[-1]), missed, weight, memory, scratch[0])
-        if count >= max(regression[INFO, NEXT_SOLVE], 8.0):
-            regression[INFO, NEXT_SOLVE] = count + min(count / 16.0, memory / 8.0, 128.0)
-            labels = min(regression[INFO, SEEN], 2.0 * memory)
-            refit(regression, sizes, labels, persistence, _LABEL_FEATURES, scratch)
+    start = 0
+    for which in range(3):
+        sizes, memory = plan[f.SIZES, 3 * which : 3 * which + 3], _MEMORIES[which]
+        regression, features = regressions[start:], own[FEATURES + (0 if which else f.INPUTS) :]
+        start += r.size(int(sizes[2]))
+        if count == 1:
+            regression[r.SEEN] = regression[r.NEXT_SOLVE] = 0.0
+        r.observe(regression, features, int(sizes[2]), missed if which else label, weight, memory, scratch[0])
+        if count >= max(regression[r.NEXT_SOLVE], _FEWEST_SCORED):
+            regression[r.NEXT_SOLVE] = count + min(count / 16.0, memory / 8.0, 128.0)
+            labels = min(regression[r.SEEN], 2.0 * memory)
+            caution = persistence if which else 0.1 * persistence
+            r.refit(regression, sizes, labels, caution, f.INPUTS if which else 0, scratch)
 
 
 @inner
 def _mix(tracker: Floats, values: Floats, label: float, rate: float, persistence: float) -> None:
     """Update the products of the experts' errors, and move the shares a step towards the best mixture."""
     worst, best, worst_slope, best_slope = 0, 0, -math.inf, math.inf
-    for expert in range(EXPERTS):
-        at, slope = PRODUCTS + expert * EXPERTS, 0.0
-        for other in range(EXPERTS):
-            product = (values[expert] - label) * (values[other] - label)
-            tracker[at + other] += rate * (product - tracker[at + other])
-            slope += tracker[at + other] * tracker[SHARES + other]
-        slope += 0.02 * tracker[at + expert] * tracker[SHARES + expert]
+    errors, shares = load(values, 0) - label, load(tracker, SHARES)
+    for expert in range(WIDTH):
+        at = PRODUCTS + expert * WIDTH
+        products = fma(errors, rate * (values[expert] - label), load(tracker, at) * (1.0 - rate))
+        store(tracker, at, products)
+        slope = total(products * shares) + 0.02 * tracker[at + expert] * tracker[SHARES + expert]
         if expert == SURFACE:  # the others must beat it by more than chance would
             slope -= 3.0 * persistence / min(tracker[SCORED], 2.0 * _MIXTURE_MEMORY) * tracker[PRODUCTS]
         if slope < best_slope:
             best, best_slope = expert, slope
         if slope > worst_slope and tracker[SHARES + expert] > 0.0:
             worst, worst_slope = expert, slope
-    squares = tracker[PRODUCTS + best * (EXPERTS + 1)] + tracker[PRODUCTS + worst * (EXPERTS + 1)]
-    curvature = 1.02 * squares - 2.0 * tracker[PRODUCTS + best * EXPERTS + worst]
+    squares = tracker[PRODUCTS + best * (WIDTH + 1)] + tracker[PRODUCTS + worst * (WIDTH + 1)]
+    curvature = 1.02 * squares - 2.0 * tracker[PRODUCTS + best * WIDTH + worst]
     if best != worst and curvature > 0.0:
         moved = min((worst_slope - best_slope) / curvature, tracker[SHARES + worst])
         tracker[SHARES + best] += moved
         tracker[SHARES + worst] -= moved
 
 
-def relabel(tracker: Floats, since: int, old: float, new: float, count: int) -> None:
-    """Correct what is remembered of a label that came `since` labels ago."""
-    change = new - old
+def relabel(
+    tracker: Floats, plan: Floats, regressions: Floats, own: Floats, since: int, old: float, new: float
+) -> None:
+    """Correct what was learned from a label that came `since` labels ago. `own` is from its receipt."""
     tracker[LOWEST], tracker[HIGHEST] = min(tracker[LOWEST], new), max(tracker[HIGHEST], new)
-    tracker[LEVEL] += change * (1 - 1 / 500) ** min(since, max(count - 500, 0)) / min(count, 500)
-    tracker[SMOOTHED : SMOOTHED + 3] += [change * rate * (1 - rate) ** since for rate in SMOOTHING]
-    for back in np.flatnonzero(tracker[LABELS:ERRORS][: since + 1] == old)[-1:]:
-        tracker[LABELS + back] = new
-        if back < 2:
-            tracker[ERRORS + back] += change
+    f.relabel(tracker[MEMORY:], since, old, new)
+    if own[VARIANCE] > 0 and since < tracker[SCORED]:
+        start = 0
+        for which, memory in enumerate(_MEMORIES):
+            count, first = int(plan[f.SIZES, 3 * which + 2]), FEATURES + (0 if which else f.INPUTS)
+            r.relabel(regressions[start:], own[first : first + count], new - old, since, memory)
+            start += r.size(count)

@@ -30,6 +30,15 @@ def settings_size(n_inputs: int) -> int:
     return _HEAD + 2 * (n_inputs + b.PROJECTIONS) + n_inputs * (1 + b.PROJECTIONS)
 
 
+def unsettled(settings: Floats) -> Floats:
+    """A start from which a refit soon finds drift, however still the stream has been."""
+    settings = settings.copy()
+    if len(settings):
+        settings[b.BG : b.BM + 1] = np.maximum(settings[b.BG : b.BM + 1], settings[b.AG : b.AM + 1] - 1)
+        settings[b.B0 : _LOGS - 1] = np.maximum(settings[b.B0 : _LOGS - 1], _USUAL[b.B0 : -1] - 1)
+    return settings
+
+
 def tune(job: Job) -> tuple[Floats, Floats]:
     """A basis, and the settings from which the next refit starts.
 

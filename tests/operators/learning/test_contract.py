@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from operators.fuzzy.model import FuzzyApproximator
 from operators.learning.learner import (
     BAD_INPUT,
     INPUTS,
@@ -19,7 +20,7 @@ from operators.rbf.model import LocalRBF
 from stream import stored
 from stream.errors import InputError
 
-MODELS = [LocalRBF]
+MODELS = [LocalRBF, FuzzyApproximator]
 NAMES = ["a", "b", "c"]
 
 
@@ -218,9 +219,10 @@ class TestInterface:
         spoiled_X, spoiled_y, absent = X.astype(object), y.astype(object), y.copy()
         spoiled_X[[0, 100], 1], spoiled_y[[1, 200]], absent[[0, 1, 100, 200]] = bad, bad, np.nan
         model = make()
-        values, expected = model.predict_learn(spoiled_X, spoiled_y), make().predict_learn(X, absent)
-        expected[100] = np.nan
-        np.testing.assert_array_equal(values, expected)
+        values, gaps = model.predict_learn(spoiled_X, spoiled_y), X.copy()
+        gaps[[0, 100]] = np.nan
+        np.testing.assert_array_equal(values, make().predict_learn(gaps, absent))
+        assert np.flatnonzero(np.isnan(values)).tolist() == [0, 1, 2, 100]
         assert model.learners[0].labels_learned == 296
         assert model.qualities(spoiled_X[:1])[0] == "bad_input"
         assert np.isfinite(make().fit(spoiled_X, spoiled_y).predict(X)).all()
