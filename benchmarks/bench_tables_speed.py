@@ -12,7 +12,7 @@ from connectors.files.csv_text import row_lines
 from connectors.tables import Table
 from stream.times import TimeField
 
-ROWS, COLUMNS = 50_000, 11
+ROWS, COLUMNS = 100_000, 11
 
 
 def run(data: Path) -> None:
@@ -45,7 +45,6 @@ def run(data: Path) -> None:
         compare("numbers, 17 digits", ROWS, numbers, read_csv)
         short.to_csv(path, index=False)
         compare("numbers, 5 digits", ROWS, numbers, read_csv)
-        compare("the same, pandas' default parser", ROWS, numbers, partial(pd.read_csv, path))
         compare("records", ROWS, records, lambda: read_csv().to_dict("records"))
         gaps.to_csv(path, index=False, sep=";", decimal=",")
         compare("numbers, decimal commas and gaps", ROWS, numbers, partial(read_csv, sep=";", decimal=","))

@@ -4,8 +4,10 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse
 from typing import Any, Literal
 
+import numpy as np
 import orjson
 
 Mark = Literal[".", ","]
@@ -24,6 +26,7 @@ _NUMBERS = {
     for mark, other in (".,", ",.")
 }
 _CODE = re.compile(r"[+-]?0[0-9]+|[+-]?[0-9]{21,}")
+_PLAIN_TEXT = re.compile(r"(?![-+0-9.,' eE]*$|(?i:true|false)$)[!-&(-~][ -~]*(?<! )")
 _TRUTHS = {"true": True, "false": False}
 # Digits all become 0, and whatever cannot be in a list of numbers becomes x.
 _SHAPES = bytes(48 if 48 <= byte < 58 else byte if byte in b"+-.,eE \n" else 120 for byte in range(256))
@@ -62,34 +65,67 @@ def decimal_votes(cells: Iterable[object]) -> tuple[Mark | None, str | None]:
 
 def values_of(cells: Sequence[str], mark: Callable[[], Mark], is_text: bool) -> list[Any]:
     """A column's values. `mark` is asked only if it matters. In a column of text, 1.10 and 12E3 stay text."""
-    if not is_text and (numbers := _plain_numbers(cells, mark)) is not None:
-        return numbers
-    distinct = {cell: _value(cell, mark, is_text) for cell in set(cells)}
-    return list(map(distinct.__getitem__, cells))
+    if not is_text:
+        text = "\n".join([*cells, ""]).encode(errors="surrogatepass")
+        if (values := mostly_numbers(text, len(cells), mark)) is not None:
+            return values
+    changed = {cell: _value(cell, mark, is_text) for cell in filterfalse(_PLAIN_TEXT.fullmatch, set(cells))}
+    return list(map(changed.get, cells, cells))
 
 
-def _plain_numbers(cells: Sequence[str], mark: Callable[[], Mark]) -> list[Any] | None:
-    """What `_value` gives, at the speed of a JSON parser, if every cell is empty or spelt as in JSON."""
-    text = "\n".join(["", *cells, ""]).encode(errors="replace")
+def mostly_numbers(
+    text: bytes, count: int, mark: Callable[[], Mark], keeps_digits: bool = True
+) -> list[Any] | None:
+    """What `_value` gives for cells that each end a line, at the speed of a JSON parser, which rounds as float() does.
+
+    None if too many are no numbers, or if one is spelt as JSON does not allow. Without `keeps_digits`, whole
+    numbers past 64 bits become floats.
+    """
     shape = text.translate(_SHAPES)
-    if b"x" in shape or (b"0" * 19 in shape and _TOO_LONG.search(shape)):
+    if keeps_digits and b"0" * 19 in shape and _TOO_LONG.search(b"\n" + shape):
         return None
+    words: dict[int, bytes] = {}
+    kept, done, index = [], 0, -1
+    while (found := shape.find(b"x", done)) >= 0:
+        if len(words) > count // 4:
+            return None
+        start, end = shape.rfind(b"\n", 0, found) + 1, shape.index(b"\n", found)
+        index += shape.count(b"\n", done, end) + (not words)
+        words[index] = text[start:end]
+        kept.append(text[done:start])
+        done = end
+    text = b"null".join([*kept, text[done:]])
     if b"," in text:
         if b"." in text or mark() != ",":
             return None
         text = text.replace(b",", b".")
     elif b"." in text and mark() != ".":
         return None
-    # The parser would drop this zero's sign.
-    if b"-0\n" in text or b"-0 " in text:
+    values = _parse_list(text)
+    if values is None or len(values) != count:
         return None
-    if b"\n\n" in text:
-        text = text.replace(b"\n\n", b"\nnull\n").replace(b"\n\n", b"\nnull\n")
+    read = {word: _value(word.decode(errors="surrogatepass"), mark, False) for word in set(words.values())}
+    for index, word in words.items():
+        values[index] = read[word]
+    return values
+
+
+def _parse_list(text: bytes) -> list[Any] | None:
+    data = np.frombuffer(b"\n" + text, np.uint8).copy()
+    ends = np.flatnonzero(data == ord("\n"))
+    data[ends] = ord(",")
+    data[0], data[-1] = b"[]"
+    # An empty cell is parsed as 0, and then set to None.
+    empty = np.flatnonzero(np.diff(ends) == 1)
+    if len(empty):
+        data = np.insert(data, ends[empty + 1], ord("0"))
     try:
-        numbers: list[Any] = orjson.loads(b"[%b]" % text[1:-1].replace(b"\n", b","))
+        values: list[Any] = orjson.loads(data.data)
     except orjson.JSONDecodeError:
         return None
-    return numbers if len(numbers) == len(cells) else None
+    for index in empty.tolist():
+        values[index] = None
+    return values
 
 
 def _value(cell: str, mark: Callable[[], Mark], is_text: bool) -> Any:
@@ -113,6 +149,6 @@ def _value(cell: str, mark: Callable[[], Mark], is_text: bool) -> Any:
     # A batch number keeps its zeros and all its digits. As text, it is still read where a number is needed.
     if _CODE.fullmatch(plain) or (is_text and plain == text):
         return text if plain == text else plain
-    if plain.lstrip("+-").isdigit() and plain != "-0":
+    if plain.lstrip("+-").isdigit():
         return int(plain) if -(2**63) <= int(plain) < 2**64 else plain
     return float(plain) if math.isfinite(float(plain)) else text

@@ -3,14 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
 from connectors.tables.cells import Mark, marks_of, trimmed
-from connectors.tables.grid import Grid, GridPiece
+from connectors.tables.grid import Columns, Grid, GridPiece
 from connectors.tables.layout import HEAD_ROWS, Row, find_layout
 from connectors.tables.piece import LONGEST_ROW
+from connectors.tables.plain import PlainLines
 from connectors.tables.text import TextFile
 from stream.errors import InputError
 
@@ -39,7 +40,7 @@ class Delimited(Grid):
             len(_UNDECODED.findall(start, 0, 1000)) > 100 and _BINARY.search(start, 0, 1000)
         ):
             raise InputError("it is not text; save it as CSV or xlsx, or set `encoding` if it is UTF-16")
-        if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;]*\s*', lines[0], re.I)):
+        if lines and (declared := re.fullmatch(r'"?sep=([\t -~])"?[,;]*\s*', lines[0], re.I)):
             separator, lines[0] = separator or declared[1], "\n"
         self._separator = separator or _find_separator(lines)
         self._reader = partial(csv.reader, delimiter=self._separator, skipinitialspace=True)
@@ -57,8 +58,9 @@ class Delimited(Grid):
         unfinished: list[str] = []
         for text, progress in self._text.blocks(skip=line - 1):
             if not unfinished and (cells := self._split_plain(text)) and self.are_all_data(cells):
-                line += len(cells[0])
-                yield GridPiece(self, cells, {}, progress)
+                piece = GridPiece(self, cells, {}, progress)
+                line += len(piece)
+                yield piece
                 continue
             lines, unfinished = unfinished + _lines(text), []
             yield from self.gather(self._rows(lines, line, unfinished), progress)
@@ -68,9 +70,8 @@ class Delimited(Grid):
     def as_bytes(self, original: str) -> bytes:
         return self._text.as_bytes(original)
 
-    def _split_plain(self, text: str) -> Sequence[Sequence[str]] | None:
+    def _split_plain(self, text: str) -> Columns | None:
         """Columns, with no Python code for each row, if every line is one whole row."""
-        width, separator = self.layout.width, self._separator
         if not text.isascii() and _UNDECODED.search(text):
             return None
         if "\r" in text:
@@ -79,20 +80,15 @@ class Delimited(Grid):
         # Only a block's last line can be longer than a block.
         if len(text) - text.rfind("\n") > LONGEST_CELL:
             return None
-        count = text.count("\n") + 1
-        if '"' in text or separator == " ":
-            try:
-                rows = list(self._reader(text.split("\n"), strict=True))
-            except csv.Error:
-                return None
-            is_even = len(rows) == count and set(map(len, rows)) == {width}
-            return list(zip(*rows, strict=True)) if is_even else None
-        # Each line's end becomes a cell, and these must all fall into one column.
-        cells = text.replace("\n", f"{separator}\n{separator}").split(separator)
-        step = width + 1
-        if count == 1 or len(cells) != count * step - 1 or cells[width::step].count("\n") != count - 1:
+        if plain := PlainLines.of(f"{text}\n".encode(), self._separator, self.layout.width):
+            return plain
+        lines = text.split("\n")
+        try:
+            rows = list(self._reader(lines, strict=True))
+        except csv.Error:
             return None
-        return [cells[place::step] for place in range(width)]
+        is_even = len(rows) == len(lines) and set(map(len, rows)) == {self.layout.width}
+        return list(zip(*rows, strict=True)) if is_even else None
 
     def _rows(self, lines: list[str], first_line: int, unfinished: list[str] | None) -> Iterator[Row]:
         """Lines that end inside quotes go to `unfinished`, unless it is None because no more will come."""

@@ -6,11 +6,16 @@ from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import Any
 
-from connectors.tables.cells import Mark, decimal_votes, text_of, values_of
+import numpy as np
+from numpy.typing import NDArray
+
+from connectors.tables.cells import Mark, decimal_votes, mostly_numbers, text_of, values_of
 from connectors.tables.layout import Kind, Layout, Row
 from connectors.tables.piece import Piece, Reader
+from connectors.tables.plain import PlainLines
 from stream.batch import Record
 from stream.errors import InputError, UnreadableRecord
+from stream.values import floats_of
 
 _SUMMARIES = (
     "Total",
@@ -30,16 +35,15 @@ _SUMMARY_CELLS = {
 }
 
 
+Columns = Sequence[Sequence[Any]] | PlainLines
+"""The cells at each place in a row."""
+
+
 class GridPiece(Piece):
     def __init__(
-        self,
-        grid: "Grid",
-        cells: Sequence[Sequence[Any]],
-        problems: dict[int, UnreadableRecord],
-        progress: float,
+        self, grid: "Grid", cells: Columns, problems: dict[int, UnreadableRecord], progress: float
     ) -> None:
-        """`cells` holds a column for each place in a row."""
-        super().__init__(len(cells[0]), problems, progress)
+        super().__init__(cells.height if isinstance(cells, PlainLines) else len(cells[0]), problems, progress)
         self._grid = grid
         self.cells = cells
 
@@ -47,13 +51,36 @@ class GridPiece(Piece):
         place = self._grid.layout.places[name]
         return self._grid.values(self.cells[place], place)
 
+    def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
+        together, values = self._read_together(names, keeps_digits=False)
+        if not together or len(together) < len(set(names)):
+            return super().numbers(names)
+        numbers = floats_of(values).reshape(len(self), -1)
+        order = {name: place for place, name in enumerate(together)}
+        return self._usable(numbers.take([order[name] for name in names], axis=1))
+
     def records(self) -> list[Record | UnreadableRecord]:
         names = self._grid.columns
-        rows = zip(*map(self.column, names), strict=True)
+        together, values = self._read_together(names, keeps_digits=True)
+        columns = {name: values[place :: len(together)] for place, name in enumerate(together)}
+        rows = zip(*(columns.get(name) or self.column(name) for name in names), strict=True)
         records: list[Record | UnreadableRecord] = list(map(dict, map(zip, repeat(names), rows)))
         for row, problem in self.problems.items():
             records[row] = problem
         return records
+
+    def _read_together(self, names: Sequence[str], keeps_digits: bool) -> tuple[list[str], list[Any]]:
+        """Those of the columns that one call can parse, and their values row after row."""
+        grid, places = self._grid, self._grid.layout.places
+        numeric = sorted({name for name in names if not grid.is_text(places[name])}, key=places.__getitem__)
+        if not (numeric and isinstance(self.cells, PlainLines)):
+            return [], []
+        own = [places[name] for name in numeric]
+        text = self.cells.cells(own)
+        if (b"." in text or b"," in text) and len(set(map(grid.mark, own))) > 1:
+            return [], []
+        values = mostly_numbers(text, len(self) * len(own), partial(grid.mark, own[0]), keeps_digits)
+        return ([], []) if values is None else (numeric, values)
 
     def as_written(self) -> Iterator[bytes]:
         for row in zip(*self.cells, strict=True):
@@ -75,16 +102,25 @@ class Grid(Reader):
         self._summaries = {cell for cell in _SUMMARY_CELLS if leads.count(cell) < 2}
         self._odd_leads = {"", *self._summaries, *layout.header[self._lead : self._lead + 1]}
         self._odd_leads |= {f"\ufeff{cell}" for cell in self._odd_leads}
+        self._odd_leads_are_words = not any("-" <= cell[:1] <= "9" for cell in self._odd_leads)
 
     @abstractmethod
     def pieces(self) -> Iterator[GridPiece]: ...
 
-    def values(self, cells: Sequence[Any], place: int) -> list[Any]:
-        is_text = self.layout.kinds.get(place, Kind.NUMBER) is not Kind.NUMBER
-        return values_of(cells, partial(self._mark, place), is_text)
+    def is_text(self, place: int) -> bool:
+        return self.layout.kinds.get(place, Kind.NUMBER) is not Kind.NUMBER
 
-    def are_all_data(self, cells: Sequence[Sequence[Any]]) -> bool:
+    def values(self, cells: Sequence[Any], place: int) -> list[Any]:
+        return values_of(cells, partial(self.mark, place), self.is_text(place))
+
+    def are_all_data(self, cells: Columns) -> bool:
         """Whether whole columns can be taken as they are: no row is empty, a header or a total."""
+        if (
+            isinstance(cells, PlainLines)
+            and self._odd_leads_are_words
+            and cells.starts_with_digits(self._lead)
+        ):
+            return True
         return self._odd_leads.isdisjoint(map(str.strip, map(str, cells[self._lead])))
 
     def gather(self, rows: Iterable[Row], progress: float) -> Iterator[GridPiece]:
@@ -120,7 +156,7 @@ class Grid(Reader):
             return f"has {len(cells)} cell{'s' * (len(cells) != 1)}, and the table has {self._needed} columns"
         return None
 
-    def _mark(self, place: int) -> Mark:
+    def mark(self, place: int) -> Mark:
         if place not in self._marks:
             own = (row.cells[place] for row in self.layout.head if len(row.cells) > place)
             self._marks[place] = self._decimal or decimal_votes(own)[0] or self._usual_mark
@@ -129,8 +165,9 @@ class Grid(Reader):
     @cached_property
     def _usual_mark(self) -> Mark:
         doubtful = None
-        for piece in self.pieces():
-            mark, example = decimal_votes(chain.from_iterable(piece.cells))
+        head = (row.cells for row in self.layout.head)
+        for cells in chain([head], (piece.cells for piece in self.pieces())):
+            mark, example = decimal_votes(chain.from_iterable(cells))
             if mark or (example and "." in example and not self._doubts_points):
                 return mark or "."
             doubtful = doubtful or example

@@ -48,10 +48,7 @@ class Piece(ABC):
         numbers = np.empty((len(self), len(names)))
         for place, name in enumerate(names):
             numbers[:, place] = floats_of(self.column(name))
-        numbers[np.isinf(numbers)] = np.nan
-        for marker in self.missing:
-            numbers[numbers == marker] = np.nan
-        return numbers
+        return self._usable(numbers)
 
     def times(self, time: TimeField) -> list[int | InputError]:
         """Milliseconds since the epoch. `time` is from `Table.time_field`."""
@@ -59,6 +56,12 @@ class Piece(ABC):
         for row, problem in self.problems.items():
             times[row] = problem
         return times
+
+    def _usable(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+        numbers[np.isinf(numbers)] = np.nan
+        for marker in self.missing:
+            numbers[numbers == marker] = np.nan
+        return numbers
 
 
 class Reader(ABC):

@@ -48,8 +48,8 @@ class Table:
         separator = _SEPARATOR_NAMES.get(separator or "", separator)
         if decimal not in (None, ".", ","):
             raise InputError(f'`decimal` must be "." or ",", not {decimal!r}')
-        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-            raise InputError(f'`separator` must be one character, "tab" or "space", not {separator!r}')
+        if separator is not None and (len(separator.encode(errors="replace")) != 1 or separator in '"\r\n'):
+            raise InputError(f'`separator` must be one ASCII character, "tab" or "space", not {separator!r}')
         with self._reading():
             try:
                 self._reader = self._open(cast(Mark | None, decimal), encoding, sheet, separator, header_row)

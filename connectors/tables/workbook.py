@@ -23,10 +23,12 @@ from connectors.tables.grid import Grid, GridPiece
 from connectors.tables.layout import HEAD_ROWS, Kind, Layout, Row, find_layout
 from stream.errors import InputError
 
-MOST_CELLS = 25_000_000
+MOST_CELLS = 26_000_000
 LARGEST_UNPACKED = 2**30
 _PIECE_CELLS = 16_384
-_CELL_ADDRESS = re.compile(rb"""\sr=["']([A-Za-z]{1,9})([0-9]{1,12})["']""")
+_ADDRESS = re.compile(rb"""r=["']([A-Za-z]{1,9})([0-9]{1,12})["']""")
+# Up to Z999999, a sheet is within the limit.
+_FAR_ADDRESS = re.compile(rb"""r=["'][A-Za-z](?:[A-Za-z]|[0-9]{7})""")
 
 
 class Workbook(Grid):
@@ -55,6 +57,8 @@ class Workbook(Grid):
             line += len(block)
 
     def values(self, cells: Sequence[Any], place: int) -> list[Any]:
+        if set(map(type, cells)) == {float} and not any(map(float.is_integer, cells)):
+            return list(cells)
         texts = [cell for cell in cells if type(cell) is str]
         read = iter(super().values(texts, place) if texts else ())
         return [next(read) if type(cell) is str else _value(cell) for cell in cells]
@@ -111,20 +115,31 @@ def _check_size(path: Path) -> None:
                 f"it unpacks to {size:,} bytes, and the limit is {LARGEST_UNPACKED:,}; save it as CSV"
             )
         for part in archive.infolist():
-            if "sheet" not in part.filename.lower():
-                continue
-            width = height = 0
-            with archive.open(part) as file:
-                while data := file.read(2**20) + file.readline(64):
-                    if addresses := _CELL_ADDRESS.findall(data):
-                        letters, digits = zip(*addresses, strict=True)
-                        width = max(width, *map(_column_number, set(letters)))
-                        height = max(height, *map(int, set(digits)))
-                    if width * height > MOST_CELLS:
-                        raise InputError(
-                            f"a sheet spans {height:,} rows by {width:,} columns, and the limit is "
-                            f"{MOST_CELLS:,} cells; clear any stray cells, or save it as CSV"
-                        )
+            if "sheet" in part.filename.lower() and any(map(_FAR_ADDRESS.search, _unpacked(archive, part))):
+                _check_span(_unpacked(archive, part))
+
+
+def _unpacked(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[bytes]:
+    """Blocks overlap, so that no address is cut in two."""
+    with archive.open(part) as file:
+        last = b""
+        while data := file.read(2**20):
+            yield last[-64:] + data
+            last = data
+
+
+def _check_span(sheet: Iterator[bytes]) -> None:
+    width = height = 0
+    for data in sheet:
+        if addresses := _ADDRESS.findall(data):
+            letters, digits = zip(*addresses, strict=True)
+            width = max(width, *map(_column_number, set(letters)))
+            height = max(height, *map(int, set(digits)))
+        if width * height > MOST_CELLS:
+            raise InputError(
+                f"a sheet spans {height:,} rows by {width:,} columns, and the limit is {MOST_CELLS:,} cells; "
+                "clear any stray cells, or save it as CSV"
+            )
 
 
 def _column_number(letters: bytes) -> int:

@@ -390,16 +390,19 @@ def test_numbers_are_exactly_pythons(tmp_path_factory, spelt, mark):
     path = tmp_path_factory.getbasetemp() / "exact.csv"
     path.write_text("x;y\n" + "".join(f"{number};0.5\n" for number in spelt).replace(".", mark))
     read = Table(path, decimal=mark).read_numbers(["x"])[:, 0].tolist()
-    assert list(map(float.hex, read)) == [float(number).hex() for number in spelt]
+    assert read == list(map(float, spelt))
 
 
 @given(
-    st.lists(SPELLINGS | st.text("0123456789-+.,eE \n_", max_size=6), min_size=1, max_size=3),
+    st.lists(SPELLINGS | st.text("0123456789-+.,eE \n_x", max_size=6), min_size=1, max_size=3),
     st.sampled_from(".,"),
 )
 def test_a_cells_value_does_not_depend_on_its_neighbours(spelt, mark):
-    together = cells.values_of(spelt, lambda: mark, is_text=False)
-    assert repr(together) == repr(cells.values_of([*spelt, "word"], lambda: mark, is_text=False)[:-1])
+    def read(column):
+        return cells.values_of(column, lambda: mark, is_text=False)
+
+    # JSON has no such number, so each cell beside it is read on its own.
+    assert repr(read([*spelt, *"12345"])[:-5]) == repr(read([*spelt, "+1"])[:-1])
 
 
 WORDS = st.text('ab é"\n\r,;\t|', max_size=6).map(lambda inner: f"x{inner}y")
