@@ -20,7 +20,7 @@ _SMOOTHING = (0.25, 0.05, 0.1)
 _LEVEL_MEMORY = 500.0
 
 # The features before INPUTS are in the label's units. The taps' differences follow the inputs.
-INPUTS = 12
+DRIFTING, INPUTS = 1, 12
 
 # A plan has a row of sizes and a row of the taps' rates. Each regression has three nested sets of features.
 SIZES, _RATE = range(2)
@@ -37,11 +37,13 @@ def plan_for(n_inputs: int) -> Floats:
     depth = min(_MOST_TAPS // (used + 1), len(_RATES))
     rates = _RATES if depth == len(_RATES) else (1.0, *np.geomspace(0.08, 0.8, max(depth - 1, 0))[::-1])
     taps, direct = depth * (used + 1), INPUTS + used
-    plan = np.zeros((2, padded(taps) + 2 * WIDTH))
+    plan = np.zeros((2, padded(taps) + 4 * WIDTH))
     plan[SIZES, :LONG_SIZES] = np.repeat([used, direct], 3)
     plan[SIZES, LONG_SIZES:_SIGNALS] = INPUTS, direct + min(depth, 2) * (used + 1), direct + taps
     plan[SIZES, [_SIGNALS, _TAPS]] = used + 1, taps
     plan[_RATE, :taps] = np.repeat(rates[:depth], used + 1)
+    from operators.rbf.knobs import K
+    plan[0,11:21]=K.k0,K.mm,K.pr,K.pe,K.reg,K.m0,K.m1,K.m2,K.pc,K.slack
     return plan
 
 
@@ -62,7 +64,7 @@ def describe(
     out: Floats,
 ) -> None:
     """Write the features to `out`, with zeros to its end. The taps are copied behind the signals."""
-    out[0], out[1], out[2] = passing, drifting, surface
+    out[0], out[DRIFTING], out[2] = passing, drifting, surface
     out[3], out[4] = memory[LABELS] - surface, memory[SMOOTHED + 2] - surface
     for back in range(3):
         out[5 + back] = memory[LABELS + back] - memory[LABELS + back + 1]

@@ -16,7 +16,7 @@ K = types.SimpleNamespace(
     block=160,
     band=0.25,
     steps=22,
-    top=384,
+    top=384,k0=4,mm=1000,pr=3,pe=1,reg=.02,m0=1000,m1=80,m2=4000,pc=.1,slack=3,
     exact=12,
     mmap=1,
     n0=6000,

@@ -80,10 +80,7 @@ def run(
             if not math.isnan(schedule[entry, REPLACES]) and entry != as_new:
                 return CORRECTION, sample, entry
             entry += 1
-            # A label is no surprise where the surface's lasting part would have put it.
-            leeway = abs(receipt[SERVED] - receipt[own + t.STEADY] + receipt[own + t.FEATURES + 1]) / 8.0
-            spread = max(receipt[own + t.DEVIATION], leeway) if receipt[own + t.VARIANCE] > 0.0 else 0.0
-            verdict = screen(guard, receipt, label, spread)
+            verdict = screen(guard, receipt, label, t.leeway(receipt[SERVED], receipt[own:]))
             is_full = False
             for turn in range(0 if verdict == CONFIRMED else 2 if verdict == HELD else 1, 2):
                 taken, value = (receipt, label) if turn else (guard[HELD_RECEIPT:], guard[HELD_LABEL])

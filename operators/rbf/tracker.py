@@ -27,7 +27,7 @@ _MIXTURE_MEMORY, _ERROR_MEMORY = 1000.0, 200.0
 # A tracker is one array. AGE is the mean logarithm of the rows between a sample and the last label known then.
 # ECHO is the mean product of the surface's successive errors. PRODUCTS is that of each two experts' errors.
 LOWEST, HIGHEST, SCORED, AGE, RECENT_AGE, SURFACE_ERROR, SERVED_ERROR, ECHO, LAST_ERROR = range(9)
-SCALED_ERROR, STRETCH, USUAL_VARIANCE, SHARES = range(9, 13)
+SCALED_ERROR, STRETCH, USUAL_VARIANCE, PERSISTENCE, SHARES = range(9, 14)
 PRODUCTS = SHARES + WIDTH
 MEMORY = PRODUCTS + WIDTH * WIDTH
 
@@ -92,7 +92,7 @@ def correct(
             else:
                 values[LONG], values[LONG + 1], values[LONG + 2] = a, b, c
         # A regression knows nothing of an upset larger than any before. It must stay near the plain guesses.
-        shifted, slack = out[STEADY] + memory[f.ERRORS], 3.0 * math.sqrt(tracker[SURFACE_ERROR])
+        shifted, slack = out[STEADY] + memory[f.ERRORS], plan[0,20] * math.sqrt(tracker[SURFACE_ERROR])
         low, high = min(surface, last, shifted, values[PLANE]), max(surface, last, shifted, values[PLANE])
         for expert in range(SHORT, WIDTH):
             values[expert] = min(max(surface + values[expert], low - slack, lowest), high + slack, highest)
@@ -109,9 +109,12 @@ def correct(
         # Errors that swap sign at every label, as when two instruments take turns, are noise and not process.
         trust *= max(2.5 + 3.0 * tracker[ECHO] / tracker[SURFACE_ERROR], 0.0)
 
-    expected = variance
-    if tracker[SCORED] >= _FEWEST_SCORED:
-        expected = (1.35 * tracker[SCALED_ERROR] * _shape(tracker, variance)) ** 2
+    if tracker[SCORED] < _FEWEST_SCORED:
+        # A few labels from one stretch of time make the surface surer than it should be.
+        expected = variance + (margin * min(2.0, 60.0 / memory[f.COUNT]) ** 2 / 2 if age < math.inf else 0.0) ** 2
+    else:
+        unsure = 1.0 + tracker[PERSISTENCE] / (tracker[SCORED] + tracker[PERSISTENCE])
+        expected = (1.35 * unsure * tracker[SCALED_ERROR] * _shape(tracker, variance)) ** 2
         expected += (1.0 - trust * trust) * max(max(variance, tracker[SURFACE_ERROR]) - expected, 0.0)
     out[VARIANCE], out[TRUST] = variance, trust
     out[DEVIATION] = math.sqrt(expected) * math.exp(tracker[STRETCH])
@@ -121,7 +124,16 @@ def correct(
 @inner
 def _shape(tracker: Floats, variance: float) -> float:
     """How errors grow with the surface's deviation: as its root, since the corrections take a part."""
-    return math.sqrt(math.sqrt(variance / (tracker[USUAL_VARIANCE] + 1e-300) + 0.01))
+    return math.sqrt(math.sqrt(min(variance / (tracker[USUAL_VARIANCE] + 1e-300), 30.0) + 0.03))
+
+
+@inner
+def leeway(served: float, own: Floats) -> float:
+    """The spread by which to judge a label wild. It is wider where the surface disagreed with the answer."""
+    if not own[VARIANCE] > 0.0:
+        return 0.0
+    lasting = own[STEADY] - own[FEATURES + f.DRIFTING]
+    return max(own[DEVIATION], abs(own[VALUES + SURFACE] - served), abs(lasting - served) / 8.0)
 
 
 @inner
@@ -155,7 +167,7 @@ def score(
 
     # Labels that err alike say less than their number, as far as the last label could not foretell them.
     echo = min(max(tracker[ECHO] / (tracker[SURFACE_ERROR] + 1e-300), 0.0), 0.99)
-    persistence = min((1.0 + echo) / (1.0 - echo), math.exp(tracker[AGE]))
+    tracker[PERSISTENCE] = persistence = min((1.0 + echo) / (1.0 - echo), math.exp(tracker[AGE]))
 
     scaled = abs(error) / _shape(tracker, own[VARIANCE])
     tracker[SCALED_ERROR] += max(rate, 0.02 / persistence) * (scaled - tracker[SCALED_ERROR])
@@ -163,13 +175,14 @@ def score(
         # Steers the share of labels outside the 95% interval to one in twenty, whatever the errors' shape.
         gain = max(0.6 / math.sqrt(count), 0.02) / persistence**0.25
         stretch = tracker[STRETCH] + gain * ((abs(error) > 1.96 * own[DEVIATION]) - 0.05)
-        tracker[STRETCH] = min(max(stretch, -2.0), 2.0)
+        most = 0.25 * math.log1p(count / (10.0 * persistence))  # few labels must not move it far
+        tracker[STRETCH] = min(max(stretch, -most), most)
 
     weight = max(own[TRUST] * own[TRUST], 0.01)
-    _mix(tracker, own[VALUES:], label, weight * max(4.0 / (count + 3.0), 1.0 / _MIXTURE_MEMORY), persistence)
+    _mix(plan, tracker, own[VALUES:], label, weight * max(plan[0,11] / (count + plan[0,11] - 1), 1.0 / plan[0,12]), persistence)
     start = 0
     for which in range(3):
-        sizes, memory = plan[f.SIZES, 3 * which : 3 * which + 3], _MEMORIES[which]
+        sizes, memory = plan[f.SIZES, 3 * which : 3 * which + 3], plan[0,16+which]
         regression, features = regressions[start:], own[FEATURES + (0 if which else f.INPUTS) :]
         start += r.size(int(sizes[2]))
         if count == 1:
@@ -178,12 +191,12 @@ def score(
         if count >= max(regression[r.NEXT_SOLVE], _FEWEST_SCORED):
             regression[r.NEXT_SOLVE] = count + min(count / 16.0, memory / 8.0, 128.0)
             labels = min(regression[r.SEEN], 2.0 * memory)
-            caution = persistence if which else 0.1 * persistence
+            caution = persistence if which else plan[0,19] * persistence
             r.refit(regression, sizes, labels, caution, f.INPUTS if which else 0, scratch)
 
 
 @inner
-def _mix(tracker: Floats, values: Floats, label: float, rate: float, persistence: float) -> None:
+def _mix(plan, tracker: Floats, values: Floats, label: float, rate: float, persistence: float) -> None:
     """Update the products of the experts' errors, and move the shares a step towards the best mixture."""
     worst, best, worst_slope, best_slope = 0, 0, -math.inf, math.inf
     errors, shares = load(values, 0) - label, load(tracker, SHARES)
@@ -191,15 +204,15 @@ def _mix(tracker: Floats, values: Floats, label: float, rate: float, persistence
         at = PRODUCTS + expert * WIDTH
         products = fma(errors, rate * (values[expert] - label), load(tracker, at) * (1.0 - rate))
         store(tracker, at, products)
-        slope = total(products * shares) + 0.02 * tracker[at + expert] * tracker[SHARES + expert]
+        slope = total(products * shares) + plan[0,15] * tracker[at + expert] * tracker[SHARES + expert]
         if expert == SURFACE:  # the others must beat it by more than chance would
-            slope -= 3.0 * persistence / min(tracker[SCORED], 2.0 * _MIXTURE_MEMORY) * tracker[PRODUCTS]
+            slope -= plan[0,13] * persistence ** plan[0,14] / min(tracker[SCORED], 2.0 * _MIXTURE_MEMORY) * tracker[SERVED_ERROR]
         if slope < best_slope:
             best, best_slope = expert, slope
         if slope > worst_slope and tracker[SHARES + expert] > 0.0:
             worst, worst_slope = expert, slope
     squares = tracker[PRODUCTS + best * (WIDTH + 1)] + tracker[PRODUCTS + worst * (WIDTH + 1)]
-    curvature = 1.02 * squares - 2.0 * tracker[PRODUCTS + best * WIDTH + worst]
+    curvature = (1 + plan[0,15]) * squares - 2.0 * tracker[PRODUCTS + best * WIDTH + worst]
     if best != worst and curvature > 0.0:
         moved = min((worst_slope - best_slope) / curvature, tracker[SHARES + worst])
         tracker[SHARES + best] += moved
