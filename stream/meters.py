@@ -27,7 +27,7 @@ class FlowMeter:
     restarts: int = 0
     """Tasks started again after a fault at the broker."""
     is_connected: bool = True
-    """False from such a fault until the task runs again."""
+    """False from such a fault until the task runs again, and while the broker is silent."""
     is_placed: bool = False
     """Kernels are compiled, and this worker knows which tasks are its own. A standby has none."""
     expected_tasks: int = 0
@@ -43,7 +43,7 @@ class FlowMeter:
 
     @property
     def is_ready(self) -> bool:
-        return self.is_placed and len(self.tasks) >= self.expected_tasks
+        return self.is_placed and self.is_connected and len(self.tasks) >= self.expected_tasks
 
     def observe_latency(self, seconds: float, records: int) -> None:
         """The time from a batch's arrival to its last sink taking it."""

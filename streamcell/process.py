@@ -1,5 +1,6 @@
 """What a long-running command settles before it imports anything heavy: its signals and its thread pools."""
 
+import atexit
 import logging
 import os
 import signal
@@ -51,14 +52,16 @@ class Shutdown:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if self.is_requested and error is None:
-            # A thread may still be compiling, and LLVM does not survive the interpreter's clean-up under it.
-            _exit(0)
+        if self.is_requested:
+            # The interpreter's clean-up is slow, and LLVM does not survive it if a thread is still compiling.
+            if error is None:
+                _exit(0)
+            atexit.register(_exit, 1)  # once the error is printed
+            return
         for number, handler in self._usual_handlers.items():
             signal.signal(number, handler)
         signal.set_wakeup_fd(self._usual_descriptor)
-        if not self.is_requested:
-            self._writer.close()
+        self._writer.close()
 
     def request(self) -> None:
         """Stop as at a first signal. It never counts as a second one. Any thread may call it."""

@@ -68,7 +68,7 @@ def run_watched(
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads))
         stop = stop_event(shutdown)
         async with watched(stop):
-            announcing = asyncio.create_task(_announce_readiness(pipeline))
+            announcing = asyncio.create_task(_announce_changes(pipeline))
             try:
                 await pipeline.run(stop, overwrite=overwrite)
             finally:
@@ -88,7 +88,16 @@ def stop_event(shutdown: Shutdown) -> asyncio.Event:
     return stop
 
 
-async def _announce_readiness(pipeline: Pipeline) -> None:
+async def _announce_changes(pipeline: Pipeline) -> None:
     while not all(flow.meter.is_ready for flow in pipeline.flows):
         await asyncio.sleep(0.1)
     log.info("pipeline %s is ready", pipeline.name)
+    # An idle flow meets no error in an outage, and would leave no trace of it in the log.
+    cut_off: set[str] = set()
+    while True:
+        await asyncio.sleep(1)
+        before, cut_off = cut_off, {flow.name for flow in pipeline.flows if not flow.meter.is_connected}
+        for name in cut_off - before:
+            log.warning("flow %s cannot reach Kafka, and keeps trying", name)
+        for name in before - cut_off:
+            log.info("flow %s has reached Kafka again", name)

@@ -242,9 +242,11 @@ def work(shutdown: Shutdown) -> None:
     channel.set_inheritable(False)
 
     def tell(kind: str, content: object) -> None:
-        with suppress(OSError):
+        try:
             channel.setblocking(True)
             channel.sendall(_line([None, kind, content]))
+        except OSError:
+            log.warning("the supervisor has gone, and was not told: %s", content or kind)
 
     def watched(stop: asyncio.Event) -> AbstractAsyncContextManager[None]:
         monitor = Monitor(pipeline, stop)

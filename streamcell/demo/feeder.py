@@ -1,4 +1,7 @@
-"""`python -m streamcell.demo.feeder HOST:PORT`: the demo's plant into the topic `samples`, its camera into `frames`."""
+"""Sends the demo's plant to the topic `samples`, and its camera to `frames`, until it is stopped.
+
+python -m streamcell.demo.feeder HOST:PORT [TOPIC_PREFIX]
+"""
 
 import asyncio
 import signal
@@ -37,7 +40,7 @@ async def feed(kafka: Kafka, prefix: str = "") -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        asyncio.run(feed(Kafka(brokers=sys.argv[1:])))
+        asyncio.run(feed(Kafka(brokers=sys.argv[1:2]), *sys.argv[2:3]))
     except KeyboardInterrupt:
         pass
     except StreamcellError as error:

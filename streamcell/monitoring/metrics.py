@@ -136,7 +136,9 @@ STEP_METRICS = [
     Metric(
         "state_bytes", "Memory that the step's models hold.", lambda states: sum(s.nbytes for s in states)
     ),
-    Metric("keys", "Keys that have state in the step.", lambda states: sum(map(len, states))),
+    Metric(
+        "keys", "Keys that have state in the step.", lambda states: sum(len(s) - (None in s) for s in states)
+    ),
     Metric("spilled_keys", "Keys whose state is on disk.", lambda states: sum(s.spilled for s in states)),
 ]
 MODEL_METRICS = [

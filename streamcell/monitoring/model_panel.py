@@ -20,7 +20,8 @@ POINTS = 300
 MOST_KEYS = 64
 _TRAIL = 120
 _LATE_LABELS = 120
-_GLANCE_SECONDS = 1.0
+# Of keys that nobody looks at, so many records a second are kept, and so many at once.
+_UNSEEN_RATE, _UNSEEN_BURST = 2, 64
 _DESCRIBE_SECONDS = 1.0
 # Describing a model holds up the engine, which gives it no more than this share of its time.
 _DESCRIBE_SHARE = 0.02
@@ -35,7 +36,11 @@ class Point(NamedTuple):
 
 @dataclass
 class Trace:
+    """Consecutive records of one key."""
+
     points: deque[Point] = field(default_factory=lambda: deque(maxlen=POINTS))
+    gaps: int = 0
+    """The panel's count of gaps, as long as none has fallen in this key's records."""
     updated: float = 0.0
     models: list[tuple[int, Any]] = field(default_factory=list)
     """For each target, its model's bytes, and the rules or the map."""
@@ -52,7 +57,8 @@ class ModelPanel:
         self._first_input = len(self._fields)
         self._fields += step.inputs
         self._traces: dict[str, Trace] = {}
-        self.next_glance = 0.0
+        self._gaps = 0
+        self._spent_until = 0.0
 
     @property
     def keys(self) -> list[str]:
@@ -61,14 +67,27 @@ class ModelPanel:
     def updated(self, key: str | None) -> float:
         return self._traces.get(key or "", Trace()).updated
 
-    def glance(self, batch: Batch) -> None:
-        self.next_glance = time.monotonic() + _GLANCE_SECONDS
-        self._keep(batch, [len(batch) - 1], ())
-
-    def follow(self, batch: Batch, keys: Collection[str]) -> None:
-        """Keep these keys' records, and the last one, by which other keys become known."""
-        rows = list(compress(range(len(batch)), map(keys.__contains__, batch.keys)))[-POINTS:]
-        self._keep(batch, rows if batch.keys[-1] in keys else [*rows, len(batch) - 1], keys)
+    def take(self, batch: Batch, followed: Collection[str], now: float) -> None:
+        """Keep the followed keys' records, and the others' while they come slowly."""
+        self._spent_until = max(self._spent_until, now - _UNSEEN_BURST / _UNSEEN_RATE)
+        allowance = (now - self._spent_until) * _UNSEEN_RATE
+        if len(batch) <= allowance:
+            self._spent_until += len(batch) / _UNSEEN_RATE
+            self._keep(batch, range(len(batch)), followed)
+            return
+        self._gaps += 1
+        rows = []
+        if followed:
+            rows = list(compress(range(len(batch)), map(followed.__contains__, batch.keys)))[-POINTS:]
+            for key in self._traces.keys() & followed:
+                self._traces[key].gaps += 1
+        if allowance >= 1:
+            # One record makes its key known to the viewer.
+            self._spent_until += 1 / _UNSEEN_RATE
+            if batch.keys[row := self._gaps % len(batch)] not in followed:
+                rows.append(row)
+        if rows:
+            self._keep(batch, rows, followed)
 
     def describe(self, key: str, states: Sequence[KeyedState]) -> None:
         """No step may be running on `states`."""
@@ -119,7 +138,7 @@ class ModelPanel:
         shown = ", ".join(step.inputs[:6]) + (f" and {len(step.inputs) - 6} more" if step.inputs[6:] else "")
         return {"type": step.type_name, "name": step.state_name, "inputs": shown, "targets": targets}
 
-    def _keep(self, batch: Batch, rows: list[int], followed: Collection[str]) -> None:
+    def _keep(self, batch: Batch, rows: Sequence[int], followed: Collection[str]) -> None:
         records = [batch.records[row] for row in rows]
         numbers = numbers_of(records, self._fields)
         numbers[~(np.abs(numbers) <= LARGEST_NUMBER)] = np.nan
@@ -131,6 +150,9 @@ class ModelPanel:
                     idle = (each for each in self._traces if each not in followed)
                     del self._traces[min(idle, key=self.updated)]
                 trace = self._traces[key] = Trace()
+            if trace.gaps != self._gaps:
+                trace.points.clear()
+                trace.gaps = self._gaps
             trace.points.append(Point(record["_time"], [record.get(name) for name in names], own.copy()))
             trace.updated = now
 

@@ -1,6 +1,6 @@
 """What the live page draws of a flow.
 
-`watch` runs in the engine's event loop, between steps. While nobody looks it keeps at most one record a second
+`watch` runs in the engine's event loop, between steps. While nobody looks it keeps at most two records a second
 of each model, so that a slow plant's page does not open empty, and no picture. `content` runs in the monitor's
 thread, and reads only what `watch` has set aside.
 """
@@ -48,11 +48,10 @@ class FlowView:
         is_seen = now < self._looking_until
         if camera := self._cameras.get(step):
             camera.record = batch.records[-1].copy() if is_seen else None
-        elif (panel := self._models.get(step)) and is_seen:
-            panel.follow(batch, self._followed)
-            self._describe_models()
-        elif panel and now >= panel.next_glance:
-            panel.glance(batch)
+        elif panel := self._models.get(step):
+            panel.take(batch, self._followed if is_seen else (), now)
+            if is_seen:
+                self._describe_models()
 
     async def content(self, key: str | None) -> dict[str, Any]:
         now = time.monotonic()

@@ -96,6 +96,12 @@ function drawSeries(card, title, subtitle, servedName, series) {
   seriesChart(card.chart, series);
 }
 
+// The whole sentence, with its asides faint and its conclusion on a line of its own.
+function sentence(rule) {
+  const parts = rule.split(/(\(half at [^)]*\)|(?<=, )then .*)/);
+  return element("span", "", ...parts.map((part, at) => (at % 2 ? element("span", part[0] === "(" ? "aside" : "then", part) : part)));
+}
+
 function drawRules(card, rules, strongest, size) {
   const recent = strongest.filter((rule) => rule !== null);
   const shares = rules.map((_, rule) => recent.filter((each) => each === rule).length / (recent.length || 1));
@@ -103,7 +109,7 @@ function drawRules(card, rules, strongest, size) {
   write(card, { subtitle: rules.length ? `${plural(rules.length, "rule")}, ${size}; by share of the records shown` : "none yet" });
   fill(card.list, order.map((rule) => element(
     "li", rule === recent.at(-1) ? "firing" : "",
-    element("span", "muted", `${rule}`), element("span", "", rules[rule]), element("span", "muted", `${Math.round(100 * shares[rule])}%`),
+    element("span", "muted", `${rule}`), sentence(rules[rule]), element("span", "muted", `${Math.round(100 * shares[rule])}%`),
   )));
 }
 

@@ -1,0 +1,129 @@
+import subprocess
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from streamcell.config import load_pipeline
+from streamcell.process import DEADLINE_SECONDS
+from tests.tools import need
+
+CHART = Path(__file__).parents[2] / "deploy/helm/streamcell"
+CONFIG = """\
+# Neither YAML nor Helm may read this: {{ .Release.Name }} °C
+name = "plant"
+kafka.brokers = ["kafka:9092"]
+
+[flows.main]
+source = { type = "kafka", topic = "samples" }
+
+[[flows.main.steps]]
+type = "rbf"
+inputs = ["a"]
+target = "y"
+sink = { type = "kafka", topic = "predictions" }"""
+LEAST = {"image": {"repository": "registry.example/streamcell"}, "config": CONFIG}
+EVERYTHING = {
+    "image": {"repository": "registry.example/streamcell", "tag": "1.10", "pullSecrets": ["registry"]},
+    "config": "\ufeff" + CONFIG.replace("\n", "\r\n"),
+    "workers": 3,
+    "http": {"port": 8080, "stuckSeconds": 90, "tokenSecret": "page"},
+    "secrets": {"environment": ["cameras"], "files": ["kafka.tls"]},
+    "environment": {"TZ": "no"},
+    "disruptionBudget": {"maxUnavailable": "25%"},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    "extraVolumes": [{"name": "models", "persistentVolumeClaim": {"claimName": "models"}}],
+    "extraVolumeMounts": [{"name": "models", "mountPath": "/models"}],
+    "podAnnotations": {"team": "controls"},
+    "nodeSelector": {"disk": "ssd"},
+    "tolerations": [{"key": "plant", "operator": "Exists"}],
+    "affinity": {"nodeAffinity": {}},
+}
+
+
+@pytest.fixture
+def helm(tmp_path):
+    def run(values, *command):
+        (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+        arguments = [
+            need("helm"),
+            *command,
+            CHART,
+            "--values",
+            tmp_path / "values.yaml",
+            "--kube-version",
+            "1.33.0",
+        ]
+        return subprocess.run(arguments, capture_output=True, text=True)
+
+    return run
+
+
+def rendered(helm, values):
+    result = helm(values, "template", "plant")
+    assert result.returncode == 0, result.stderr
+    return {resource["kind"]: resource for resource in yaml.safe_load_all(result.stdout)}
+
+
+@pytest.mark.parametrize(("values", "kubernetes"), [(LEAST, "1.27"), (EVERYTHING, "1.35")])
+def test_the_chart_lints_and_fits_the_kubernetes_schemas(helm, values, kubernetes):
+    result = helm(values, "lint", "--strict")
+    assert result.returncode == 0, result.stdout
+    resources = rendered(helm, values)
+    # It is the Prometheus Operator's own kind, which these schemas lack.
+    assert (resources.pop("ServiceMonitor", None) is not None) == (values is EVERYTHING)
+    assert resources.keys() == {"ConfigMap", "Deployment", "PodDisruptionBudget", "Service"}
+    for resource in resources.values():
+        kubernetes_validate.validate(resource, kubernetes, strict=True)
+
+
+def test_the_parts_fit_each_other_and_the_program(helm, tmp_path, monkeypatch):
+    resources = rendered(helm, EVERYTHING)
+    pod, service = resources["Deployment"]["spec"]["template"], resources["Service"]
+    (container,) = pod["spec"]["containers"]
+    monitor = resources["ServiceMonitor"]["spec"]
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert resources["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == service["spec"]["selector"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    assert service["metadata"]["labels"][monitor["jobLabel"]] == "streamcell"
+    assert {mount["name"] for mount in container["volumeMounts"]} == {
+        v["name"] for v in pod["spec"]["volumes"]
+    }
+    assert container["args"] == ["run", "/etc/streamcell/pipeline.toml", "--workers", "3"]
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert pod["spec"]["terminationGracePeriodSeconds"] > DEADLINE_SECONDS
+
+    text = resources["ConfigMap"]["data"]["pipeline.toml"]
+    assert text.startswith(CONFIG)
+    (tmp_path / "pipeline.toml").write_text(text)
+    for variable in container["env"]:
+        monkeypatch.setenv(variable["name"], variable.get("value", "from-the-secret-0123"))
+    http = load_pipeline(tmp_path / "pipeline.toml").http
+    assert (http.port, http.stuck_seconds) == (container["ports"][0]["containerPort"], 90)
+    assert http.token.get_secret_value() == "from-the-secret-0123"
+
+
+def test_a_changed_configuration_replaces_the_pods(helm):
+    before, after = (
+        rendered(helm, LEAST | {"config": config})["Deployment"]["spec"]["template"]
+        for config in (CONFIG, CONFIG.replace("samples", "others"))
+    )
+    assert before != after
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"config": ""}, "--set-file config=pipeline.toml"),
+        ({"image": {}}, "image.repository is required"),
+        ({"config": CONFIG + "\n[http]\nport = 1"}, "use the chart's http values"),
+        ({"replicaCount": 2}, "replicaCount"),
+        ({"workers": 0}, "workers"),
+    ],
+)
+def test_wrong_values_are_refused(helm, change, cause):
+    result = helm(LEAST | change, "template", "plant")
+    assert result.returncode == 1
+    assert cause in result.stderr
