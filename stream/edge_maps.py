@@ -30,9 +30,13 @@ def edges_as_bits(edges: NDArray[np.bool_]) -> bytes:
 def strength_as_image(strength: NDArray[np.uint8], most_bytes: int) -> bytes:
     """An exact PNG if that fits, or else the best JPEG that does."""
     data = _png(strength, strength.shape[1], depth=8)
-    for quality in (90, 70, 40, 20, 10, 5, 1):
+    for quality in (90, 70, 40, 15):
         if len(data) > most_bytes:
             data = as_jpeg(strength, quality)
+    if len(data) > most_bytes:
+        # Noise is too large at any quality. With one value to each of JPEG's blocks, nothing is.
+        blocks = strength[::8, ::8].repeat(8, 0).repeat(8, 1)
+        data = as_jpeg(blocks[: len(strength), : strength.shape[1]], 40)
     return data
 
 

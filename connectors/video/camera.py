@@ -52,7 +52,7 @@ class Camera(Lane):
         self._lock = threading.Lock()
         self._newest: Chunk | None = None
         self._next_number = start
-        self._frames_since = 0.0
+        self._frames_since = self._deadline = 0.0
         self._fault: BaseException | None = None
         self._receiver = threading.Thread(target=self._keep_connected, name=f"camera-{flow}", daemon=True)
         self._receiver.start()
@@ -109,27 +109,27 @@ class Camera(Lane):
         source = self._source
         url, form, options = source.ffmpeg_input()
         deadlines = source.open_timeout, source.read_timeout
+        self._deadline = time.monotonic() + source.open_timeout
         with av.open(url, "r", form, options, timeout=deadlines, metadata_errors="replace") as container:
             stream = video_stream(container, source.threads)
             backlog = _Backlog(is_intra_only=stream.codec_context.codec.intra_only)
             decoding = threading.Thread(target=self._decode, args=(stream, backlog), daemon=True)
             decoding.start()
             try:
-                opened = last_video = time.monotonic()
+                opened = time.monotonic()
+                self._deadline = opened + source.read_timeout
                 for packet in container.demux():
                     self._ffmpeg_log.clear()
                     now = time.monotonic()
                     if packet.stream_index == stream.index and packet.size:
-                        last_video = now
+                        self._deadline = now + source.read_timeout
                         backlog.put(packet)
-                    if self._closing.is_set() or now - last_video > source.read_timeout:
+                    if self._closing.is_set() or now > self._deadline:
                         break
                     patience = _KEYFRAME_PATIENCE * source.read_timeout
                     if now - max(opened, self._meter.last_frame or 0) > patience:
                         return f"it sent no whole frame for {patience:g} s"
-                if time.monotonic() - last_video > source.read_timeout:
-                    return f"it sent no video for {source.read_timeout:g} s"
-                return "the stream ended"
+                return self._silence() if time.monotonic() > self._deadline else "the stream ended"
             finally:
                 backlog.close()
                 decoding.join()
@@ -201,17 +201,21 @@ class Camera(Lane):
             return "it refused the login; check the user name, the password and any token", True
         if isinstance(error, av.HTTPNotFoundError):
             return "it has no stream at that path", False
-        if isinstance(error, av.ExitError | TimeoutError):
-            if self._meter.is_connected:
-                return f"it sent no video for {self._source.read_timeout:g} s", False
-            hint = '; if a firewall is in the way, set transport = "tcp"' * (self._source.transport == "udp")
-            return f"it did not answer with video in time{hint}", False
+        # At a deadline, each protocol fails in a way of its own.
+        if time.monotonic() > self._deadline:
+            return self._silence(), False
         if isinstance(error, av.InvalidDataError):
             return "what it sent is not a video stream", False
         if error.strerror == "Input/output error" and not self._meter.is_connected:
             certificate = " and that its certificate is trusted (`ca_file`)" * self._source.uses_tls
             return f"it cannot be reached; check its address{certificate}", False
         return str(error.strerror), False
+
+    def _silence(self) -> str:
+        if self._meter.is_connected:
+            return f"it sent no video for {self._source.read_timeout:g} s"
+        hint = '; if a firewall is in the way, set transport = "tcp"' * (self._source.transport == "udp")
+        return f"it did not answer with video in time{hint}"
 
 
 class _Backlog:

@@ -1,6 +1,7 @@
 """What files and cameras share: opening a decoder, telling damaged frames, and keeping to a rate."""
 
 import math
+from collections import deque
 
 import av
 from av.container import InputContainer
@@ -34,13 +35,17 @@ def video_stream(container: InputContainer, threads: int) -> VideoStream:
 class Decoder:
     def __init__(self, stream: VideoStream) -> None:
         self._codec = stream.codec_context
+        self._suspects: deque[int | None] = deque(maxlen=32)
         self.is_damaged = False
         """Something since the last keyframe was corrupt or lost, so frames built on it may be wrong."""
 
     def decode(self, packet: av.Packet) -> list[av.VideoFrame | None]:
         """The frames that this packet releases, with None for each that is corrupt."""
         if packet.is_corrupt:
-            return [None]
+            if self._codec.codec.intra_only:
+                return [None]
+            # Demuxers also blame the packet next to a loss, so the decoder gets to judge.
+            self._suspects.append(packet.pts)
         try:
             return [None if frame.is_corrupt else frame for frame in self._codec.decode(packet)]
         except av.EOFError:
@@ -50,6 +55,9 @@ class Decoder:
 
     def note(self, frame: av.VideoFrame | None) -> None:
         """Take each result of `decode` in turn."""
+        if frame is not None and frame.pts in self._suspects:
+            self._suspects.remove(frame.pts)
+            frame = None
         self.is_damaged = frame is None or (self.is_damaged and not frame.key_frame)
 
     def restart(self) -> None:

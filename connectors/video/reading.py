@@ -119,6 +119,7 @@ class VideoFile(Recording):
             keyframes: deque[tuple[int | None, int]] = deque(maxlen=64)
             number, stored = skipped - 1, 0
             for index, packet in enumerate(self._packets(container, stream)):
+                clock.note(packet)
                 if index < skipped:
                     continue
                 stored = index
@@ -199,24 +200,28 @@ class _Timeline:
     def __init__(self, container: InputContainer, stream: VideoStream, period: float) -> None:
         self._period = period
         self._unit = float(stream.time_base or 0)
-        self._shift = -(stream.start_time or 0) * self._unit
-        self._is_by_dts = container.format.name == "avi" and stream.codec_context.has_b_frames
+        # AVI has no presentation times, and FFmpeg's guesses at them are out of order or a frame late.
+        self._is_by_dts = container.format.name == "avi"
+        self._is_delayed = self._is_by_dts and stream.codec_context.has_b_frames
+        self._shift: float | None = None
         self._stamp: int | None = None
         self._has_begun = False
         self.seconds = 0.0
 
+    def note(self, packet: av.Packet) -> None:
+        """The first packet that is shown sets the zero, even in a resumed run that does not decode it."""
+        stamp = packet.dts if self._is_by_dts else packet.pts
+        if self._shift is None and stamp is not None and not (packet.is_discard or self._is_delayed):
+            self._shift = -stamp * self._unit
+
     def advance(self, frame: av.VideoFrame) -> float:
         stamp = frame.dts if self._is_by_dts else frame.pts
-        expected = self.seconds + self._period if self._has_begun else 0.0
-        seconds = expected
+        seconds = self.seconds + self._period if self._has_begun else 0.0
         if stamp is not None and stamp != self._stamp:
-            seconds = stamp * self._unit + self._shift
-            is_first_by_dts = self._is_by_dts and not self._has_begun
-            if seconds < (self.seconds - _LONGEST_GLITCH if self._has_begun else 0) or is_first_by_dts:
-                self._shift += expected - seconds
-                seconds = expected
-            elif self._has_begun and seconds <= self.seconds:
-                seconds = expected
+            if self._shift is None or stamp * self._unit + self._shift < self.seconds - _LONGEST_GLITCH:
+                self._shift = seconds - stamp * self._unit
+            earliest = self.seconds + 1e-5 if self._has_begun else 0.0
+            seconds = max(stamp * self._unit + self._shift, earliest)
         self._stamp, self._has_begun, self.seconds = stamp, True, seconds
         return seconds
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import functools
 import itertools
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,6 +26,7 @@ from stream.state import KeyedState
 
 PICTURE_FIELD = "image"
 _BASE64_STARTS = ("/9j/", "iVBORw0KGg", "data:image/")
+_OPTIONAL_FIELD = re.compile("|".join((*REGION_FIELDS, r"density_\d+_\d+")))
 _Cells = Annotated[int, Field(ge=1, le=16)]
 
 
@@ -89,13 +91,14 @@ class EdgeStep(Operator):
             field = PICTURE_FIELD
         # As a Picture, base64 text too goes on only where a sink lists it.
         record[field] = picture
-        # An earlier edges step's fields are replaced, and the input's own are kept.
-        if type(record.get("data")) is not ResultBytes:
+        if type(record.get("data")) is ResultBytes:
+            # An earlier edges step's fields are replaced.
+            for name in list(filter(_OPTIONAL_FIELD.fullmatch, record)):
+                del record[name]
+        else:
             for name in [name for name in record if name in result]:
-                if name != "frame" or record[name] is not result[name]:
+                if name != "frame" or type(record[name]) is not int:
                     record[f"input_{name}"] = record.pop(name)
-        for name in REGION_FIELDS if type(record.get("data")) is ResultBytes else ():
-            record.pop(name, None)
         record.update(result)
         return None
 
@@ -144,6 +147,8 @@ class EdgeStep(Operator):
             )
         width, height = wanted_width, wanted_height
         if self.region:
+            # At an odd column, FFmpeg's crop cuts through the samples of 10-bit and packed formats.
+            filters.append(("format", "yuv420p|yuvj420p|gray|rgb24"))
             filters.append(("crop", f"{width}:{height}:{x}:{y}:exact=1"))
         if self.scale != 1:
             sides = (str(max(1, round(side * self.scale))) for side in (width, height))

@@ -1,5 +1,6 @@
 """`streamcell edges`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -38,7 +39,7 @@ def edges(
     from streamcell.conversion import convert
 
     try:
-        if region is not None and (region.count(",") != 3 or not region.replace(",", "").isdecimal()):
+        if region is not None and not re.fullmatch(r"( *[0-9]{1,9} *,){3} *[0-9]{1,9} *", region):
             raise InputError("--region must be four whole numbers, X,Y,WIDTH,HEIGHT, such as 0,100,640,360")
         step = EdgeStep(
             network=network,

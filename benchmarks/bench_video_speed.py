@@ -1,0 +1,72 @@
+"""A 1080p H.264 file to edge records on Kafka, per CPU-second, beside OpenCV with confluent-kafka."""
+
+import asyncio
+import math
+import time
+import uuid
+from pathlib import Path
+
+import cv2
+import msgpack
+from confluent_kafka import Producer
+
+from benchmarks.harness import print_table
+from benchmarks.video_rig import CLIPS, FRAMES, broker, clip
+from connectors.kafka.settings import Kafka
+from connectors.kafka.sink import KafkaSink
+from connectors.video.source import VideoSource
+from operators.cellular.operator import EdgeStep
+from stream.flow import Flow, Step
+from streamcell.pipeline import Pipeline
+from tests.kafka.clients import create_topic, messages
+
+ROUNDS = 3
+
+
+def with_streamcell(path, brokers, topic):
+    """A whole run, from connecting to its last commit, exactly once."""
+    flow = Flow("gate", VideoSource(url=path), [Step(EdgeStep(), KafkaSink(topic=topic))])
+    asyncio.run(Pipeline(name=f"v{uuid.uuid4().hex[:8]}", flows=[flow], kafka=Kafka(brokers=brokers)).run())
+
+
+def with_opencv(path, brokers, topic):
+    """Each choice is the cheapest in CPU time: one thread, grey before the blur, a 1-bit PNG, no transactions."""
+    cv2.setNumThreads(1)
+    producer = Producer({"bootstrap.servers": ",".join(brokers), "enable.idempotence": True, "log_level": 3})
+    capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
+    frame = None
+    for number in range(FRAMES):
+        _, frame = capture.read(frame)
+        edges = cv2.Canny(cv2.GaussianBlur(cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY), (5, 5), 0), 100, 200)
+        data = cv2.imencode(".png", edges, [cv2.IMWRITE_PNG_BILEVEL, 1])[1].tobytes()
+        record = {"frame": number, "density": cv2.countNonZero(edges) / edges.size, "data": data}
+        producer.produce(topic, msgpack.packb(record), b"gate")
+        producer.poll(0)
+    producer.flush()
+
+
+def compare(path, brokers):
+    contenders = {way: f"v{uuid.uuid4().hex[:8]}" for way in (with_streamcell, with_opencv)}
+    best, sizes = dict.fromkeys(contenders, math.inf), []
+    for topic in contenders.values():
+        asyncio.run(create_topic(brokers, topic))
+    for _ in range(ROUNDS):
+        for way, topic in contenders.items():
+            start = time.process_time()
+            way(path, brokers, topic)
+            best[way] = min(best[way], time.process_time() - start)
+    for topic in contenders.values():
+        sent = asyncio.run(messages(brokers, topic, ROUNDS * FRAMES))
+        sizes.append(sum(len(message.value) for message in sent) / len(sent) / 1000)
+    ours, theirs = (FRAMES / seconds for seconds in best.values())
+    return ours, theirs, ours / theirs, *sizes
+
+
+def run(data: Path) -> None:
+    with broker() as brokers:
+        rows = [(name, *compare(clip(data, name), brokers)) for name in CLIPS]
+    print_table(
+        "1080p H.264 file to edge records on Kafka, frames per CPU-second (target: at least 1.5x)",
+        ["clip", "streamcell", "OpenCV", "ratio", "our kB a record", "its kB"],
+        rows,
+    )
