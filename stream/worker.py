@@ -57,7 +57,6 @@ class LocalHome(Home):
         self.flow.meter.is_placed, self.flow.meter.expected_tasks = True, 1
         async with self.open_store() as store:
             await Task(TaskContext(self.flow, store, overwrite=overwrite), budget).run(stop)
-        self.flow.meter.expected_tasks = 0
 
     async def task_count(self) -> int:
         return 1
@@ -78,7 +77,13 @@ async def run_flows(
             return
     finally:
         await cancel_all(preparations)
-    runs = [asyncio.create_task(home.run(budget, stop, overwrite)) for home in homes]
+
+    async def run(home: Home) -> None:
+        await home.run(budget, stop, overwrite)
+        # A flow whose sources have ended must not keep the others from being ready.
+        home.flow.meter.is_placed, home.flow.meter.expected_tasks = not stop.is_set(), 0
+
+    runs = [asyncio.create_task(run(home)) for home in homes]
     try:
         await unless_stopped(asyncio.wait(runs, return_when=asyncio.FIRST_EXCEPTION), stop)
         stop.set()
@@ -89,7 +94,9 @@ async def run_flows(
         if isinstance(outcome, Exception):
             raise outcome
     if late:
-        names = ", ".join(home.flow.name for home, run in zip(homes, runs, strict=True) if run in late)
+        names = ", ".join(
+            home.flow.name for home, its_run in zip(homes, runs, strict=True) if its_run in late
+        )
         raise StreamcellError(
             f"flow {names} could not checkpoint within {GRACE_SECONDS:.0f} s of the stop; "
             "the next run goes on from the last commit"

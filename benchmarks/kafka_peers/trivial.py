@@ -1,4 +1,4 @@
-"""streamcell with a step that adds two fields: `python -m benchmarks.kafka_peers.trivial BROKER SOURCE NAME DELIVERY`."""
+"""Our trivial step: `python -m benchmarks.kafka_peers.trivial BROKER SOURCE NAME DELIVERY`."""
 
 import asyncio
 import sys

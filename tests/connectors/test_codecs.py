@@ -1,0 +1,83 @@
+import math
+
+import numpy as np
+import orjson
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from connectors.codecs import as_text, decode, decode_either, encode, narrow
+from stream.errors import InputError
+from stream.picture import ResultBytes
+
+FORMATS = ["json", "msgpack"]
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats(allow_nan=False, allow_infinity=False)
+)
+trees = st.recursive(
+    scalars | st.text(), lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8
+)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@given(records=st.lists(st.dictionaries(st.text(), trees, max_size=4), min_size=1, max_size=3))
+def test_records_come_back_as_they_went(form, records):
+    values, refused = encode(records, form)
+    assert not refused
+    assert decode(values, form) == records
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@given(noise=st.binary(max_size=12), place=st.integers(0, 30), length=st.integers(0, 30))
+def test_damage_gives_a_record_or_a_reason_and_spares_its_neighbours(form, noise, place, length):
+    (good,), _ = encode([{"name": "pump", "x": [1.5, None]}], form)
+    before, damaged, after = decode([good, good[:place] + noise + good[place + length :], good], form)
+    assert before == after == {"name": "pump", "x": [1.5, None]}
+    assert isinstance(damaged, dict) or (isinstance(damaged, InputError) and str(damaged))
+    assert isinstance(orjson.loads(as_text(damaged, binary=False)), dict)
+
+
+def test_pythons_nan_in_json_is_a_missing_value():
+    assert decode([b'{"x": 1, "y": NaN, "z": -Infinity}'], "json") == [{"x": 1, "y": None, "z": None}]
+
+
+def test_json_output_is_valid_whatever_the_numbers():
+    assert encode([{"a": math.nan, "b": math.inf, "c": np.float32(0.5), "d": b"\0"}], "json") == (
+        [b'{"a":null,"b":null,"c":0.5,"d":"AA=="}'],
+        {},
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "form"),
+    [
+        (b"[" * 100_000, "json"),
+        (b'{"a":' * 100_000, "json"),
+        (b"\x81\xa1a" * 100_000, "msgpack"),
+        (b"\xdf\xff\xff\xff\xff", "msgpack"),
+        (b"\x81\xa1a\xdd\xff\xff\xff\xff", "msgpack"),
+        (b"\x81\xa1a\xc7\x0c\xff" + b"\0\0\0\0\x7f" + b"\xff" * 7, "msgpack"),
+    ],
+    ids=["array", "object", "map", "huge map", "huge array", "huge timestamp"],
+)
+def test_hostile_sizes_are_refused(value, form):
+    assert isinstance(decode([value], form)[0], InputError)
+
+
+def test_a_result_that_cannot_be_written_is_refused_alone():
+    values, refused = encode([{"x": 1}, {"x": object(), "y": 2}], "json")
+    assert values[0] == b'{"x":1}'
+    assert list(refused) == [1]
+
+
+def test_binary_input_goes_on_only_when_listed():
+    record = {"x": 1, "image": b"input", "data": ResultBytes(b"result")}
+    assert narrow([record], None) == [{"x": 1, "data": b"result"}]
+    assert narrow([record], ["image", "absent"]) == [{"image": b"input"}]
+
+
+def test_a_bare_picture_is_a_record():
+    assert decode_either(b"\xff\xd8\xff\xe0") == {"image": b"\xff\xd8\xff\xe0"}

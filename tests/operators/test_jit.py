@@ -1,0 +1,45 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from operators import jit
+
+HELPER = "from operators.jit import kernel\n@kernel()\ndef helper():\n    return {}\n"
+CALLER = "from operators.helper import helper\n" + HELPER.replace("def helper", "def caller").format(
+    "helper()"
+)
+
+
+@pytest.fixture
+def call(tmp_path):
+    """Runs a kernel that calls a helper in another file. Gives its result, and whether it came from the cache."""
+    package = tmp_path / "operators"
+    package.mkdir()
+    shutil.copy(jit.__file__, package)
+    (package / "__init__.py").touch()
+    (package / "caller.py").write_text(CALLER)
+
+    def run(helper_returns, cache=tmp_path / "cache"):
+        if (
+            not (package / "helper.py").exists()
+            or str(helper_returns) not in (package / "helper.py").read_text()
+        ):
+            (package / "helper.py").write_text(HELPER.format(helper_returns))
+        program = "from operators.caller import caller; print(caller(), len(caller.stats.cache_hits))"
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+        return subprocess.check_output(
+            [sys.executable, "-Bc", program], cwd=tmp_path, env=environment, text=True
+        ).split()
+
+    return run
+
+
+def test_a_changed_helper_is_never_run_from_the_cache(call):
+    assert [call(1), call(1), call(2)] == [["1", "0"], ["1", "1"], ["2", "0"]]
+
+
+def test_kernels_run_where_no_cache_can_be_written(call):
+    assert call(1, cache=f"{os.devnull}/cache") == ["1", "0"]

@@ -1,0 +1,34 @@
+from stream.state import KeyedState, MemoryBudget
+from tests.stream.trace import Trace
+
+
+def test_idle_keys_spill_past_the_budget_and_come_back():
+    state = KeyedState(Trace(), MemoryBudget(limit=50_000))
+    state[None]["shared"] = True
+    for key in range(5000):
+        state[str(key)]["value"] = key
+        assert state["busy"] is state.in_memory("busy")
+    state.settle()
+    assert state.nbytes <= 50_000
+    assert (len(state), state.spilled) == (5002, 4952)
+    assert state.in_memory(None) == {"shared": True}
+    assert state.entry("7").content() == {"value": 7}
+    assert [state[str(key)]["value"] for key in range(5000)] == list(range(5000))
+    state.close()
+
+
+def test_a_small_step_keeps_its_keys_when_a_large_one_overdraws():
+    budget = MemoryBudget(limit=100_000)
+    small, large = KeyedState(Trace(), budget), KeyedState(Trace(), budget)
+    for key in range(500):
+        small[str(key % 10)]["seen"] = large[str(key)]["seen"] = True
+    large.settle()
+    assert small.spilled == 0
+    assert small.nbytes + large.nbytes <= budget.limit
+    large.close()
+
+
+def test_peeking_keeps_and_changes_nothing():
+    state = KeyedState(Trace(), MemoryBudget())
+    assert state.peek("unknown") == {}
+    assert (len(state), state.changed) == (0, set())
