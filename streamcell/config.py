@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import inspect
 import os
 import re
 import tomllib
@@ -15,6 +14,7 @@ from typing import Any, TypeVar, cast, get_args
 from pydantic import StrictBool, StrictFloat, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from stream.contracts import Operator
 from stream.errors import InputError
 from stream.flags import QualityFlags
 from stream.flow import Feed, Flow, Step
@@ -159,7 +159,7 @@ class _Builder:
         return Feed(source, own.key, sink=self._typed(SINKS, own.sink, f"{where}.sink"))
 
     def _source_beside(self, cls: type[Built], table: Table, where: str) -> tuple[Any, Built]:
-        names = list(inspect.signature(cls).parameters)
+        names = _settings_at(cls, ())
         own = {name: table.pop(name) for name in names if name in table}
         return self._typed(SOURCES, table, where, names), self._build(cls, own, where)
 
@@ -183,15 +183,26 @@ class _Builder:
             near = difflib.get_close_matches("type", table.keys() - {"type"}, n=1, cutoff=0.7)
             hint = f"; is {near[0]} misspelt?" if near and kind is None else ""
             raise InputError(f"{where}.type must be one of {', '.join(map(repr, classes))}{hint}")
-        module, _, name = classes[kind].rpartition(".")
         own = {key: value for key, value in table.items() if key != "type"}
-        return self._build(getattr(import_module(module), name), own, where, others)
+        return self._build(class_named(classes[kind]), own, where, others)
 
     def _build(self, cls: type[Built], table: Any, where: str, others: Sequence[str] = ()) -> Built:
-        try:
-            return cast(Built, _adapter(cls).validate_python(table, context={"folder": self._folder}))
-        except ValidationError as error:
-            raise InputError(_describe(error, cls, table, where, others)) from None
+        return build(cls, table, where, others, self._folder)
+
+
+def class_named(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(module), name)
+
+
+def build(
+    cls: type[Built], table: Any, where: str, others: Sequence[str] = (), folder: Path = Path()
+) -> Built:
+    """A settings class from a table, or an error that names the key, after `where`."""
+    try:
+        return cast(Built, _adapter(cast(Any, cls)).validate_python(table, context={"folder": folder}))
+    except ValidationError as error:
+        raise InputError(_describe(error, cls, table, where, others)) from None
 
 
 @functools.cache
@@ -213,6 +224,8 @@ def _describe(error: ValidationError, cls: type, table: Any, where: str, others:
     if problem["type"] == _UNKNOWN:
         known = [*_settings_at(cls, keys[:-1]), *(others if len(keys) == 1 else ())]
         near = difflib.get_close_matches(str(keys[-1]).lower(), known, n=1)
+        if home := _home_of(str(keys[-1]), cls):
+            return f"{where} is not a setting here; it belongs in {home}"
         return f"{where} is not a setting" + (f"; did you mean {near[0]}?" if near else "")
     if problem["type"] == "missing":
         return f"{where} is required"
@@ -220,6 +233,15 @@ def _describe(error: ValidationError, cls: type, table: Any, where: str, others:
     message = re.sub(r"a dictionary or an instance of \w+|a valid dictionary", "a table", message)
     message = message.removeprefix("Value error, ").replace(" after validation", "")
     return f"{where}: {message}" if where else message
+
+
+def _home_of(key: str, cls: type) -> str | None:
+    """Where a setting goes that is easily written under the wrong heading."""
+    if issubclass(cls, Operator):
+        return "the flow's table, above its steps" if key in _settings_at(_FlowTable, ()) else None
+    return (
+        "a step" if key in ("tolerance", "dead_time", "window", "max_wait", "max_waiting", "lags") else None
+    )
 
 
 def _keys(problem: ErrorDetails, value: Any) -> list[str | int]:

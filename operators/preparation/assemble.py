@@ -177,7 +177,7 @@ class AssembleStep(Operator):
         return f"{self.value}.{tag}" if self.value else tag
 
     def _unusable(self, batch: Batch) -> dict[int, str]:
-        reasons = {}
+        reasons: dict[int, str] = {}
         for name in filter(None, ("_time", self.tag)):
             if None in (column := batch.column(name)):
                 reason = (

@@ -129,13 +129,17 @@ class Join:
     def _make_room(self, extra: int) -> None:
         """Move the waiting samples to the front of arrays that have room for `extra` more, and to spare."""
         rows, count = slice(self.oldest, self.end), self.end - self.oldest
-        size = count + extra + max(count // 2, 8)
+        size = count + extra + max(count // 2, extra // 2, 8)
+        if size <= len(self.samples) <= 2 * size:
+            size = len(self.samples)
         samples, notes = np.empty((size, SAMPLE_WIDTH)), np.full((len(self.receipts), 2, size), np.nan)
         samples[:count], notes[:, :, :count] = self.samples[rows], self.notes[:, :, rows]
         self.samples, self.notes = samples, notes
         for target, old in enumerate(self.receipts):
-            self.receipts[target] = np.empty((size, old.shape[1]))
-            self.receipts[target][:count] = old[rows]
+            if len(old) != size:
+                self.receipts[target] = np.empty((size, old.shape[1]))
+            # Flat views may overlap without a copy being made.
+            self.receipts[target][:count].ravel()[:] = old[rows].ravel()
         if len(self.early):
             self.early[:, WHERE] -= self.oldest * (self.early[:, KIND] == OF_ROW)
         self.first_row += self.oldest

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,26 +28,32 @@ from operators.samples.meter import NOT_A_NUMBER, OUT_OF_RANGE, SampleMeter
 from operators.samples.settings import SampleSettings
 from stream.batch import Batch
 from stream.errors import InputError
-from stream.flow import Feed, Flow
+from stream.flow import Feed
 from stream.values import floats_of, number_of, why_no_number
 
 log = logging.getLogger("streamcell")
 
+_NEVER = -(2**62)
 _FALSE = frozenset(("", "false", "no", "off", "n", "f"))
 _SECONDS_BETWEEN_WARNINGS = 60.0
 
 
+class Columns(Protocol):
+    def __len__(self) -> int: ...
+
+    def column(self, name: str) -> list[Any]: ...
+
+
 class Reader:
-    def __init__(self, step: SampleSettings, meter: SampleMeter, flow: Flow | None = None) -> None:
+    def __init__(
+        self, step: SampleSettings, meter: SampleMeter, title: str, labels: Feed | None, validity: Validity
+    ) -> None:
         self._step = step
         self._meter = meter
         self._warned: dict[str, float] = {}
-        self.validity = Validity()
-        self.labels: Feed | None = flow and flow.labels
-        self.title = f"step {step.state_name}"
-        if flow:
-            self.title += f" of flow {flow.name}"
-            self.validity = Validity(flow.missing, flow.quality, frozenset(flow.added_fields))
+        self.title = title
+        self.labels = labels
+        self.validity = validity
         self.sample_id = self.labels and (self.labels.sample_id or self.labels.id)
         is_shifted = bool(step.dead_time or step.window or step.sampled_at)
         self.waits = is_shifted or self.labels is not None
@@ -80,7 +86,7 @@ class Reader:
         self.validity.rule_out(labels.T, batch, self._step.targets)
         return labels
 
-    def facts(self, batch: Batch) -> Floats:
+    def facts(self, batch: Columns) -> Floats:
         step = self._step
         facts = np.empty((len(batch), FACTS_WIDTH))
         facts.fill(np.nan)
@@ -142,17 +148,17 @@ class Reader:
             self._warned[topic] = time.monotonic()
             log.warning("%s %s", self.title, message)
 
-    def _sampling_times(self, batch: Batch) -> Floats:
-        """Infinite where a row gives none, so that its label is not taken for the row's own."""
-        assert self._step.sampled_at
-        times = self._step.sampled_at.of_records(batch.records)
-        if problems := [row for row, instant in enumerate(times) if isinstance(instant, InputError)]:
-            targets = [batch.column(name) for name in self._step.targets]
-            for row in problems:
-                if not batch.is_replay and any(column[row] is not None for column in targets):
-                    self.warn("sampled_at", f"ignores the label in {batch.records[row]['_id']}: {times[row]}")
-                    break
-            return np.array([-math.inf if isinstance(instant, InputError) else instant for instant in times])
+    def _sampling_times(self, batch: Columns) -> Floats:
+        """Long ago where a row gives none, so that its label is not taken for the row's own."""
+        field = self._step.sampled_at
+        assert field
+        given = batch.column(field.field)
+        times = field.milliseconds(given, batch.column(field.clock) if field.clock else None)
+        for row, instant in enumerate(times):
+            if isinstance(instant, InputError):
+                times[row] = _NEVER
+                if given[row] not in (None, ""):
+                    self.warn("sampled_at", f"ignores a label: {instant}")
         return np.array(times, np.float64)
 
 

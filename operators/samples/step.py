@@ -27,6 +27,7 @@ from operators.learning.learner import (
 from operators.learning.model import SampleModel
 from operators.preparation.clock import FAULTS
 from operators.preparation.durations import spelled
+from operators.preparation.validity import Validity
 from operators.samples.join import NO_CLAIMS, id_numbers, new_claims
 from operators.samples.keys import Shares, Strays, deal_claims
 from operators.samples.labels import ANSWERED, FACTS_WIDTH, TIME, tally
@@ -77,7 +78,7 @@ class SampleStep(SampleSettings):
             log.info(
                 "step %s does not learn and has no `model`: it answers only for stored keys", self.state_name
             )
-        self._reader = Reader(self, self.meter)
+        self._reader = Reader(self, self.meter, f"step {self.state_name}", None, Validity())
         self._watch = Watch(self, None, ())
         self._reasons = {
             STALE: f"no label within {self.max_label_age and spelled(self.max_label_age)}",
@@ -120,8 +121,10 @@ class SampleStep(SampleSettings):
             raise InputError(
                 f"step {self.state_name} reads {early[0]!r} before it is made; reorder the steps"
             )
-        self._reader = Reader(self, self.meter, flow)
-        flags = [flag for name in self.inputs if (flag := self._reader.validity.flag_of(name))]
+        validity = Validity(flow.missing, flow.quality, frozenset(flow.added_fields))
+        title = f"step {self.state_name} of flow {flow.name}"
+        self._reader = Reader(self, self.meter, title, flow.labels, validity)
+        flags = [flag for name in self.inputs if (flag := validity.flag_of(name))]
         # Only some inputs may have a flag. A pattern that fits none is a mistake.
         expected = [*self._controls(), *(flags if len(set(flags)) == 1 else ())]
         self._watch = Watch(self, flow, expected)
@@ -260,7 +263,8 @@ class SampleStep(SampleSettings):
         counts = [meter.label_counts for meter in meters]
         before = [(counted[LEARNED], counted[UNMATCHED]) for counted in counts]
 
-        spans, claims = shares.spans, {}
+        spans = shares.spans
+        claims: dict[str, Floats] = {}
         if reader.labels:
             claims, given_up = deal_claims(*reader.claims(batch), shares, state, self.max_waiting)
             spans = spans | {key: (0, 0) for key in claims if key not in spans}

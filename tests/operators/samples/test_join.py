@@ -198,7 +198,7 @@ async def test_a_label_without_its_id_is_one_dead_letter():
 
 
 async def test_joining_by_time_needs_times():
-    with pytest.raises(StreamcellError, match="works by time.*set the flow's `time`"):
+    with pytest.raises(StreamcellError, match=r"works by time.*set the flow's `time`"):
         await run(pupil(), [{"x": 1}] * 5, labels=labels([label(0, 0, 1.0)]))
 
 

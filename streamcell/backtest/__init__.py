@@ -1,0 +1,1 @@
+"""Replays a table through a soft sensor, beside simpler ways to predict."""

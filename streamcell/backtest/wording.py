@@ -1,0 +1,61 @@
+"""The sentences that the terminal and the report share."""
+
+from operators.preparation.durations import spelled
+from streamcell.backtest.replay import HOLD_LAST, LINEAR, Replay
+
+TITLES = {
+    "rbf": "Local RBF network",
+    "fuzzy": "Fuzzy rules",
+    LINEAR: "Linear model",
+    HOLD_LAST: "Hold the last label",
+}
+ERROR_HEADS = ("RMSE", "2nd half", "MAE")
+_OUTCOMES = {
+    "held": "held back as wild",
+    "repeated": "repeats",
+    "frozen": "not learned while frozen",
+    "out_of_range": "out of range",
+    "not_a_number": "not numbers",
+    "bad_input": "for rows with a bad input",
+}
+
+
+def figure(number: float) -> str:
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:#.3g}".rstrip(".")
+
+
+def errors(replay: Replay, contender: str) -> tuple[float, float, float]:
+    findings = replay.findings
+    return findings.rmse[contender], findings.late_rmse[contender], findings.mae[contender]
+
+
+def setting(replay: Replay) -> str:
+    plan, step, lab = replay.plan, replay.plan.step, replay.plan.lab
+    derived = len(step.features) - len(step.inputs)
+    inputs = f"{len(step.inputs)} input{'s' * (len(step.inputs) > 1)}"
+    inputs += f" and {derived} lags or averages" * bool(derived)
+    arrival = (
+        f"{plan.delay:,} row{'s' * (plan.delay > 1)} late" if plan.delay else "known just after their own row"
+    )
+    if lab and lab.is_timed:
+        arrival = "released when they arrived" if lab.delay is None else f"{spelled(lab.delay)} late"
+    source = f" from {lab.table.path.name}," if lab else ""
+    return f"{plan.target} from {inputs}: {replay.blocks.rows:,} rows of {plan.table.path.name}, labels{source} {arrival}."
+
+
+def verdict(replay: Replay) -> str:
+    rmse = replay.findings.rmse
+    own = rmse[replay.plan.kind]
+
+    def beside(other: float) -> str:
+        if abs(own - other) <= 0.005 * other:
+            return "the same as"
+        if own > 2 * other:
+            return f"{figure(own / other)} times" if other else "above"
+        return f"{abs(own / other - 1):.0%} {'below' if own < other else 'above'}"
+
+    return f"The model's error is {beside(rmse[HOLD_LAST])} hold-last's, and {beside(rmse[LINEAR])} a linear model's."
+
+
+def outcomes(replay: Replay) -> str:
+    return ", ".join(f"{count:,} {_OUTCOMES.get(name, name)}" for name, count in replay.labels.items())

@@ -1,0 +1,244 @@
+import json
+import re
+import tomllib
+from datetime import UTC, datetime, timedelta
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from connectors.tables import Table
+from operators.fuzzy.model import FuzzyApproximator
+from operators.learning.waiting import WaitingLabels
+from operators.rbf.model import LocalRBF
+from streamcell.backtest.findings import Findings
+from streamcell.backtest.influence import influences
+from streamcell.backtest.linear import LinearLearner
+from streamcell.backtest.plan import Plan
+from streamcell.backtest.replay import Replay
+from streamcell.cli import main
+from streamcell.config import load_pipeline
+
+START = datetime(2026, 1, 5, tzinfo=UTC)
+
+
+def plant(rows=6000):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((rows, 3)).round(5), columns=["a", "b", "idle"])
+    frame["y"] = (np.sin(5 * frame.a) + 0.3 * frame.b + 0.02 * rng.normal(size=rows)).round(7)
+    frame["when"] = [(START + timedelta(minutes=row)).isoformat() for row in range(rows)]
+    return frame
+
+
+@pytest.fixture
+def backtest(tmp_path, monkeypatch, capsys):
+    """Runs the command on a frame. Returns the figures, what it printed, or its one line of error."""
+    monkeypatch.chdir(tmp_path)
+
+    def backtest(frame, *arguments, fails=False, target="y", **saved):
+        frame.to_csv("plant.csv", index=False, **saved)
+        with pytest.raises(SystemExit) as ended:
+            main(["backtest", "plant.csv", "--target", target, *arguments])
+        out, err = capsys.readouterr()
+        assert bool(ended.value.code) == fails, err
+        if fails:
+            assert err.count("\n") == 1
+            return err
+        return json.loads(out) if "--json" in arguments else out
+
+    return backtest
+
+
+def rmse(values, labels):
+    return np.sqrt(np.nanmean((np.asarray(values, float) - labels) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "delay"),
+    [("rbf", LocalRBF, 0), ("rbf", LocalRBF, 2500), ("fuzzy", FuzzyApproximator, 30)],
+)
+def test_the_figures_are_those_of_the_model_and_of_holding_the_last_label(backtest, kind, model, delay):
+    frame = plant()
+    figures = backtest(frame, "--json", "--type", kind, "--delay", str(delay))
+    served = model().predict_learn(frame[["a", "b", "idle"]], frame.y, delay)
+    assert (figures["rows"], figures["scored"]) == (6000, 5999 - delay)
+    assert figures["rmse"] == pytest.approx(rmse(served, frame.y))
+    assert figures["hold_last_rmse"] == pytest.approx(rmse(frame.y.shift(delay + 1), frame.y))
+    assert figures["target_std"] == pytest.approx(frame.y[delay + 1 :].std(ddof=0))
+    assert figures["second_half_rmse"] < figures["rmse"] < 0.6 * figures["linear_rmse"]
+    assert figures["interval_coverage"] > 0.85
+
+
+def test_a_table_as_saved_or_newest_first_gives_the_same(backtest):
+    frame = plant(500)
+    expected = backtest(frame, "--json")
+    assert backtest(frame, "--json", "--inputs", "A, b,IDLE", sep=";", decimal=",", target=" Y") == expected
+    assert backtest(frame[::-1], "--json", "--time", "when") == expected
+    renamed = frame.rename(columns={"a": "Flow, m3/h"})
+    assert backtest(renamed, "--json", "--inputs", "Flow, m3/h,b,idle")["rmse"] == expected["rmse"]
+
+
+def lab_sheet(frame):
+    """Results come one to nine hours late, so not in the order of their samples."""
+    lab = frame[20::25][["when", "y"]].rename(columns={"when": "taken"})
+    late = pd.to_timedelta(np.random.default_rng(1).integers(60, 540, len(lab)) * 60 + 30, "s")
+    lab["told"] = (pd.to_datetime(lab.taken) + late).map(datetime.isoformat)
+    lab["n"] = lab.index
+    lab.to_csv("lab.csv", index=False)
+    return lab
+
+
+@pytest.mark.parametrize(
+    "join", [["--sampled", "taken"], ["--id", "n"], ["--sampled", "taken", "--window", "3m"]]
+)
+async def test_a_lab_sheet_gives_what_the_live_flow_gives(backtest, tmp_path, join):
+    frame = plant().assign(n=range(6000))
+    lab_sheet(frame)
+    frame.loc[1234, "when"] = "2099-01-01T00:00:00+00:00"
+    options = ["--labels", "lab.csv", "--arrived", "told", "--time", "when", "--inputs", "a,b", "--lags", "1"]
+    figures = backtest(frame.drop(columns="y"), "--json", *options, *join)
+    (tmp_path / "p.toml").write_text(f"""
+        name = "p"
+        [flows.f]
+        source = {{ type = "file", path = "plant.csv" }}
+        time = "when"
+        labels = {{ type = "file", path = "lab.csv", arrived = "told", {"id" if "--id" in join else "time"} = "{join[1]}" }}
+        [[flows.f.steps]]
+        type = "rbf"
+        inputs = ["a", "b"]
+        target = "y"
+        lags = [1]
+        window = "{join[3] if join[2:] else 0}"
+        sink = {{ type = "file", path = "out.jsonl" }}
+    """)
+    pipeline = load_pipeline(tmp_path / "p.toml")
+    await pipeline.run()
+    live = pipeline.flows[0].steps[0].operator.meter.targets[0]
+    assert figures["labels"] == {"learned": 240}
+    assert 200 < figures["scored"] == live.scored < 240
+    assert figures["rmse"] == pytest.approx(np.sqrt(live.squared_error / live.scored))
+    assert figures["hold_last_rmse"] == pytest.approx(np.sqrt(live.hold_last_squared_error / live.scored))
+
+
+def test_a_fixed_lab_delay_equals_a_delay_in_rows(backtest):
+    frame = plant(2000).assign(n=range(2000))
+    lab_sheet(frame)
+    common = ["--json", "--labels", "lab.csv", "--inputs", "a,b"]
+    by_time = backtest(frame, *common, "--time", "when", "--sampled", "taken", "--lab-delay", "1h")
+    assert by_time == backtest(frame, *common, "--id", "n", "--delay", "60")
+
+
+def test_a_held_value_and_bad_rows_are_reported(backtest):
+    frame = plant(2000).astype({"b": object})
+    frame["y"] = frame.y[::20].reindex(frame.index, method="ffill")
+    frame.loc[7, "b"], frame.loc[9, "when"] = "Bad Input", "yesterday"
+    printed = backtest(frame, "--time", "when")
+    assert "100 learned, 1,899 repeats" in printed
+    assert "b has no number in 1 row(s); data row 8 has 'Bad Input'" in printed
+    assert "1 row(s) could not be read; data row 10: the time field 'when' is 'yesterday'" in printed
+    assert "pass --repeats learn" in printed
+
+
+async def test_the_printed_step_starts_from_the_saved_model(backtest, tmp_path):
+    frame = plant(600)
+    printed = backtest(frame, "--save", "m", "--lags", "2", "--averages", "5", "--label-range", "-5,5")
+    step = printed.partition("starts from it:")[2]
+    assert tomllib.loads(step)["lags"] == [2]
+    sink = 'sink = { type = "file", path = "out.jsonl" }'
+    flow = 'name = "p"\n[flows.f]\nsource = { type = "file", path = "plant.csv" }\n[[flows.f.steps]]'
+    (tmp_path / "p.toml").write_text(f"{flow}{step}{sink}")
+    await load_pipeline(tmp_path / "p.toml").run()
+    first = pd.read_json("out.jsonl", lines=True)[4:20]
+    assert set(first.prediction_quality) == {"good"}
+    assert rmse(first.prediction, first.y) < 0.06
+
+
+class Tags(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.seen = []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.seen += [tag, *dict(attributes)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"), [(3, []), (40, ["--type", "fuzzy"]), (4000, ["--time", "when"])]
+)
+def test_the_report_stands_alone_and_keeps_names_as_text(backtest, tmp_path, rows, options):
+    hostile = "<img src=x onerror=alert(1)>"
+    frame = plant(rows).assign(idle=7.0).rename(columns={"a": hostile, "y": "</title><script>"})
+    backtest(frame, "--report", "r.html", *options, target="</title><script>")
+    page = (tmp_path / "r.html").read_text()
+    tags = Tags(page).seen
+    assert not {"img", "script", "link", "src", "href", "onerror"} & set(tags)
+    assert tags.count("svg") == (4 if rows > 500 else 3)
+    assert not re.search(r"\b(nan|inf)\b", page)
+    for text in (
+        "Predicted against actual",
+        "Error over time",
+        "Which inputs matter",
+        "Fuzzy rules",
+        "&lt;img",
+    ):
+        assert text in page
+    assert len(page) < 400_000
+
+
+def test_inputs_rank_by_their_true_effect(tmp_path):
+    frame = plant(1500)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    replay = Replay(Plan(Table(tmp_path / "t.csv"), "y", settings={"lags": [1]}))
+    replay.run()
+    effects = influences(replay.model("rbf"), replay.plan.step.derived, replay.inputs.latest)
+    assert effects == pytest.approx([np.sin(5 * frame.a).std(), 0.3 * frame.b.std(), 0], abs=0.04)
+
+
+def test_the_linear_model_is_least_squares_in_any_units():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(900, 3)) * [1e-3, 1e5, 0] + [0, 1e6, 4]
+    inputs = np.column_stack([inputs, 2 * inputs[:, 0]])
+    labels = 2000 * inputs[:, 0] - 1e-5 * inputs[:, 1] + 0.1 * rng.normal(size=900)
+    learner = LinearLearner(4)
+    served = WaitingLabels.none(learner).advance(learner, inputs, labels, 0)[:, 0]
+    assert rmse(served[100:], labels[100:]) == pytest.approx(0.1, rel=0.05)
+
+
+def test_findings_do_not_grow():
+    findings = Findings(["model"])
+    for start in range(0, 500_000, 7001):
+        rows = np.arange(start, start + 7001.0)
+        findings.score(np.column_stack([rows, rows, rows, rows, rows + 2]), rows[None])
+    assert findings.rmse == findings.late_rmse == {"model": 2}
+    assert 1000 < len(findings.labels.thinned) <= 3000
+    assert len(set(np.diff(findings.labels.thinned[:, 0]))) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--inputs", "a,idel"], "no column 'idel' (did you mean 'idle'?)"),
+        (["--inputs", "a,y"], "'y' is both the target and one of the inputs"),
+        (["--lags", "1.5"], "--lags must be whole numbers"),
+        (["--lags", "0"], "lags[0]: it should be greater than or equal to 1"),
+        (["--delay", "100"], "came after the rows that they could have helped"),
+        (["--dead-time", "5m"], "add --time COLUMN"),
+        (["--label-range", "7,8"], "50 out_of_range"),
+        (["--sampled", "taken"], "add --labels FILE"),
+        (["--labels", "lab.csv", "--sampled", "taken"], "say when the lab's results became known"),
+        (
+            ["--labels", "lab.csv", "--sampled", "taken", "--lab-delay", "4"],
+            "--lab-delay: it should be a duration",
+        ),
+        (["--report", "lab.csv"], "lab.csv exists"),
+        (["--save", "plant.csv", "--overwrite"], "plant.csv is given twice"),
+        (["--save", "m", "--report", "m"], "m is given twice"),
+        (["--report", "no/r.html"], "there is no such folder"),
+        (["--time", "when", "--zone", "Mars"], "the zone 'Mars' is not known"),
+    ],
+)
+def test_a_mistake_gets_one_line(backtest, arguments, message):
+    lab_sheet(plant(50))
+    assert message in backtest(plant(50), *arguments, fails=True)
