@@ -4,7 +4,7 @@ The loss is the log of the mean squared error, so a penalty weighs the same howe
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from operators.fuzzy.firing import (
     blend,
     from_table,
     measure,
+    strongest_of,
     to_table,
 )
 from operators.fuzzy.lanes import (
@@ -41,49 +42,75 @@ from operators.fuzzy.lanes import (
 
 _STEEPEST = 1e5
 _FAINT = 0.02  # a shoulder less steep than this hardly counts
-_PIECE = 4096  # rows evaluated at once
-import collections
+_GENTLE = 0.3  # a steepness changes by steps in proportion to itself plus this
+_WORST_MISS = 15.0  # usual errors; a row that misses by more pulls no harder
+_SQUARE_RATE = 0.005  # Adam's 1 - beta2
 
-Pace = collections.namedtuple("Pace", "br pr bp sp ridge loc cover clip b2 soft dorm")
-P = dict(br=.03,pr=.05,bp=.5,sp=1.5,ridge=3.,loc=.003,cover=.01,clip=10.,b2=.005,soft=.1,dorm=.3)
+# Penalties in units of one row's log-likelihood: on the root of a steepness, and on a slope and its square.
+_BOX_PENALTY, _SLOPE_PENALTY, _RIDGE = 0.35, 1.5, 3.0
+# Two more keep each rule true by itself: on a plane's distance from the value, and on a row outside all boxes.
+_DISCORD, _UNCOVERED = 0.004, 0.01
+
+# Planes of `work`, each shaped like the table.
+_STEP, _MEAN, _SQUARE, _IS_FREE = range(4)
+
+
+class Pace(NamedTuple):
+    """With `keeps_zeros`, open sides stay open and unused inputs stay out of the planes."""
+
+    box_rate: float
+    plane_rate: float
+    keeps_zeros: bool = False
+
+
+STEADY, HASTY, POLISHING = Pace(0.025, 0.05), Pace(0.03, 0.15), Pace(0.01, 0.02, keeps_zeros=True)
 
 
 def evaluate(rules: Array, points: Array) -> Array:
     """The value at each point."""
-    pieces = range(0, len(points), _PIECE)
-    return np.concatenate([fire(rules, points[start : start + _PIECE])[0] for start in pieces])
+    return _run(rules, points, 0, 0)[0]
 
 
 def fire(rules: Array, points: Array) -> tuple[Array, Array]:
     """The value at each point, and the weights [point, rule]."""
+    values, weights, _ = _run(rules, points, len(points), 0)
+    return values, weights[:, : len(rules)]
+
+
+def assign(rules: Array, points: Array) -> tuple[Array, Array]:
+    """The value at each point, and its strongest rule."""
+    values, _, owners = _run(rules, points, 0, len(points))
+    return values, owners
+
+
+def _run(rules: Array, points: Array, weighed: int, owned: int) -> tuple[Array, Array, Array]:
     table = to_table(rules, np.float32)
-    values = np.empty(len(points), np.float32)
-    fired = np.empty((len(points), len(table), 3, WIDTH), np.float32)
-    _fire(table, points, fired, values)
-    return values, fired[:, :, WEIGHT].reshape(len(points), -1)[:, : len(rules)]
+    values, owners = np.empty(len(points), np.float32), np.zeros(owned, np.int16)
+    weights = np.empty((weighed, len(table) * WIDTH), np.float32)
+    _fire(table, points, np.empty((16, len(table), 3, WIDTH), np.float32), values, weights, owners)
+    return values, weights, owners
 
 
 def tune(
-    rules: Array, points: Array, targets: Array, visits: float, evidence: float, keep_zeros: bool = False, **kw
+    rules: Array, points: Array, targets: Array, visits: float, evidence: float, pace: Pace = STEADY
 ) -> Array:
     """The rules after `visits` rows of descent. The rows must be in random order.
 
     `evidence` is how many measured rows they are worth: the more, the less the penalties count.
-    `keep_zeros` keeps open sides open, and unused inputs out of the planes.
     """
-    sample = points[:_PIECE]
+    sample = points[: 512 + 48 * len(rules)]
     values, weights = fire(rules, sample)
-    misses = values - targets[:_PIECE]
+    misses = values - targets[: len(sample)]
     table = to_table(_recentred(rules, sample, weights), np.float32)
     work = aligned((4, *table.shape), np.float32)
-    work[3] = 1
-    if keep_zeros:
-        work[3, :, :-1, LOW_STEEPNESS:CENTRE] = table[:, :-1, LOW_STEEPNESS:CENTRE] != 0
+    work[_IS_FREE] = 1
+    if pace.keeps_zeros:
+        work[_IS_FREE, :, :-1, LOW_STEEPNESS:CENTRE] = table[:, :-1, LOW_STEEPNESS:CENTRE] != 0
     batch = min(len(points), 32 if visits < 64_000 else 64 if visits < 640_000 else 128)
     fired = aligned((batch, len(table), 3, WIDTH), np.float32)
     variance = float(misses @ misses) / len(misses) + 1e-10
     steps = max(int(visits) // batch, 1)
-    _descend(table, work, fired, points, targets, steps, variance, 1 / evidence, Pace(**{k: float(v) for k, v in (P | kw).items()}))
+    _descend(table, work, fired, points, targets, steps, variance, 1 / evidence, pace)
     return from_table(table, len(rules))
 
 
@@ -92,20 +119,25 @@ def _recentred(rules: Array, points: Array, weights: Array) -> Array:
     rules = rules.copy()
     low, high, low_steepness, high_steepness, _, centre = rules[:, :-1].transpose(2, 0, 1)
     centre[:] = weights.T @ points / (weights.sum(axis=0)[:, None] + 1e-9)
-    np.copyto(low, np.where(high_steepness < _FAINT, centre, np.minimum(centre, high)), where=low_steepness < _FAINT)
+    np.copyto(
+        low, np.where(high_steepness < _FAINT, centre, np.minimum(centre, high)), where=low_steepness < _FAINT
+    )
     np.copyto(high, np.maximum(centre, low), where=high_steepness < _FAINT)
     return rules
 
 
 @entry()
-def _fire(table: Array, points: Array, fired: Array, values: Array) -> None:
+def _fire(table: Array, points: Array, fired: Array, values: Array, weights: Array, owners: Array) -> None:
+    """`weights` and `owners` may have no rows."""
     for row in range(len(points)):
-        measure(table, points, row, fired, row)
-        values[row] = blend(fired, row)
-
-
-# Planes of `work`, each shaped like the table.
-_STEP, _MEAN, _SQUARE, _IS_FREE = range(4)
+        slot = row & 15  # taking turns lets the processor overlap rows
+        measure(table, points, row, fired, slot)
+        values[row] = blend(fired, slot)
+        if len(weights):
+            for block in range(len(table)):
+                store(weights, (row, block * WIDTH), load(fired, (slot, block, WEIGHT)))
+        if len(owners):
+            owners[row] = strongest_of(fired, slot)
 
 
 @entry()
@@ -118,7 +150,7 @@ def _descend(
     steps: int,
     variance: float,
     penalty: float,
-    pace: Any,
+    pace: Pace,
 ) -> None:
     batch = len(fired)
     unfilled = 1.0
@@ -128,18 +160,18 @@ def _descend(
             first = len(points) - batch
         for slot in range(batch):
             measure(table, points, first + slot, fired, slot)
-        variance += 0.02 * (_blame(fired, targets, first, variance, pace) + 1e-10 - variance)
-        _gather(table, points, first, fired, work, penalty, pace)
-        unfilled *= 1 - pace.b2
+        variance += 0.02 * (_blame(fired, targets, first, variance) + 1e-10 - variance)
+        _gather(table, points, first, fired, work, penalty)
+        unfilled *= 1 - _SQUARE_RATE
         rate = ((step + 1) / 20 if step < 20 else 1.0) * (1 - step / steps) * math.sqrt(1 - unfilled)
-        _move(table, work, rate * pace.br, rate * pace.pr * math.sqrt(variance), pace)
+        _move(table, work, rate * pace.box_rate, rate * pace.plane_rate * math.sqrt(variance))
 
 
 @helper()
-def _blame(fired: Array, targets: Array, first: int, variance: float, pace: Any) -> float:
+def _blame(fired: Array, targets: Array, first: int, variance: float) -> float:
     """Replace each plane and distance by the loss's derivative by it. Returns the mean squared error."""
     batch, blocks = fired.shape[:2]
-    limit = pace.clip * math.sqrt(variance)
+    limit = _WORST_MISS * math.sqrt(variance)
     unit = 1 / (variance * batch)
     squares = 0.0
     for slot in range(batch):
@@ -154,18 +186,20 @@ def _blame(fired: Array, targets: Array, first: int, variance: float, pace: Any)
             discords = multiply_add(gap * gap, load(fired, (slot, block, WEIGHT)), discords)
             distances = smaller(distances, load(fired, (slot, block, DISTANCE)))
         discord = total(discords)
-        cover = pace.cover / batch if least(distances) > 1 else 0.0
+        cover = _UNCOVERED / batch if least(distances) > 1 else 0.0
         for block in range(blocks):
             weight = load(fired, (slot, block, WEIGHT))
             gap = load(fired, (slot, block, PLANE)) - value
-            by_weight = multiply_add(gap * gap - discord, 0.5 * pace.loc, gap * miss)
-            store(fired, (slot, block, PLANE), multiply_add(gap, pace.loc, miss) * unit * weight)
-            store(fired, (slot, block, DISTANCE), multiply_add(by_weight, -math.log(2) * unit, cover) * weight)
+            by_weight = multiply_add(gap * gap - discord, 0.5 * _DISCORD, gap * miss)
+            store(fired, (slot, block, PLANE), multiply_add(gap, _DISCORD, miss) * unit * weight)
+            store(
+                fired, (slot, block, DISTANCE), multiply_add(by_weight, -math.log(2) * unit, cover) * weight
+            )
     return squares / batch
 
 
 @helper()
-def _gather(table: Array, points: Array, first: int, fired: Array, work: Array, penalty: float, pace: Any) -> None:
+def _gather(table: Array, points: Array, first: int, fired: Array, work: Array, penalty: float) -> None:
     """Sum the batch's gradient, and the penalties', into `work[_STEP]`."""
     inputs = points.shape[1]
     zero = spread(np.float32(0))
@@ -188,19 +222,19 @@ def _gather(table: Array, points: Array, first: int, fired: Array, work: Array, 
                 by_slope = multiply_add(z, load(fired, (slot, block, PLANE)), by_slope)
             for side in range(2):
                 steepness = load(table, (block, j, LOW_STEEPNESS + side))
-                opening = (zero + penalty * pace.bp) / root(steepness + pace.soft)
+                opening = (zero + penalty * _BOX_PENALTY) / root(steepness + 0.1)
                 by_steepness = by_high_steepness if side else by_low_steepness
                 store(work, (_STEP, block, j, LOW + side), (by_high if side else by_low) * steepness)
                 store(work, (_STEP, block, j, LOW_STEEPNESS + side), by_steepness + opening)
             slope = load(table, (block, j, SLOPE))
-            shrinking = smaller(larger(slope * 200, -1), 1) * pace.sp + slope * pace.ridge
+            shrinking = smaller(larger(slope * 200, -1), 1) * _SLOPE_PENALTY + slope * _RIDGE
             # A plane tilts about its rule's centre, which keeps its slopes and its level apart.
             by_slope = by_slope - by_level * load(table, (block, j, CENTRE))
             store(work, (_STEP, block, j, SLOPE), multiply_add(shrinking, penalty, by_slope))
 
 
 @helper()
-def _move(table: Array, work: Array, box_rate: float, plane_rate: float, pace: Any) -> None:
+def _move(table: Array, work: Array, box_rate: float, plane_rate: float) -> None:
     inputs = table.shape[1] - 1
     for block in range(len(table)):
         for j in range(inputs + 1):
@@ -209,7 +243,7 @@ def _move(table: Array, work: Array, box_rate: float, plane_rate: float, pace: A
                 gradient = load(work, (_STEP, block, j, part)) + 1e-12
                 mean, square = load(work, (_MEAN, block, j, part)), load(work, (_SQUARE, block, j, part))
                 mean = multiply_add(gradient - mean, 0.1, mean)
-                square = multiply_add(gradient * gradient - square, pace.b2, square)
+                square = multiply_add(gradient * gradient - square, _SQUARE_RATE, square)
                 store(work, (_MEAN, block, j, part), mean)
                 store(work, (_SQUARE, block, j, part), square)
                 step = mean * load(work, (_IS_FREE, block, j, part)) / root(square + 1e-12)
@@ -222,8 +256,14 @@ def _move(table: Array, work: Array, box_rate: float, plane_rate: float, pace: A
                 steepness = load(table, (block, j, LOW_STEEPNESS + side))
                 move = load(work, (_STEP, block, j, LOW + side)) * box_rate / root(steepness + 1)
                 store(table, (block, j, LOW + side), load(table, (block, j, LOW + side)) - move)
-                move = load(work, (_STEP, block, j, LOW_STEEPNESS + side)) * (steepness + pace.dorm) * (2 * box_rate)
-                store(table, (block, j, LOW_STEEPNESS + side), smaller(larger(steepness - move, 0), _STEEPEST))
+                move = (
+                    load(work, (_STEP, block, j, LOW_STEEPNESS + side))
+                    * (steepness + _GENTLE)
+                    * (2 * box_rate)
+                )
+                store(
+                    table, (block, j, LOW_STEEPNESS + side), smaller(larger(steepness - move, 0), _STEEPEST)
+                )
             # Edges that cross meet nearer to the steeper one.
             low, high = load(table, (block, j, LOW)), load(table, (block, j, HIGH))
             low_firmness = load(table, (block, j, LOW_STEEPNESS)) + 1e-6

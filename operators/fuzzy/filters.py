@@ -24,7 +24,9 @@ def dot(rows: Array, row: int, others: Array, other: int) -> float:
 @helper(forceinline=True)
 def add_to(rows: Array, row: int, others: Array, other: int, factor: float) -> None:
     for start in range(0, rows.shape[1], WIDTH):
-        store(rows, (row, start), multiply_add(load(others, (other, start)), factor, load(rows, (row, start))))
+        store(
+            rows, (row, start), multiply_add(load(others, (other, start)), factor, load(rows, (row, start)))
+        )
 
 
 @helper()
@@ -59,7 +61,9 @@ def narrow(
 
 
 @helper()
-def improve_mix(products: Array, mixes: Array, mix: int, count: int, caution: float, vectors: Array, free: int) -> None:
+def improve_mix(
+    products: Array, mixes: Array, mix: int, count: int, caution: float, vectors: Array, free: int
+) -> None:
     """One step towards the shares of the first `count` forecasts, adding up to 1, that miss least.
 
     `products` holds the mean products of the forecasts' misses. `caution` pulls towards equal shares.
@@ -76,7 +80,12 @@ def improve_mix(products: Array, mixes: Array, mix: int, count: int, caution: fl
     taker, best_gain, best_share = giver, 0.0, 0.0
     for forecast in range(count):
         slope = vectors[free, giver] - vectors[free, forecast]
-        curve = products[giver, giver] + products[forecast, forecast] - 2 * products[giver, forecast] + 2 * caution
+        curve = (
+            products[giver, giver]
+            + products[forecast, forecast]
+            - 2 * products[giver, forecast]
+            + 2 * caution
+        )
         share = slope / curve if slope < curve * mixes[mix, giver] else mixes[mix, giver]
         gain = share * (2 * slope - share * curve)
         if slope > 0 and gain > best_gain:

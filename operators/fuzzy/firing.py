@@ -20,6 +20,7 @@ from operators.fuzzy.compiling import helper
 from operators.fuzzy.lanes import (
     WIDTH,
     fade,
+    first_equal,
     larger,
     least,
     load,
@@ -99,3 +100,16 @@ def blend(fired: Array, slot: int) -> Any:
     for block in range(fired.shape[1]):
         store(fired, (slot, block, WEIGHT), load(fired, (slot, block, WEIGHT)) * share)
     return total(weighted) * share
+
+
+@helper(forceinline=True)
+def strongest_of(fired: Array, slot: int) -> int:
+    """The first of the rules that weigh most."""
+    heaviest = load(fired, (slot, 0, WEIGHT))
+    for block in range(1, fired.shape[1]):
+        heaviest = larger(heaviest, load(fired, (slot, block, WEIGHT)))
+    most, rule = least(heaviest * -1) * -1, 0
+    for block in range(fired.shape[1] - 1, -1, -1):
+        lane = first_equal(load(fired, (slot, block, WEIGHT)), most)
+        rule = block * WIDTH + lane if lane < WIDTH else rule
+    return rule

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from operators.fuzzy.descent import fire
+from operators.fuzzy.descent import assign, fire
 from operators.fuzzy.firing import CENTRE, HIGH, HIGH_STEEPNESS, LOW, LOW_STEEPNESS, PARTS, SLOPE, Array
 
 _FEWEST_TO_SPLIT = 10  # rows
-_CUTS = 10  # tried on each input
+_CUTS = np.array([-0.7, 0.0, 0.7], np.float32)  # spreads from a rule's centre
 
 
 def with_ones(points: Array) -> Array:
@@ -30,58 +30,50 @@ def fit_plane(points: Array, targets: Array, ridge: float) -> Array:
     return plane
 
 
-def grow(rules: Array, points: Array, targets: Array, count: int, rows: int) -> Array:
-    """Split rules until there are `count`, or none can be split. Each is judged on at most `rows` rows."""
-    points, targets = points[: 32 * rows], targets[: 32 * rows]
-    while wanted := min(count - len(rules), (len(rules) + 1) // 2):
-        values, weights = fire(rules, points)
-        owners, misses = weights.argmax(axis=1), targets - values
-        splits = []
-        for rule in np.argsort(-np.bincount(owners, misses * misses, len(rules)))[: 2 * wanted]:
-            owned = np.flatnonzero(owners == rule)
-            if len(owned) >= _FEWEST_TO_SPLIT:
-                gain, axis, cut, width = _best_cut(points[owned[:rows]], misses[owned[:rows]])
-                if gain > 0:
-                    splits.append((gain * len(owned), rule, axis, cut, width))
-        if not splits:
+def grow(rules: Array, points: Array, targets: Array, count: int) -> Array:
+    """Split rules in two until there are `count`, or none can be split."""
+    points, targets = points[: 96 * count], targets[: 96 * count]
+    while wanted := min(count - len(rules), len(rules)):
+        values, owners = assign(rules, points)
+        gains, centres, spreads = _gains(points, targets - values, owners, len(rules))
+        best = gains.reshape(len(rules), -1).max(axis=1)
+        chosen = np.argsort(-best, kind="stable")[: min(wanted, np.count_nonzero(best))]
+        if not len(chosen):
             break
-        splits = sorted(splits, reverse=True)[:wanted]
         first_new = len(rules)
-        rules = np.concatenate([rules, rules[[split[1] for split in splits]]])
-        for new, (_, rule, axis, cut, width) in enumerate(splits, first_new):
+        rules = np.concatenate([rules, rules[chosen]])
+        for new, rule in enumerate(chosen.tolist(), first_new):
+            place, axis = divmod(int(gains[rule].argmax()), points.shape[1])
+            spread = float(spreads[rule, axis])
+            cut = float(centres[rule, axis] + _CUTS[place] * spread)
             lower, upper = rules[rule, axis], rules[new, axis]
-            lower[HIGH], upper[LOW] = cut - width / 2, cut + width / 2
+            lower[HIGH], upper[LOW] = cut - spread / 2, cut + spread / 2
             lower[LOW], upper[HIGH] = min(lower[LOW], lower[HIGH]), max(upper[LOW], upper[HIGH])
-            lower[HIGH_STEEPNESS] = upper[LOW_STEEPNESS] = 4 / (width * width + 0.01)
+            lower[HIGH_STEEPNESS] = upper[LOW_STEEPNESS] = 4 / (spread * spread + 0.01)
     return rules
 
 
-def _best_cut(points: Array, misses: Array) -> tuple[float, int, float, float]:
-    """Where a plane on each side would gain most: the gain per row, the input, the cut, the input's spread.
+def _gains(points: Array, misses: Array, owners: Array, rules: int) -> tuple[Array, Array, Array]:
+    """What a plane on each side of a cut would gain [rule, cut, input], and each rule's centre and spread.
 
     It is the score test for a break in a regression (Zeileis, Hothorn and Hornik, 2008).
     """
-    count, inputs = points.shape
-    centred = points - points.sum(axis=0, dtype=np.float64) / count
-    covariance = centred.T @ centred / count
-    spreads = np.sqrt(covariance.diagonal())
-    covariance.flat[:: inputs + 1] += 0.01
-    white = with_ones(centred @ np.linalg.inv(np.linalg.cholesky(covariance)).T)
-    scores = (white * (misses - white @ (misses @ white) / count)[:, None]).astype(np.float32)
-    cuts = np.sort(points, axis=0)[np.arange(1, _CUTS) * count // _CUTS]
-    # A cut at an input's largest value leaves that value above it, so that a rare 0 among 1s can be cut off.
-    is_top = cuts == points.max(axis=0)
-    is_below = (points[:, None] <= np.where(is_top, np.nextafter(cuts, -np.inf), cuts)).reshape(count, -1)
-    is_below = is_below.astype(np.float32)
-    sums, shares = is_below.T @ scores, np.ones(count, np.float32) @ is_below / count
+    inputs = points.shape[1]
+    is_owned = (owners == np.arange(rules)[:, None]).astype(np.float32)
+    counts = is_owned.sum(axis=1)[:, None] + np.float32(1e-6)
+    centres = is_owned @ points / counts
+    offsets = points - centres[owners]
+    spreads = np.sqrt(is_owned @ (offsets * offsets) / counts)
+    offsets /= (spreads + np.float32(1e-3))[owners]
+    scores = np.column_stack([offsets * misses[:, None], misses])
+    is_below = (offsets[:, None] < _CUTS[:, None]).reshape(len(points), -1).astype(np.float32)
+    shares = is_owned @ is_below / counts
+    is_below -= shares[owners]
+    sums = np.stack([is_below[rows].T @ scores[rows] for rows in map(np.flatnonzero, is_owned)])
     balance = shares * (1 - shares)
-    gains = np.einsum("cj,cj->c", sums, sums) / np.sqrt(np.where(balance > 0, balance, np.inf))
-    best = int(gains.argmax())
-    if not gains[best] > 0:
-        return 0.0, 0, 0.0, 0.0
-    axis, below = best % inputs, is_below[:, best] > 0
-    cut = (points[below, axis].max() + points[~below, axis].min()) / 2
-    return float(gains[best]) / count**2, axis, float(cut), float(spreads[axis])
+    is_cut = (balance * counts > 0.5) & (counts > _FEWEST_TO_SPLIT)
+    gains = np.einsum("kcj,kcj->kc", sums, sums) * is_cut / (np.sqrt(np.abs(balance)) * counts + 1e-6)
+    return gains.reshape(rules, len(_CUTS), inputs), centres, spreads
 
 
 def prune(rules: Array, points: Array, allowance: float) -> Array:

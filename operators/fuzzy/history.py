@@ -4,11 +4,14 @@ The history is an array of [row number, label, inputs...]. It holds the latest R
 as many older ones, in which the old slowly give way. A *ledger* is an array that counts them.
 """
 
+from typing import Any
+
 import numpy as np
 
 from operators.fuzzy.compiling import entry, helper
-from operators.fuzzy.firing import Array
-from operators.learning.learner import INPUTS, ROW, Floats
+from operators.learning.guard import new_guard, screen
+from operators.learning.learner import INPUTS, ROW, SERVED, Floats
+from operators.rbf.states import checked, require
 
 LABEL = 1  # with ROW and INPUTS, the columns are a receipt's
 RECENT = 2048
@@ -21,6 +24,7 @@ ROWS, LABELS, ROWS_AT_START, LABELS_AT_START, STRAYS, DUE = range(6)
 LEDGER_SIZE = 6
 
 _FIRST_REBUILD = 64  # labels
+_FEWEST_NEW = 16  # labels
 _MANY_ROWS = 1024
 
 
@@ -41,6 +45,15 @@ def history_of(inputs: Floats, labels: Floats) -> tuple[Floats, Floats]:
     return with_room(history, count), ledger
 
 
+def guard_of(labels: Floats, error: float, receipt_width: int) -> Floats:
+    """The guard of a learner that has just been trained on `labels`, and misses them by about `error`."""
+    guard, receipt = new_guard(receipt_width), np.zeros(receipt_width)
+    for label in [labels.min(), labels.max(), *np.random.default_rng(0).permutation(labels)[:200]]:
+        receipt[SERVED] = label + error
+        screen(guard, receipt, float(label), 0.0)
+    return guard
+
+
 def with_room(history: Floats, labels: int) -> Floats:
     """A history that can take the next two labels."""
     if min(labels + 2, CAPACITY) <= len(history):
@@ -50,35 +63,56 @@ def with_room(history: Floats, labels: int) -> Floats:
     return longer
 
 
-def start_rebuild(history: Floats, ledger: Floats) -> dict[str, Array | int]:
+def restore_history(state: dict[str, Any], n_inputs: int) -> tuple[Floats, Floats]:
+    """The history and the ledger in a learner's stored state, whose rebuild is checked as well."""
+    ledger = checked(state["ledger"], (LEDGER_SIZE,), "counts")
+    require(((ledger >= 0) & (ledger < 2.0**53) & (ledger % 1 == 0)).all(), "counts")
+    require(
+        ledger[LABELS_AT_START] <= ledger[LABELS] and bool(ledger[DUE]) == bool(state["rebuild"]), "counts"
+    )
+    labels = int(ledger[LABELS])
+    history = checked(state["history"], (min(labels, CAPACITY), INPUTS + n_inputs), "labels")
+    if state["rebuild"]:
+        job = state["rebuild"]["job"]
+        remembered = checked(job["history"], (None, INPUTS + n_inputs), "rebuild")
+        require(min(len(remembered), job["new_labels"]) >= _FEWEST_NEW and job["new_rows"] >= 0, "rebuild")
+    return with_room(history, labels), ledger
+
+
+def start_rebuild(history: Floats, ledger: Floats) -> dict[str, Any]:
     """Note the start in the ledger. Returns the history so far, and the labels and rows new since the last."""
     labels = int(ledger[LABELS])
-    job: dict[str, Array | int] = {
+    job: dict[str, Any] = {
         "history": history[:labels].copy(),
         "new_labels": labels - int(ledger[LABELS_AT_START]),
         "new_rows": int(ledger[ROWS] - ledger[ROWS_AT_START]),
     }
-    ledger[ROWS_AT_START:] = ledger[ROWS], labels, 0, labels + min(max(job["new_labels"] // 6, 2), 128)
+    ledger[ROWS_AT_START:] = ledger[ROWS], labels, 0, labels + min(max(job["new_labels"] // 5, 2), 256)
     return job
 
 
-@helper()
-def needs_attention(history: Floats, ledger: Floats) -> bool:
-    """Whether the history is out of room, or a rebuild must start or take effect."""
-    return bool(len(history) < CAPACITY and ledger[LABELS] + 2 > len(history)) or is_time(ledger)
-
-
 @entry()
-def is_time(ledger: Floats) -> bool:
-    """Rebuilds come as the labels double; sooner if labels are sparse, or the inputs have moved away."""
+def needs_attention(history: Floats, ledger: Floats) -> bool:
+    """Whether the history is out of room, or else a rebuild must start or take effect.
+
+    Rebuilds come as the labels treble; sooner if labels are sparse, or the inputs have moved away.
+    """
+    if len(history) < CAPACITY and ledger[LABELS] + 2 > len(history):
+        return True
     if ledger[DUE]:
         return bool(ledger[LABELS] >= ledger[DUE])
     known = ledger[LABELS_AT_START]
-    usual = _FIRST_REBUILD if known < _FIRST_REBUILD else RECENT if known > RECENT else known
-    new = ledger[LABELS] - known
-    if ledger[ROWS] - ledger[ROWS_AT_START] >= _MANY_ROWS and 4 * new >= usual:
-        return bool(new >= usual or ledger[ROWS] - ledger[ROWS_AT_START] >= 4 * new)
-    return bool(new >= usual or (known and ledger[STRAYS] >= 16 + usual / 16))
+    usual = _FIRST_REBUILD if known < _FIRST_REBUILD else RECENT if 2 * known > RECENT else 2 * known
+    new, new_rows = ledger[LABELS] - known, ledger[ROWS] - ledger[ROWS_AT_START]
+    is_sparse = (
+        (new_rows >= _MANY_ROWS)
+        & (new_rows >= 4 * new)
+        & (8 * new >= usual)
+        & (ledger[LABELS] >= _FIRST_REBUILD / 2)
+        & (new >= _FEWEST_NEW)
+    )
+    has_moved = (known > 0) & (new >= _FEWEST_NEW) & (ledger[STRAYS] >= 16 + usual / 8)
+    return bool((new >= usual) | is_sparse | has_moved)
 
 
 @helper()
@@ -87,14 +121,14 @@ def slot_of(label_number: int) -> int:
     return label_number if label_number < CAPACITY else RECENT + label_number % RECENT
 
 
-@helper()
+@entry()
 def remember(history: Floats, ledger: Floats, receipt: Floats, label: float) -> None:
     number = int(ledger[LABELS])
     slot = slot_of(number)
     if number >= CAPACITY:
         # Reservoir sampling with a hash for a die, at odds that never fall below 1 in 8.
         places = number - RECENT if number < 9 * RECENT else 8 * RECENT
-        place = ((number * 2654435761) >> 11 & 0xFFFFFFFF) % places
+        place = ((number & 0x7FFFFFFF) * 2654435761 >> 11) % places
         for column in range(history.shape[1] if place < RECENT else 0):
             history[place, column] = history[slot, column]
     for column in range(history.shape[1]):
@@ -103,7 +137,7 @@ def remember(history: Floats, ledger: Floats, receipt: Floats, label: float) -> 
     ledger[LABELS] += 1
 
 
-@helper()
+@entry()
 def find(history: Floats, ledger: Floats, row: float) -> int:
     """The slot that holds a sample's label, or -1."""
     for slot in range(int(ledger[LABELS]) if ledger[LABELS] < CAPACITY else CAPACITY):

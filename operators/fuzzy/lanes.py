@@ -99,7 +99,9 @@ def _fade(builder: Any, distance: Any) -> Any:
     def every(number: float) -> Any:
         return distance.type([number] * WIDTH)
 
-    bits, fraction, bias, degree = (32, 23, 127, 4) if distance.type.element == ir.FloatType() else (64, 52, 1023, 11)
+    bits, fraction, bias, degree = (
+        (32, 23, 127, 4) if distance.type.element == ir.FloatType() else (64, 52, 1023, 11)
+    )
     integers = ir.VectorType(ir.IntType(bits), WIDTH)
     power = builder.fneg(_smaller(builder, distance, every(40.0)))
     # Adding 2^fraction rounds to a whole number, and leaves it in the lowest bits.
@@ -176,6 +178,20 @@ def total(_typing: Any, lanes: Any) -> Any:
 @intrinsic
 def least(_typing: Any, lanes: Any) -> Any:
     return _fold(_smaller, lanes)
+
+
+@intrinsic
+def first_equal(_typing: Any, lanes: Any, number: Any) -> Any:
+    """The first lane that holds `number`, or WIDTH."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        is_equal = builder.fcmp_ordered(
+            "==", arguments[0], _widen(context, builder, arguments[1], number, lanes)
+        )
+        lane = builder.cttz(builder.bitcast(is_equal, ir.IntType(WIDTH)), cgutils.false_bit)
+        return builder.zext(lane, cgutils.intp_t)
+
+    return types.intp(lanes, number), generate
 
 
 def _define_operator(symbol: Callable[..., Any], emit: Callable[..., Any]) -> None:

@@ -10,26 +10,31 @@ import numpy as np
 
 from operators.fuzzy import following
 from operators.fuzzy.descent import fire
-from operators.fuzzy.filters import padded
+from operators.fuzzy.filters import LEVEL_DOUBT, SLOPE_DOUBT, padded
 from operators.fuzzy.firing import PARTS, SLOPE, WEIGHT, Array, aligned, from_table, to_table
 from operators.fuzzy.history import (
     DUE,
     LABELS,
     LABELS_AT_START,
     LEDGER_SIZE,
+    RECENT,
+    guard_of,
     history_of,
-    is_time,
+    needs_attention,
     new_history,
+    restore_history,
     start_rebuild,
     with_room,
 )
 from operators.fuzzy.lanes import WIDTH
 from operators.fuzzy.reading import read_rules, served_rules
 from operators.fuzzy.rebuilding import Built, finish, rebuild
-from operators.fuzzy.scaling import FRAME_HEIGHT, to_points
+from operators.fuzzy.scaling import FRAME_HEIGHT, reach_of, to_points
 from operators.fuzzy.sentences import Rule
 from operators.fuzzy.serving import (
+    ALL_MIX,
     AS_BUILT,
+    BACKLOG,
     FOLLOWERS,
     FORECASTS,
     GAINS,
@@ -49,13 +54,18 @@ from operators.fuzzy.serving import (
     SHARED,
     SLOW_DRIFT,
     SQUARED_ERROR,
+    STEADY,
+    STEADY_MIX,
     Sensor,
-    answer_all,
 )
-from operators.fuzzy.training import Trained
+from operators.fuzzy.training import Progress, are_plausible, train
 from operators.learning.guard import HELD_COUNT, new_guard
 from operators.learning.learner import ANSWER_WIDTH, INPUTS, Floats
 from operators.learning.refit import Refit
+from operators.rbf.states import checked, require
+
+_CATCH_UP = 250_000  # numbers in one covariance, times labels
+_NOTHING = np.empty((0, 0))
 
 
 class TunedLearner:
@@ -80,19 +90,21 @@ class TunedLearner:
         )
 
     @classmethod
-    def trained(cls, trained: Trained, inputs: Floats, labels: Floats, max_rules: int) -> Self:
+    def trained(cls, inputs: Floats, labels: Floats, max_rules: int, progress: Progress) -> Self:
         """A learner that serves exactly the rules trained on this table, until labels show a better mix."""
-        self = cls(inputs.shape[1], max_rules)
+        is_plausible = are_plausible(labels)
+        inputs, labels = inputs[is_plausible], labels[is_plausible]
+        frame, rules, error = train(inputs, labels, max_rules, progress)
+        self, level = cls(inputs.shape[1], max_rules), float(labels.mean())
         self._history, self._sensor.ledger[:] = history_of(inputs, labels)
-        level, rules = float(labels.mean()), trained.rules.copy()
+        self._guard = guard_of(labels, error, self.receipt_width)
+        self._guard[HELD_COUNT] = np.count_nonzero(~is_plausible)
         rules[:, -1, SLOPE] -= level
-        rows = np.s_[:: -(-len(labels) // 50_000)]
-        built = finish(trained.frame, level, rules, inputs[rows], to_points(inputs[rows], trained.frame), labels[rows])
-        self._install(built._replace(lowest=labels.min(), highest=labels.max()), 0)
+        self._install(finish(frame, level, rules, inputs, to_points(inputs, frame), labels))
         mixes, notes = self._sensor.mixes, self._sensor.notes
         mixes[:PRODUCTS] = np.arange(WIDTH) == AS_BUILT
         mixes[PRODUCTS:, :FORECASTS] = 1 + np.diag(np.arange(FORECASTS) != AS_BUILT)
-        notes[SCORED], notes[SQUARED_ERROR] = 20, trained.error**2
+        notes[SCORED], notes[SQUARED_ERROR] = 20, error**2
         return self
 
     @property
@@ -122,16 +134,15 @@ class TunedLearner:
         while True:
             fired, vectors = self._scratch()
             row, label = following.advance(
-                self._sensor, self._history, self._guard, inputs, receipts, schedule, answers, fired, vectors, row, label, following.TEMPERAMENTS
-            )
+                self._sensor, self._history, self._guard, inputs, receipts, schedule, answers,
+                fired, vectors, row, label
+            )  # fmt: skip
             if row < 0:
                 return answers
             self._attend()
 
     def query(self, inputs: Floats) -> Floats:
-        answers = np.empty((len(inputs), ANSWER_WIDTH))
-        answer_all(self._sensor, inputs, answers, *self._scratch())
-        return answers
+        return self.advance(inputs, _NOTHING, _NOTHING)
 
     def rules(self, input_names: Sequence[Hashable], target_name: Hashable) -> list[Rule]:
         """The rules that would answer the next sample."""
@@ -146,7 +157,10 @@ class TunedLearner:
         """Each rule's weight and value for one sample, which is a matrix of one row."""
         self.query(sample)
         fired, vectors = self._scratch()
-        weights, point = fired[0, :, WEIGHT].flatten()[: self.parts], vectors[POINT, : sample.shape[1] + 1].copy()
+        weights, point = (
+            fired[0, :, WEIGHT].flatten()[: self.parts],
+            vectors[POINT, : sample.shape[1] + 1].copy(),
+        )
         return weights, self._served_rules()[:, :, SLOPE] @ point
 
     def _served_rules(self) -> Array:
@@ -159,10 +173,14 @@ class TunedLearner:
     def _attend(self) -> None:
         ledger = self._sensor.ledger
         self._history = with_room(self._history, self.labels_learned)
-        if not is_time(ledger):
+        if not needs_attention(self._history, ledger):
             return
         if self._rebuild:
-            self._install(self._rebuild.result(), max(int(ledger[LABELS] - ledger[LABELS_AT_START]), 16))
+            self._install(self._rebuild.result())
+            # The fresh filters catch up on the labels that came meanwhile, as far as a short pause allows.
+            affordable = max(_CATCH_UP // self._sensor.covariances[0].size, 16)
+            self._sensor.notes[BACKLOG] = min(max(ledger[LABELS] - ledger[LABELS_AT_START], 16), affordable)
+            self._sensor.notes[LAST_ROW] = -1
             self._rebuild, ledger[DUE] = None, 0
         else:
             job = start_rebuild(self._history, ledger) | {
@@ -173,13 +191,16 @@ class TunedLearner:
             }
             self._rebuild = Refit(rebuild, job, int(ledger[DUE]))
 
-    def _install(self, built: Built, replayed: int) -> None:
+    def _install(self, built: Built) -> None:
         old, notes, width = self._sensor, self._sensor.notes, len(built.line)
-        planes = aligned((SHARED + len(built.rules), padded(width - 1)), np.float64)
-        covariances = aligned((FOLLOWERS + len(built.rules), width, padded(width - 1)), np.float64)
+        planes, covariances = _new_filters(len(built.rules), width - 1)
         planes[:SLOW_DRIFT, :width] = built.line
         covariances[:SLOW_DRIFT, :, :width] = built.line_covariance
-        if replayed:
+        doubts = following.TEMPERAMENTS[np.minimum(np.arange(SLOW_DRIFT, len(covariances)), FOLLOWERS)]
+        diagonal = np.arange(width - 1)
+        covariances[SLOW_DRIFT:, diagonal, diagonal] = doubts[:, SLOPE_DOUBT, None]
+        covariances[SLOW_DRIFT:, -1, width - 1] = doubts[:, LEVEL_DOUBT]
+        if self._rebuild:
             planes[LAST:SHARED, width - 1] = old.planes[LAST:SHARED, width - 1] + (notes[LEVEL] - built.level)
         if not notes[IS_BUILT]:
             # Until now there were no rules to judge. They start with the line's record.
@@ -188,11 +209,17 @@ class TunedLearner:
             products[:, AS_BUILT] = products[:, LINE]
         notes[LEVEL], notes[IS_BUILT] = built.level, 1
         notes[LOWEST], notes[HIGHEST] = min(notes[LOWEST], built.lowest), max(notes[HIGHEST], built.highest)
-        notes[REACH] = 1.0 if len(built.rules) == 1 else 0.1
+        notes[REACH] = 1.0 if len(built.rules) == 1 else reach_of(self.labels_learned)
         self._sensor = Sensor(
-            built.frame, to_table(built.rules, np.float64), built.support, planes, covariances, old.mixes, notes, old.ledger
+            built.frame,
+            to_table(built.rules, np.float64),
+            built.support,
+            planes,
+            covariances,
+            old.mixes,
+            notes,
+            old.ledger,
         )
-        following.replay(self._sensor, self._history, min(replayed, self.labels_learned), *self._scratch(), following.TEMPERAMENTS)
 
     def state(self) -> dict[str, Any]:
         sensor, width = self._sensor, self._sensor.frame.shape[1] + 1
@@ -213,17 +240,40 @@ class TunedLearner:
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        n_inputs, count = state["frame"].shape[1], len(state["rules"])
+        frame = checked(state["frame"], (FRAME_HEIGHT, None), "scales")
+        n_inputs, width = frame.shape[1], frame.shape[1] + 1
+        rules = checked(state["rules"], (None, width, PARTS), "rules")
+        count = len(rules)
+        require(n_inputs and 0 < count <= state["max_rules"], "rules")
         self = cls(n_inputs, int(state["max_rules"]))
-        planes = aligned((SHARED + count, padded(n_inputs)), np.float64)
-        covariances = aligned((FOLLOWERS + count, n_inputs + 1, padded(n_inputs)), np.float64)
-        planes[:, : n_inputs + 1], covariances[:, :, : n_inputs + 1] = state["planes"], state["covariances"]
-        self._sensor.mixes[:, :FORECASTS] = state["mixes"]
-        self._sensor = Sensor(state["frame"].copy(), to_table(state["rules"], np.float64), state["support"].copy(), planes, covariances, self._sensor.mixes, state["notes"].copy(), state["ledger"].copy())
-        self._history = with_room(state["history"].copy(), self.labels_learned)
-        self._guard = state["guard"].copy()
-        self._rebuild = state["rebuild"] and Refit.restore(rebuild, state["rebuild"])
+        self._history, ledger = restore_history(state, n_inputs)
+        self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
+        planes, covariances = _new_filters(count, n_inputs)
+        planes[:, :width] = checked(state["planes"], (len(planes), width), "planes")
+        covariances[:, :, :width] = checked(state["covariances"], (len(covariances), width, width), "planes")
+        mixes = self._sensor.mixes
+        mixes[:, :FORECASTS] = checked(state["mixes"], (len(mixes), FORECASTS), "shares")
+        require(mixes[ALL_MIX].max() > 0 and mixes[STEADY_MIX, :STEADY].max() > 0, "shares")
+        notes = checked(state["notes"], (NOTES_SIZE,), "counts", finite=False)
+        require(
+            notes[BACKLOG] == 0 and (notes[IS_BUILT] or (count == 1 and ledger[LABELS] < RECENT)), "counts"
+        )
+        support = checked(state["support"], (count, 2, n_inputs), "rules")
+        self._sensor = Sensor(
+            frame, to_table(rules, np.float64), support, planes, covariances, mixes, notes, ledger
+        )
+        if state["rebuild"]:
+            checked(state["rebuild"]["job"]["frame"], frame.shape, "rebuild")
+            checked(state["rebuild"]["job"]["rules"], rules.shape, "rebuild")
+            self._rebuild = Refit.restore(rebuild, state["rebuild"])
         return self
+
+
+def _new_filters(rules: int, n_inputs: int) -> tuple[Array, Array]:
+    width = padded(n_inputs)
+    return aligned((SHARED + rules, width), np.float64), aligned(
+        (FOLLOWERS + rules, n_inputs + 1, width), np.float64
+    )
 
 
 @functools.cache
@@ -234,4 +284,5 @@ def _empty_table(n_inputs: int) -> Array:
 @functools.lru_cache(maxsize=256)
 def _scratch(_thread: int, blocks: int, n_inputs: int) -> tuple[Array, Array]:
     """Shared by the learners of one shape on one thread."""
-    return aligned((1, blocks, 3, WIDTH), np.float64), aligned((GAINS + blocks * WIDTH, padded(n_inputs)), np.float64)
+    fired = aligned((1, blocks, 3, WIDTH), np.float64)
+    return fired, aligned((GAINS + blocks * WIDTH, padded(n_inputs)), np.float64)

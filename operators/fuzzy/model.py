@@ -1,43 +1,294 @@
-"""The fuzzy approximator."""
+"""The fuzzy approximator: a soft sensor made of rules that an engineer can read."""
 
-from typing import Any
+import math
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, Self, cast
 
 import numpy as np
 
+from operators.fuzzy.deciding import FOLDS, DecidingLearner, RuleLearner, out_of_fold
 from operators.fuzzy.learner import TunedLearner
-from operators.fuzzy.training import train
-from operators.learning.learner import LARGEST_NUMBER, Floats, Learner
+from operators.fuzzy.net1 import Net1
+from operators.fuzzy.published.boxes import CUTTINGS
+from operators.fuzzy.published.learner import PublishedLearner
+from operators.fuzzy.published.net2 import MEMBERSHIPS
+from operators.fuzzy.sentences import Explanation, Firing, Rule
+from operators.fuzzy.targets import class_indexes, find_classes
+from operators.fuzzy.training import Progress
+from operators.learning.learner import DECISION, INPUTS, LARGEST_NUMBER, QUALITY, QUALITY_NAMES, VALUE, Floats
 from operators.learning.model import SampleModel
+from operators.learning.tables import as_matrix
+from stream.errors import InputError
+
+METHODS = ("tuned", "net2", "hlm")
+FEWEST_ROWS = 10
+MOST_RULES = 256
+MOST_INPUTS = 256
 
 
 class FuzzyApproximator(SampleModel):
-    kind = "FuzzyApproximator model"
-    classes = None
-    decides = False
+    """Takagi-Sugeno rules, each one soft box and one plane. docs/fuzzy.md describes the settings.
 
-    def __init__(self, max_rules: int = 32) -> None:
-        self.max_rules = max_rules
+    >>> X = np.random.default_rng(0).uniform(0, 10, (500, 2))
+    >>> FuzzyApproximator().fit(X, 3 + 2 * X[:, 0]).rules()
+    [Always, y = 3 + 2 * x0.]
+    """
+
+    kind = "FuzzyApproximator model"
+
+    def __init__(
+        self,
+        method: str = "tuned",
+        *,
+        max_rules: int = 32,
+        eps: float = 0.05,
+        membership: str = "gaussian",
+        planes: int | None = None,
+        cutting: str = "cshl",
+        fusion: bool = True,
+        blend: bool | None = None,
+        latent: bool = False,
+        classify: bool | None = None,
+    ) -> None:
+        for name, value, choices in (
+            ("method", method, METHODS),
+            ("membership", membership, MEMBERSHIPS),
+            ("cutting", cutting, CUTTINGS),
+        ):
+            if value not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        for name, count in (("max_rules", max_rules), ("planes", 1 if planes is None else planes)):
+            if not isinstance(count, Integral) or not 1 <= count <= MOST_RULES:
+                raise InputError(f"{name} must be a whole number from 1 to {MOST_RULES}, not {count!r}")
+        if not isinstance(eps, Real) or not 0 < eps <= 1:
+            raise InputError(f"eps is a share of the target's range, above 0 and at most 1, not {eps!r}")
+        if classify and not latent:
+            raise InputError("classes need a network that decides: set latent=True")
+        self.method, self.max_rules, self.eps, self.membership = method, max_rules, eps, membership
+        self.planes, self.cutting, self.fusion, self.blend = planes, cutting, fusion, blend
+        self.latent, self.classify = latent, classify
         super().__init__()
 
-    def new_learner(self, n_inputs: int) -> Learner:
-        return TunedLearner(n_inputs, self.max_rules)
+    # Training
 
-    def restore_learner(self, state: dict[str, Any]) -> Learner:
-        return TunedLearner.restore(state)
+    def fit(self, X: Any, y: Any, progress: Progress | None = None) -> Self:
+        """Forget everything, then learn a table. `progress` is called with the share of the work done."""
+        self._fit(X, y, progress or _ignore, wants_values=False)
+        return self
 
-    def warm_up(self) -> None:
-        inputs = np.random.default_rng(0).normal(size=(100, 2))
-        FuzzyApproximator().partial_fit(inputs, np.abs(inputs[:, 0])).predict(inputs)
+    def fit_transform(self, X: Any, y: Any) -> Any:
+        """Fit, and return `X` with values that have not seen their rows' labels, to train the next model on."""
+        return self._appended(X, self._join(self._fit(X, y, _ignore, wants_values=True)))
 
-    def rules(self) -> list[Any]:
-        names = self.input_names or [f"x{j}" for j in range(self._n_inputs)]
-        return [rule for learner, target in zip(self.learners, self.target_names or ["y"] * len(self.learners)) for rule in learner.rules(names, target)]
+    def _fit(self, X: Any, y: Any, progress: Progress, wants_values: bool) -> list[Floats]:
+        inputs, input_names = as_matrix(X, None, "input")
+        classes = find_classes(y, self.classify) if self.latent else None
+        labels, target_names = self._labels(y, classes)
+        if len(inputs) != len(labels):
+            raise InputError(
+                f"X has {len(inputs)} row(s) and y has {len(labels)}; use NaN for a missing label"
+            )
+        _check_width(inputs.shape[1])
+        is_usable = (np.abs(labels) <= LARGEST_NUMBER) & (np.abs(inputs) <= LARGEST_NUMBER).all(axis=1)[
+            :, None
+        ]
+        has_folds = self.latent or wants_values
+        fewest, found = FEWEST_ROWS * (1 + has_folds), min(is_usable.sum(axis=0), default=0)
+        if found < fewest:
+            raise InputError(
+                f"too few rows: fit needs {fewest} whose inputs and label are all numbers, and there "
+                + (
+                    f"are {found}; add rows, or learn them one by one with partial_fit"
+                    if found
+                    else "is none"
+                )
+            )
 
-    def _fit_learner(self, inputs: Floats, labels: Floats) -> Learner:
-        is_usable = (np.abs(inputs) <= LARGEST_NUMBER).all(axis=1) & (np.abs(labels) <= LARGEST_NUMBER)
-        inputs, labels = inputs[is_usable], labels[is_usable]
-        trained = train(inputs, labels, self.max_rules, lambda share: None)
-        return TunedLearner.trained(trained, inputs, labels, self.max_rules)
+        fits, done = labels.shape[1] * (1 + FOLDS * has_folds), 0
+
+        def fit_rules(inputs: Floats, labels: Floats) -> RuleLearner:
+            nonlocal done
+            learner = self._fit_rules(inputs, labels, lambda share: progress((done + share) / fits))
+            done += 1
+            progress(done / fits)
+            return learner
+
+        learners: list[RuleLearner] = []
+        columns = []
+        for column, rows in zip(labels.T, is_usable.T, strict=True):
+            learner: RuleLearner
+            if self.latent:
+                learner, unseen = DecidingLearner.trained(fit_rules, inputs[rows], column[rows], classes)
+            else:
+                learner = fit_rules(inputs[rows], column[rows])
+            learners.append(learner)
+            if wants_values:
+                columns.append(learner.query(inputs)[:, VALUE])
+                columns[-1][rows] = (
+                    unseen if self.latent else out_of_fold(fit_rules, inputs[rows], column[rows])
+                )
+        is_flat = target_names is None and np.ndim(y) == 1
+        self._begin(list(learners), inputs.shape[1], input_names, target_names, is_flat)
+        return columns
+
+    def _labels(self, y: Any, classes: list[Any] | None) -> tuple[Floats, list[Hashable] | None]:
+        try:
+            return as_matrix(class_indexes(y, classes) if classes else y, None, "target")
+        except InputError as error:
+            hint = "; for a target of classes, set latent=True" if "must be numbers" in str(error) else ""
+            raise InputError(f"{error}{hint * (not self.latent)}") from None
+
+    def _fit_rules(self, inputs: Floats, labels: Floats, progress: Progress) -> RuleLearner:
+        if self.method == "tuned":
+            return TunedLearner.trained(inputs, labels, int(self.max_rules), progress)
+        return PublishedLearner.trained(inputs, labels, self.get_params(), progress)
+
+    def predict_learn(self, X: Any, y: Any, delay: int = 0, return_std: bool = False) -> Any:
+        return super().predict_learn(
+            X, class_indexes(y, self.classes) if self.classes else y, delay, return_std
+        )
+
+    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
+        if self.classes:
+            self.predict_learn([x], [y])
+        else:
+            super().learn_one(x, y)
+
+    # The virtual feature and its rules
+
+    def transform(self, X: Any) -> Any:
+        """`X` with the virtual feature as its last column. In a data frame it is named "virtual"."""
+        return self._appended(X, self.predict(X))
+
+    def _appended(self, X: Any, values: Floats) -> Any:
+        pandas = sys.modules.get("pandas")
+        if not pandas or not isinstance(X, pandas.DataFrame):
+            return np.column_stack([self._inputs(X)[0], values])
+        names = ["virtual"] if values.ndim == 1 else [f"virtual_{target}" for target in self._targets]
+        if taken := [name for name in names if name in X.columns]:
+            raise InputError(f"X already has a column named {taken[0]!r}; rename it")
+        return X.assign(**dict(zip(names, values.reshape(len(X), len(names)).T, strict=True)))
+
+    def rules(self, target: Hashable | None = None) -> list[Rule]:
+        """The rules as they are now. Each prints as one sentence. With several targets, name one or get all."""
+        if target is None:
+            return [rule for each in self._targets for rule in self.rules(each)]
+        names = self.input_names or [f"x{column}" for column in range(self._n_inputs)]
+        return self._learner_of(target).rules(names, target)
+
+    def explain(self, x: Any, target: Hashable | None = None) -> Explanation:
+        """Which rules fire for one sample (a dict or a row), and what each gives. Changes nothing."""
+        if hasattr(x, "to_dict") and np.ndim(x) == 1:
+            x = x.to_dict()
+        sample = self._inputs([x] if isinstance(x, Mapping) or np.ndim(x) == 1 else x)[0]
+        if len(sample) != 1:
+            raise InputError(f"explain takes one sample, not {len(sample)}")
+        if not self.learners:
+            return Explanation(None, "warming_up", ())
+        if target is None and len(self.learners) > 1:
+            raise InputError(f"name the target to explain: one of {self._targets}")
+        target = self._targets[0] if target is None else target
+        learner = self._learner_of(target)
+        answer = learner.query(sample)[0]
+        quality = QUALITY_NAMES[int(answer[QUALITY])]
+        if math.isnan(answer[VALUE]):
+            return Explanation(None, quality, ())
+        (weights, values), rules = learner.fired(sample), self.rules(target)
+        strongest_first = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+        firings = tuple(Firing(rules[k], float(weights[k]), float(values[k])) for k in strongest_first)
+        return Explanation(float(answer[VALUE]), quality, firings)
+
+    @property
+    def _targets(self) -> Sequence[Hashable]:
+        return self.target_names or (
+            ["y"] if len(self.learners) == 1 else [f"y{k}" for k in range(len(self.learners))]
+        )
+
+    def _learner_of(self, target: Hashable) -> RuleLearner:
+        if target not in self._targets:
+            raise InputError(f"{target!r} is not one of the model's targets, {self._targets}")
+        return cast(RuleLearner, self.learners[self._targets.index(target)])
 
     def _deviations(self, learner: Any, answers: Floats) -> Floats:
-        return answers[:, 0] * 0 + learner.usual_error
+        return np.where(np.isnan(answers[:, VALUE]), np.nan, learner.usual_error)
+
+    # NET1
+
+    @property
+    def decides(self) -> bool:
+        return bool(self.latent)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """What NET1 chooses among, or None if it gives numbers or there is no NET1."""
+        return getattr(self.learners[0], "classes", None) if self.learners else None
+
+    def class_index(self, label: Any) -> float:
+        """A label as a learner with classes takes it; NaN if it is none of them."""
+        return float(class_indexes([label], self.classes or [])[0])
+
+    def decide(self, X: Any) -> Any:
+        """NET1's decision from the inputs and the virtual feature: numbers, or classes with None for none."""
+        if not self.latent or not self.learners:
+            raise InputError("there is no NET1 to decide: fit a FuzzyApproximator(latent=True) first")
+        decisions = self._column(self._query(X), DECISION)
+        if not self.classes:
+            return decisions
+        if np.isfinite(decisions).all():
+            return np.array(self.classes)[decisions.astype(np.intp)]
+        return np.array([*self.classes, None], object)[np.nan_to_num(decisions, nan=-1).astype(np.intp)]
+
+    def score(self, X: Any, y: Any) -> float:
+        """R squared; with NET1, that of its decisions, or the share of classes that it gets right."""
+        if not self.latent:
+            return super().score(X, y)
+        labels = self._labels(y, self.classes)[0]
+        decisions = self._column(self._query(X), DECISION).reshape(labels.shape)
+        labels[np.isnan(decisions)] = np.nan
+        if self.classes:
+            return float(np.mean((decisions == labels)[~np.isnan(labels)]))
+        return float(np.mean(1 - np.nanmean((labels - decisions) ** 2, axis=0) / np.nanvar(labels, axis=0)))
+
+    # Learners
+
+    def new_learner(self, n_inputs: int) -> RuleLearner:
+        _check_width(n_inputs)
+        if self.latent:
+            raise InputError("NET1 cannot start from nothing: fit it on a table, or use train fuzzy --latent")
+        if self.method == "tuned":
+            return TunedLearner(n_inputs, int(self.max_rules))
+        return PublishedLearner(n_inputs, self.get_params())
+
+    def restore_learner(self, state: dict[str, Any]) -> RuleLearner:
+        try:
+            if "approximator" not in state:
+                return (PublishedLearner if "network" in state else TunedLearner).restore(state)
+            approximator, classes = self.restore_learner(state["approximator"]), state["classes"]
+            width = state["approximator"]["history"].shape[1] - INPUTS + 1
+            teacher, decider = (
+                Net1.restore(state[name], width, len(classes or ())) for name in ("teacher", "decider")
+            )
+        except (AttributeError, LookupError, TypeError) as error:
+            raise InputError(
+                f"the stored rules are incomplete ({error!r}); restore the model from a copy"
+            ) from None
+        return DecidingLearner(approximator, teacher, decider, classes)
+
+    def warm_up(self) -> None:
+        inputs = np.sin(np.arange(160.0).reshape(80, 2) ** 2)
+        settings = self.get_params() | {"latent": False, "classify": None}
+        FuzzyApproximator(**settings).partial_fit(inputs, np.abs(inputs[:, 0])).rules()
+        for learner in self.learners if self.latent else ():
+            sample, label = np.zeros((1, self._n_inputs)), np.array([[1.0, 0.0, 0.0, math.nan]])
+            self.restore_learner(learner.state()).advance(sample, np.empty((1, learner.receipt_width)), label)
+
+
+def _check_width(n_inputs: int) -> None:
+    if not 1 <= n_inputs <= MOST_INPUTS:
+        raise InputError(f"a fuzzy model takes 1 to {MOST_INPUTS} inputs, not {n_inputs}; choose some")
+
+
+def _ignore(_share: float) -> None:
+    pass

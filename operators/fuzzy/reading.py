@@ -53,7 +53,9 @@ def read_rules(
         slopes = rule[:-1, SLOPE] * frame[GAIN]
         intercept = float(rule[-1, SLOPE] - slopes @ frame[MEAN])
         centre = centres[number] + frame[MEAN]
-        plane = formula(names, slopes.tolist(), intercept, centre.tolist(), spreads[number].tolist(), tolerance)
+        plane = formula(
+            names, slopes.tolist(), intercept, centre.tolist(), spreads[number].tolist(), tolerance
+        )
         used = {name: slope for name, slope in zip(names, slopes.tolist(), strict=True) if slope}
         text = sentence(conditions, target, plane, len(rules) == 1)
         found.append(Rule(number, conditions, used, intercept, float(shares[number]), text))

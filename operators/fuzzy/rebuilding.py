@@ -4,14 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.descent import evaluate, fire, tune
+from operators.fuzzy.descent import HASTY, assign, evaluate, tune
 from operators.fuzzy.firing import SLOPE, Array
 from operators.fuzzy.growth import fit_plane, grow, single_rule, with_ones
 from operators.fuzzy.history import LABEL
 from operators.fuzzy.scaling import CEILING, FLOOR, ROUNDING, find_frame, on_grid, reframed, to_points
+from operators.fuzzy.training import train
 from operators.learning.learner import INPUTS, ROW
 
-R = dict(v=16., v0=3000, era=64, gain=.97, br=.03, pr=.05, per=2., ev=1., loc=.005, eras=16)
+_ROWS_FOR_TRAINING = 100_000  # with labels this sparse, there is time to train as `fit` does
+_VISITS_AT_LEAST, _VISITS_PER_ROW, _VISITS_AT_MOST = 4000, 14, 400_000
+_PRICE_OF_DOUBLING = 0.95  # twice the rules must lower the squared error to this share
+_SHORTEST_ERA, _MOST_ERAS = 128, 8
 
 
 class Built(NamedTuple):
@@ -29,8 +33,8 @@ class Built(NamedTuple):
 
 def finish(frame: Array, level: float, rules: Array, inputs: Array, points: Array, labels: Array) -> Built:
     """Rules with the support and the line of these rows, of which the latest count most."""
-    owners = fire(rules, points)[1].argmax(axis=1)
-    order = np.argsort(owners.astype(np.int16), kind="stable")
+    owners = assign(rules, points)[1]
+    order = np.argsort(owners, kind="stable")
     owned = np.flatnonzero(counts := np.bincount(owners))
     starts, grouped = (np.cumsum(counts) - counts)[owned], inputs[order]
     support = np.empty((len(rules), 2, inputs.shape[1]))
@@ -42,7 +46,9 @@ def finish(frame: Array, level: float, rules: Array, inputs: Array, points: Arra
     weighted = design.T * np.exp(np.arange(-len(labels), 0) / 1000)
     covariance = np.linalg.inv(weighted @ design + 0.1 * np.eye(design.shape[1]))
     line = covariance @ (weighted @ (labels - level))
-    return Built(frame, level, rules, support, line, (covariance + covariance.T) / 2, labels.min(), labels.max())
+    return Built(
+        frame, level, rules, support, line, (covariance + covariance.T) / 2, labels.min(), labels.max()
+    )
 
 
 def rebuild(job: dict[str, Any]) -> Built:
@@ -57,10 +63,14 @@ def rebuild(job: dict[str, Any]) -> Built:
     current = reframed(job["rules"], job["frame"], frame)
     current[:, -1, SLOPE] += job["level"] - level
     current[:, :, SLOPE] /= unit
-    current = np.rint(current * 2.0**24) / 2.0**24
+    current = np.rint(current * 2.0**24) / 2.0**24  # as `on_grid` does, for the same reason
     targets = on_grid((labels - level) / unit)
     misses = targets - evaluate(current, points)
     targets = on_grid(targets - _drift(history[:, ROW], points, misses))
+
+    if job["new_rows"] >= _ROWS_FOR_TRAINING:
+        trained = train(inputs, unit * targets.astype(np.float64), job["max_rules"], lambda share: None)
+        return finish(trained.frame, level, trained.rules, inputs, to_points(inputs, trained.frame), labels)
 
     # Validation rows are new to every candidate, and come in runs, since neighbours in time are alike.
     new = min(job["new_labels"], count)
@@ -71,20 +81,25 @@ def rebuild(job: dict[str, Any]) -> Built:
     known, held = (points[order], targets[order]), (points[is_held], targets[is_held])
 
     plane = single_rule(fit_plane(*known, 0.01))
-    visits = min(R["v0"] + R["v"] * job["new_rows"], 400_000)
-    size = min(max(2 * len(current), 4), job["max_rules"], int(len(order) / (R["per"] * (inputs.shape[1] + 4))))
-    kw = dict(br=R["br"], pr=R["pr"], loc=R["loc"])
+    effort = min(_VISITS_AT_LEAST + _VISITS_PER_ROW * job["new_rows"], _VISITS_AT_MOST)
+    evidence = len(order) ** 2 / (len(order) + 300)
+    size = min(max(2 * len(current), 4), job["max_rules"], len(order) // (2 * inputs.shape[1] + 8))
+    visits = effort / ((len(current) > 1) + (size > len(current)) or 1)
     candidates = [plane]
     if len(current) > 1:
-        share = 0.4 if size > len(current) else 1.0
-        candidates += [current, tune(current, *known, share * visits, R["ev"] * len(order), **kw)]
-        visits *= 0.6
+        candidates += [current, tune(current, *known, visits, evidence, HASTY)]
     if size > len(current):
-        candidates.append(tune(grow(candidates[-1], *known, size, 256), *known, visits, R["ev"] * len(order), **kw))
-    errors = [np.mean((evaluate(rules, held[0]) - held[1]) ** 2) / R["gain"] ** np.log2(len(rules)) for rules in candidates]
-    rules = candidates[int(np.argmin(errors))]
+        candidates.append(tune(grow(candidates[-1], *known, size), *known, visits, evidence, HASTY))
+    rules = min(candidates, key=lambda rules: _cost(rules, *held))
+    if rules is plane:
+        rules = single_rule(fit_plane(points, targets, 0.01))
     rules[:, :, SLOPE] *= unit
     return finish(frame, level, rules, inputs, points, labels)
+
+
+def _cost(rules: Array, points: Array, targets: Array) -> float:
+    misses = evaluate(rules, points) - targets
+    return float(misses @ misses / _PRICE_OF_DOUBLING ** np.log2(len(rules)))
 
 
 def _drift(rows: Array, points: Array, misses: Array) -> Array:
@@ -93,7 +108,7 @@ def _drift(rows: Array, points: Array, misses: Array) -> Array:
     Left in the labels, a drift or a lasting shift would be learned as if the inputs had caused it.
     """
     unordered = int(np.searchsorted(rows, 0))
-    length = max(R["era"], (len(rows) - unordered) // R["eras"])
+    length = max(_SHORTEST_ERA, (len(rows) - unordered) // _MOST_ERAS)
     starts = np.arange(len(rows) - length, unordered + length // 2, -length)[::-1]
     starts = np.concatenate([[0, unordered] if 0 < unordered < len(rows) else [0], starts])
     counts = np.diff(starts, append=len(rows))

@@ -13,7 +13,12 @@ FRAME_HEIGHT = 4
 # Differences this small beside the values themselves are rounding, and the input counts as constant.
 ROUNDING = 1e-12
 _GRID = 2.0**16
-F = dict(fence=.5, margin=.1)
+_FENCE = 0.5  # of the range between the 1st and 99th percentiles
+
+
+def reach_of(rows: int) -> float:
+    """How far beyond the range of this many rows the next may well lie, as a share of that range."""
+    return min(0.1 + 30 / rows, 1.0)
 
 
 def find_frame(inputs: Array, fenced: bool = True) -> Array:
@@ -24,11 +29,11 @@ def find_frame(inputs: Array, fenced: bool = True) -> Array:
     if fenced:
         tail = len(inputs) // 100
         low, high = ordered[:, tail], ordered[:, -1 - tail]
-        reach = np.where(high > low, F["fence"] * (high - low), np.inf)
+        reach = np.where(high > low, _FENCE * (high - low), np.inf)
         smallest, largest = np.maximum(smallest, low - reach), np.minimum(largest, high + reach)
         np.minimum(np.maximum(ordered, smallest[:, None], out=ordered), largest[:, None], out=ordered)
     width = largest - smallest
-    margin = (F["margin"] if fenced else 1.0) * width + ROUNDING * np.abs(largest)
+    margin = (reach_of(len(inputs)) if fenced else 1.0) * width + ROUNDING * np.abs(largest)
     frame[FLOOR:] = smallest - margin, largest + margin
     frame[MEAN] = ordered.sum(axis=1) / len(inputs)
     ordered -= frame[MEAN, :, None]

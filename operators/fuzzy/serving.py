@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.compiling import entry, helper
+from operators.fuzzy.compiling import helper
 from operators.fuzzy.filters import dot
-from operators.fuzzy.firing import WEIGHT, Array, blend, measure
+from operators.fuzzy.firing import WEIGHT, Array, blend, measure, strongest_of
 from operators.fuzzy.history import LABELS, ROWS
 from operators.fuzzy.lanes import WIDTH, load, multiply_add, spread, store, total
 from operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
@@ -30,7 +30,9 @@ from operators.learning.learner import (
 )
 
 # The terms. The first FOLLOWERS are shared planes with a filter each, and the next three are only levels.
-SLOW_LINE, QUICK_LINE, SLOW_DRIFT, MIDDLE_DRIFT, QUICK_DRIFT, LAST, RECENT_MEAN, LONG_MEAN, BUILT, SHIFTS = range(10)
+SLOW_LINE, QUICK_LINE, SLOW_DRIFT, MIDDLE_DRIFT, QUICK_DRIFT, LAST, RECENT_MEAN, LONG_MEAN, BUILT, SHIFTS = (
+    range(10)
+)
 FOLLOWERS, SHARED, TERMS = 5, 8, 10
 
 # The first STEADY forecasts stay useful when labels stop. Each follower has the forecast that it corrects.
@@ -49,12 +51,15 @@ _RECIPES = (
 AS_BUILT, ADAPTED, LINE = range(3)
 STEADY, FORECASTS = 4, len(_RECIPES)
 FORECAST_OF = np.array([LINE, 4, 5, 6, 7])
-RECIPES = np.array([[term in recipe for recipe in _RECIPES + ((),) * (WIDTH - FORECASTS)] for term in range(TERMS)], float)
+RECIPES = np.array(
+    [[term in recipe for recipe in _RECIPES + ((),) * (WIDTH - FORECASTS)] for term in range(TERMS)], float
+)
 
 # Entries of `notes`. Terms are relative to LEVEL. The labels seen lie between LOWEST and HIGHEST, and values
 # at most REACH of that range beyond. A sample's age is the rows since the latest labelled one.
-LEVEL, LOWEST, HIGHEST, REACH, LAST_ROW, USUAL_AGE, SQUARED_ERROR, SCORED, IS_BUILT = range(9)
-NOTES_SIZE = 9
+# BACKLOG is how many of the latest labels the filters have yet to follow.
+LEVEL, LOWEST, HIGHEST, REACH, LAST_ROW, USUAL_AGE, SQUARED_ERROR, SCORED, IS_BUILT, BACKLOG = range(10)
+NOTES_SIZE = 10
 
 # Rows of `mixes`: the shares among all forecasts, those among the steady ones, then the products of misses.
 ALL_MIX, STEADY_MIX, PRODUCTS = np.arange(3)
@@ -63,7 +68,7 @@ ALL_MIX, STEADY_MIX, PRODUCTS = np.arange(3)
 POINT, SHIFT, TERM_VALUES, FORECAST_VALUES, MIX, GAINS = np.arange(6)
 
 _ONLY = np.intp(0)
-_SUPPORT_MARGIN = 0.25  # of an input's range
+_SUPPORT_MARGIN = 1.25  # standard deviations
 
 
 class Sensor(NamedTuple):
@@ -71,7 +76,9 @@ class Sensor(NamedTuple):
 
     frame: Array
     table: Array  # the rules as built, never changed in place
-    support: Array  # [rule, low or high, input]: the range of the labelled rows in which the rule was strongest
+    support: (
+        Array  # [rule, low or high, input]: the range of the labelled rows in which the rule was strongest
+    )
     planes: Array  # the shared terms, then each rule's shift
     covariances: Array  # the followers', then each rule's
     mixes: Array
@@ -94,22 +101,21 @@ def forecast(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array, v
     measure(sensor.table, vectors, POINT, fired, _ONLY)
     vectors[TERM_VALUES, BUILT] = blend(fired, _ONLY)
 
-    strongest, most = 0, 0.0
     for start in range(0, planes.shape[1], WIDTH):
         shift = spread(0.0)
         for rule in range(len(sensor.support)):
-            weight = weight_of(fired, rule)
-            shift = multiply_add(load(planes, (SHARED + rule, start)), weight, shift)
-            strongest, most = (rule, weight) if weight > most else (strongest, most)
+            shift = multiply_add(load(planes, (SHARED + rule, start)), weight_of(fired, rule), shift)
         store(vectors, (SHIFT, start), shift)
     vectors[TERM_VALUES, SHIFTS] = dot(vectors, SHIFT, vectors, POINT)
     for term in range(SHARED):
-        vectors[TERM_VALUES, term] = dot(planes, term, vectors, POINT) if term < FOLLOWERS else planes[term, inputs]
+        vectors[TERM_VALUES, term] = (
+            dot(planes, term, vectors, POINT) if term < FOLLOWERS else planes[term, inputs]
+        )
     forecasts = spread(0.0)
     for term in range(TERMS):
         forecasts = multiply_add(load(RECIPES, (term,)), vectors[TERM_VALUES, term], forecasts)
     store(vectors, (FORECAST_VALUES, 0), forecasts + sensor.notes[LEVEL])
-    return strongest
+    return strongest_of(fired, _ONLY)
 
 
 @helper(forceinline=True)
@@ -128,10 +134,9 @@ def choose_mix(sensor: Sensor, vectors: Array) -> None:
 
 
 @helper()
-def answer(sensor: Sensor, inputs: Floats, row: int, answers: Floats, fired: Array, vectors: Array) -> None:
-    """`choose_mix` comes first."""
+def answer(sensor: Sensor, inputs: Floats, row: int, strongest: int, vectors: Array, answers: Floats) -> None:
+    """`choose_mix` and `forecast` come first."""
     notes, labels = sensor.notes, sensor.ledger[LABELS]
-    strongest = forecast(sensor, inputs, row, _ONLY, fired, vectors)
     answers[row, VALUE] = answers[row, DETAIL] = answers[row, DECISION] = math.nan
     answers[row, QUALITY] = BAD_INPUT if strongest < 0 else WARMING_UP
     if strongest < 0 or labels == 0:
@@ -154,17 +159,11 @@ def _is_known(sensor: Sensor, inputs: Floats, row: int, strongest: int) -> bool:
         rule = strongest if turn == 0 else 0 if turn == strongest else turn
         is_near = True
         for j in range(inputs.shape[1]):
-            x, margin = inputs[row, j], _SUPPORT_MARGIN * (frame[CEILING, j] - frame[FLOOR, j])
+            x = inputs[row, j]
             if x < frame[FLOOR, j] or x > frame[CEILING, j]:
                 return False
-            is_near &= (x >= support[rule, 0, j] - margin) & (x <= support[rule, 1, j] + margin)
+            is_near &= (support[rule, 0, j] - x) * frame[GAIN, j] <= _SUPPORT_MARGIN
+            is_near &= (x - support[rule, 1, j]) * frame[GAIN, j] <= _SUPPORT_MARGIN
         if is_near:
             return True
     return False
-
-
-@entry()
-def answer_all(sensor: Sensor, inputs: Floats, answers: Floats, fired: Array, vectors: Array) -> None:
-    choose_mix(sensor, vectors)
-    for row in range(len(inputs)):
-        answer(sensor, inputs, row, answers, fired, vectors)

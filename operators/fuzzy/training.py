@@ -11,13 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.descent import evaluate, tune
+from operators.fuzzy.descent import POLISHING, evaluate, fire, tune
 from operators.fuzzy.firing import SLOPE, Array
-from operators.fuzzy.growth import fit_plane, grow, prune, single_rule, with_ones
-from operators.fuzzy.scaling import find_frame, on_grid, to_points
+from operators.fuzzy.growth import fit_plane, grow, prune, single_rule
+from operators.fuzzy.scaling import GAIN, MEAN, ROUNDING, find_frame, on_grid, to_points
 
 Progress = Callable[[float], None]
-T = dict(tv=1., sv=1., tol=.03, prune=.004, al=.5, sj=.25, nm=2., loc=.005, sclip=20., folds=0, syn=2., sbr=.03, rk=.2, sig=1.)
+
+_SHORTFALL = 0.03  # of the validation MSE: fewer rules are kept if they are this near the committee
+_PRUNING = 0.004  # of the validation MSE: the allowance for each kind of pruning
+_LABEL_SHARE = 0.7  # of what the final rules learn at a real row; the rest is the committee's value
+_BORROWED = 0.25  # of a made-up row's inputs come from its neighbour
+_WILD = 10.0  # times the range of the central 98% of labels
 
 
 class Trained(NamedTuple):
@@ -38,6 +43,15 @@ class _Member:
     vote: float = 0.0
 
 
+def are_plausible(labels: Array) -> Array:
+    """False for a label so far from the rest, such as 85.0 typed for 8.5, that it would bend every rule."""
+    ordered, tail = np.sort(labels), max(1, len(labels) // 100)
+    low, high = ordered[tail], ordered[-1 - tail]
+    reach = _WILD * (high - low) or np.inf
+    is_plausible: Array = (labels >= low - reach) & (labels <= high + reach)
+    return is_plausible
+
+
 def train(inputs: Array, labels: Array, max_rules: int, progress: Progress) -> Trained:
     """All numbers must be finite."""
     random = np.random.default_rng(0)
@@ -45,14 +59,14 @@ def train(inputs: Array, labels: Array, max_rules: int, progress: Progress) -> T
     inputs, labels = inputs[order], labels[order]
     plain, plain_misses = _train_plane(inputs, labels)
     level, unit = labels.mean(), labels.std()
-    if max_rules == 1 or plain.error <= 1e-6 * unit or not unit > 1e-12 * abs(level):
+    if max_rules == 1 or plain.error <= 1e-6 * unit or not unit > ROUNDING * abs(level) + 1e-100:
         return plain
 
     frame = find_frame(inputs)
     points, targets = to_points(inputs, frame), on_grid((labels - level) / unit)
     committee = _Committee(points, targets, max_rules, lambda share: progress(0.6 * share))
     gains = (plain_misses[: len(committee.misses)] / unit) ** 2 - committee.misses**2
-    if gains.mean() <= T["sig"] * gains.std() / np.sqrt(len(gains)):
+    if gains.mean() <= gains.std() / np.sqrt(len(gains)):
         return plain
     rules, variance = _distil(committee, points, targets, random, lambda share: progress(0.6 + 0.4 * share))
     rules[:, :, SLOPE] *= unit
@@ -63,7 +77,7 @@ def train(inputs: Array, labels: Array, max_rules: int, progress: Progress) -> T
 def _train_plane(inputs: Array, labels: Array) -> tuple[Trained, Array]:
     """Least squares, shrunk only where that clearly helps, and each row's miss when it is left out."""
     frame = find_frame(inputs, fenced=False)
-    points = (inputs - frame[0]) * frame[1]
+    points = (inputs - frame[MEAN]) * frame[GAIN]
     level = labels.mean()
     squares, axes = np.linalg.eigh(points.T @ points)
     turned = points @ axes
@@ -87,14 +101,12 @@ class _Committee:
     """Rule sets of several sizes, on the inputs as they are and on their ranks, which undo any skew."""
 
     def __init__(self, points: Array, targets: Array, max_rules: int, progress: Progress) -> None:
-        from scipy.optimize import nnls
-
         rows = len(points)
         self.sizes = sorted({1, min(4, max_rules), min(12, max_rules), max_rules})
         self._limits = targets.min(), targets.max()
         self._knots = [_rank_knots(column) for column in points[:20_000].T]
         held = min(-(-rows // 5), max(2000, rows // 10))
-        starts = range(0, min(rows, held * (T["folds"] or max(2, min(5, 25_000 // rows)))), held)
+        starts = range(0, min(rows, held * max(2, min(5, 25_000 // rows))), held)
         self.members: list[_Member] = []
         for view, seen in enumerate(self._views(points)):
             members = [_Member(view, [], []) for _ in self.sizes]
@@ -104,17 +116,15 @@ class _Committee:
                 rules = single_rule(fit_plane(*known, 1.0))
                 for size, member in zip(self.sizes, members, strict=True):
                     if size > 1:
-                        visits = T["tv"] * _visits(rows) * (1.0 if size == max_rules else 0.5)
-                        rules = tune(grow(rules, *known, size, 500), *known, visits, len(known[1]))
+                        visits = _visits(rows) * (1.0 if size == max_rules else 0.5)
+                        rules = tune(grow(rules, *known, size), *known, visits, len(known[1]))
                     member.folds.append(rules)
                     member.held_out.append(self._values(rules, seen[validation]))
                 progress((view + (fold + 1) / len(starts)) / 2)
             self.members += members
         held_out = np.column_stack([np.concatenate(member.held_out) for member in self.members])
         misses = held_out - targets[: len(held_out), None].astype(np.float64)
-        # The votes that add up to 1 and miss least.
-        votes = nnls(np.vstack([misses, np.ones(len(self.members))]), np.append(np.zeros(len(misses)), 1))[0]
-        votes = np.round(votes / votes.sum(), 6)
+        votes = _votes(misses)
         for member, vote in zip(self.members, votes, strict=True):
             member.vote = vote
         self.misses: Array = misses @ votes
@@ -134,11 +144,24 @@ class _Committee:
         return points, (2.8 * (np.column_stack(ranks) - 0.5) + 0.2 * points).astype(np.float32)
 
 
+def _votes(misses: Array) -> Array:
+    """The shares of the columns, positive and adding up to 1, that miss least."""
+    products = misses.T @ misses
+    products += 1e-3 * products.diagonal().min() * np.eye(len(products))
+    voters, votes = np.arange(len(products)), np.zeros(len(products))
+    while (shares := np.linalg.solve(products[np.ix_(voters, voters)], np.ones(len(voters)))).min() < 0:
+        voters = np.delete(voters, shares.argmin())
+    votes[voters] = shares / shares.sum()
+    return votes.round(6)
+
+
 def _rank_knots(column: Array) -> tuple[Array, Array]:
     """A few values of an input, and the share of rows below each."""
     ordered = np.sort(column)
     values = np.unique(ordered[np.linspace(0, len(ordered) - 1, 33).astype(np.intp)])
-    return values, (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))
+    return values, (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / (
+        2 * len(ordered)
+    )
 
 
 def _distil(
@@ -146,33 +169,30 @@ def _distil(
 ) -> tuple[Array, float]:
     """The fewest rules that nearly match the committee, and their mean squared error on validation rows."""
     rows, variance = len(points), float(np.mean(committee.misses**2))
-    between = _between(points, int(np.clip(T["syn"] * 10 * rows, 2000, 20_000)), random)
+    between = _between(points, int(np.clip(20 * rows, 2000, 20_000)), random)
     copies = max(1, len(between) // rows // 2)
-    lessons = np.concatenate([np.tile(points, (copies, 1)), between])
-    smooth = np.concatenate([np.tile(committee(points), copies), committee(between)])
-    taught = smooth.copy()
-    taught[: copies * rows] += np.float32(T["al"]) * (np.tile(targets, copies) - smooth[: copies * rows])
-    order = random.permutation(len(lessons))
-    lessons, smooth, taught = lessons[order], smooth[order], taught[order]
-    visits, evidence = T["sv"] * _visits(rows), T["nm"] * rows
-    kw = dict(loc=T["loc"], clip=T["sclip"], br=T["sbr"])
+    smooth = committee(points)
+    measured = smooth + np.float32(_LABEL_SHARE) * (targets - smooth)
+    order = random.permutation(copies * rows + len(between))
+    lessons = np.concatenate([points] * copies + [between])[order]
+    made_up = committee(between)
+    taught = np.concatenate([measured] * copies + [made_up])[order]
+    smooth = np.concatenate([smooth] * copies + [made_up])[order[:8000]]
+    visits, evidence, most = _visits(rows), 2.0 * rows, committee.sizes[-1]
 
-    def shortfall(rules: Array) -> float:
-        return float(np.mean((evaluate(rules, lessons[:8000]) - smooth[:8000]) ** 2))
-
-    most = committee.sizes[-1]
     rules = single_rule(fit_plane(lessons, taught, 1.0))
     for size in [size for size in (2, 4, 8, 16) if size < most] + [most]:
-        rules = tune(grow(rules, lessons, taught, size, 1000), lessons, taught, visits * (0.5 if size < 8 else 1), evidence, **kw)
-        if shortfall(rules) <= T["tol"] * variance:
+        effort = visits * (0.5 if size < 8 else 1.0)
+        rules = tune(grow(rules, lessons, taught, size), lessons, taught, effort, evidence)
+        if np.mean((evaluate(rules, lessons[:8000]) - smooth) ** 2) <= _SHORTFALL * variance:
             break
     progress(0.3)
-    rules = tune(rules, lessons, taught, 6 * visits, evidence, **kw)
+    rules = prune(tune(rules, lessons, taught, 7 * visits, evidence), lessons, _PRUNING * variance)
     progress(0.8)
-    rules = prune(rules, lessons, T["prune"] * variance)
-    rules = tune(rules, lessons, taught, 2 * visits, evidence, keep_zeros=True, **kw | dict(br=.01, pr=.02))
-    rules = prune(rules, lessons, 0.1 * T["prune"] * variance)
-    return rules, variance
+    rules = tune(rules, lessons, taught, 2 * visits, evidence, POLISHING)
+    rules = prune(rules, lessons, 0.1 * _PRUNING * variance)
+    commonest_first = np.argsort(-fire(rules, points[:8000])[1].sum(axis=0), kind="stable")
+    return rules[commonest_first], variance
 
 
 def _between(points: Array, count: int, random: np.random.Generator) -> Array:
@@ -181,5 +201,5 @@ def _between(points: Array, count: int, random: np.random.Generator) -> Array:
     for part in np.array_split(made, max(1, count // 200)):
         others = points[random.integers(len(points), size=32)]
         nearest = others[((others * others).sum(axis=1) - 2 * part @ others.T).argmin(axis=1)]
-        np.copyto(part, nearest, where=random.random(part.shape) < T["sj"])
+        np.copyto(part, nearest, where=random.random(part.shape) < _BORROWED)
     return made

@@ -1,0 +1,124 @@
+"""An approximator that supplies NET1's latent input, together with NET1."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from operators.fuzzy.net1 import Net1
+from operators.fuzzy.sentences import Rule
+from operators.learning.learner import (
+    DECISION,
+    INPUTS,
+    LABEL,
+    LARGEST_NUMBER,
+    RECEIPT,
+    REPLACES,
+    VALUE,
+    Floats,
+    Learner,
+)
+
+FOLDS = 5
+
+
+class RuleLearner(Learner, Protocol):
+    @property
+    def usual_error(self) -> float: ...
+
+    def rules(self, input_names: Sequence[Hashable], target_name: Hashable) -> list[Rule]: ...
+
+    def fired(self, sample: Floats) -> tuple[Floats, Floats]: ...
+
+
+def out_of_fold(fit: Callable[[Floats, Floats], Learner], inputs: Floats, labels: Floats) -> Floats:
+    """Each row's value from a learner that has not seen its label."""
+    values = np.empty(len(labels))
+    order = np.random.default_rng(0).permutation(len(labels))
+    for rows in np.array_split(order, FOLDS):
+        values[rows] = fit(np.delete(inputs, rows, axis=0), np.delete(labels, rows)).query(inputs[rows])[
+            :, VALUE
+        ]
+    return values
+
+
+class DecidingLearner:
+    """Its value is the latent feature. Labels are NET1's: the teacher turns each into a latent value."""
+
+    def __init__(
+        self, approximator: RuleLearner, teacher: Net1, decider: Net1, classes: list[Any] | None
+    ) -> None:
+        self._approximator, self._teacher, self._decider, self.classes = (
+            approximator,
+            teacher,
+            decider,
+            classes,
+        )
+        self.receipt_width = approximator.receipt_width
+        self.fired = approximator.fired
+
+    @classmethod
+    def trained(
+        cls,
+        fit: Callable[[Floats, Floats], RuleLearner],
+        inputs: Floats,
+        labels: Floats,
+        classes: list[Any] | None,
+    ) -> tuple[Self, Floats]:
+        """The learner, and the rows' out-of-fold values. With `classes`, labels are indexes into it."""
+        count = len(classes or ())
+        teacher = Net1.fit_teacher(inputs, labels, count)
+        latent = teacher.latent_values(inputs, labels)
+        values = out_of_fold(fit, inputs, latent)
+        decider = Net1.fit(np.column_stack([inputs, values]), labels, count)
+        return cls(fit(inputs, latent), teacher, decider, classes), values
+
+    @property
+    def nbytes(self) -> int:
+        return self._approximator.nbytes + 2 * (self._decider.first.nbytes + self._decider.second.nbytes)
+
+    @property
+    def parts(self) -> int:
+        return self._approximator.parts
+
+    @property
+    def labels_learned(self) -> int:
+        return self._approximator.labels_learned
+
+    @property
+    def labels_held(self) -> int:
+        return self._approximator.labels_held
+
+    @property
+    def usual_error(self) -> float:
+        return self._approximator.usual_error
+
+    def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
+        if len(schedule):
+            columns = slice(INPUTS, INPUTS + inputs.shape[1])
+            receipts[len(receipts) - len(inputs) :, columns] = inputs
+            samples, schedule = receipts[schedule[:, RECEIPT].astype(np.intp), columns], schedule.copy()
+            for column in (LABEL, REPLACES):
+                is_given = np.abs(schedule[:, column]) <= LARGEST_NUMBER
+                schedule[is_given, column] = self._teacher.latent_values(
+                    samples[is_given], schedule[is_given, column]
+                )
+        return self._decided(inputs, self._approximator.advance(inputs, receipts, schedule))
+
+    def query(self, inputs: Floats) -> Floats:
+        return self._decided(inputs, self._approximator.query(inputs))
+
+    def _decided(self, inputs: Floats, answers: Floats) -> Floats:
+        answers[:, DECISION] = self._decider.decide(np.column_stack([inputs, answers[:, VALUE]]))
+        return answers
+
+    def rules(self, input_names: Sequence[Hashable], target_name: Hashable) -> list[Rule]:
+        return self._approximator.rules(input_names, f"latent {target_name}")
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "approximator": self._approximator.state(),
+            "teacher": self._teacher._asdict(),
+            "decider": self._decider._asdict(),
+            "classes": self.classes,
+        }

@@ -1,0 +1,177 @@
+"""A published network as a stream's learner. It changes only when it is rebuilt from the history."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from operators.fuzzy import history as past
+from operators.fuzzy.published.hlm import Hlm
+from operators.fuzzy.published.layers import Network
+from operators.fuzzy.published.net2 import Net2
+from operators.fuzzy.sentences import Rule
+from operators.learning.guard import CONFIRMED, HELD, HELD_COUNT, HELD_LABEL, HELD_RECEIPT, new_guard, screen
+from operators.learning.learner import (
+    ANSWER_WIDTH,
+    BAD_INPUT,
+    DETAIL,
+    EXTRAPOLATING,
+    GOOD,
+    INPUTS,
+    LARGEST_NUMBER,
+    QUALITY,
+    ROW,
+    SERVED,
+    VALUE,
+    WARMING_UP,
+    Floats,
+)
+from operators.learning.refit import Refit
+from operators.rbf.states import checked, require
+
+
+def fit_network(
+    inputs: Floats, labels: Floats, settings: dict[str, Any], progress: Callable[[float], None]
+) -> Network:
+    """`settings` are a `FuzzyApproximator`'s."""
+    if settings["method"] == "net2":
+        return Net2.fit(inputs, labels, settings["eps"], settings["membership"])
+    names = ("max_rules", "planes", "cutting", "fusion", "blend")
+    return Hlm.fit(inputs, labels, **{name: settings[name] for name in names}, progress=progress)
+
+
+def _rebuild(job: dict[str, Any]) -> Network:
+    history = job["history"]
+    return fit_network(history[:, INPUTS:], history[:, past.LABEL], job["settings"], lambda share: None)
+
+
+class PublishedLearner:
+    """Until its first network is built, it serves the mean label."""
+
+    usual_error = math.nan  # the published methods estimate none
+
+    def __init__(self, n_inputs: int, settings: dict[str, Any]) -> None:
+        self.network: Network | None = None
+        self.receipt_width = INPUTS + n_inputs
+        self._settings = settings
+        self._history, self._ledger = past.new_history(n_inputs), np.zeros(past.LEDGER_SIZE)
+        self._guard = new_guard(self.receipt_width)
+        self._rebuild: Refit[Network] | None = None
+
+    @classmethod
+    def trained(
+        cls, inputs: Floats, labels: Floats, settings: dict[str, Any], progress: Callable[[float], None]
+    ) -> Self:
+        self = cls(inputs.shape[1], settings)
+        self.network = fit_network(inputs, labels, settings, progress)
+        self._history, self._ledger = past.history_of(inputs, labels)
+        self._guard = past.guard_of(labels, float(labels.std()), self.receipt_width)
+        return self
+
+    @property
+    def nbytes(self) -> int:
+        arrays = vars(self.network).values() if self.network else ()
+        return self._history.nbytes + sum(getattr(array, "nbytes", 0) for array in arrays)
+
+    @property
+    def parts(self) -> int:
+        return self.network.parts if self.network else 0
+
+    @property
+    def labels_learned(self) -> int:
+        return int(self._ledger[past.LABELS])
+
+    @property
+    def labels_held(self) -> int:
+        return int(self._guard[HELD_COUNT])
+
+    def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
+        answers, own = np.empty((len(inputs), ANSWER_WIDTH)), receipts[len(receipts) - len(inputs) :]
+        first_row, ready = self._ledger[past.ROWS], 0
+        own[:, ROW], own[:, INPUTS:] = first_row + np.arange(len(inputs)), inputs
+        for due, receipt, label, replaces in [*schedule.tolist(), (len(inputs), 0, math.nan, math.nan)]:
+            if due > ready:  # answer well ahead, and again if a label changes the network
+                ahead = slice(ready, ready := max(int(due), min(ready + 256, len(inputs))))
+                answers[ahead] = self.query(inputs[ahead])
+                own[ahead, SERVED] = answers[ahead, VALUE]
+            self._ledger[past.ROWS] = first_row + due
+            network = self.network
+            if abs(label) <= LARGEST_NUMBER:
+                self._learn(receipts[int(receipt)], label, not math.isnan(replaces))
+            if network is None or network is not self.network:
+                ready = int(due)
+        return answers
+
+    def _learn(self, receipt: Floats, label: float, is_correction: bool) -> None:
+        if not (np.abs(receipt[INPUTS:]) <= LARGEST_NUMBER).all():
+            return
+        verdict = screen(self._guard, receipt, label, 0.0)
+        if verdict == CONFIRMED:
+            self._remember(self._guard[HELD_RECEIPT:], float(self._guard[HELD_LABEL]), True)
+        if verdict != HELD:
+            self._remember(receipt, label, is_correction)
+
+    def _remember(self, receipt: Floats, label: float, may_correct: bool) -> None:
+        if may_correct and (slot := past.find(self._history, self._ledger, receipt[ROW])) >= 0:
+            self._history[slot, past.LABEL] = label
+            return
+        past.remember(self._history, self._ledger, receipt, label)
+        self._history = past.with_room(self._history, self.labels_learned)
+        if not past.needs_attention(self._history, self._ledger):
+            return
+        if self._rebuild:
+            self.network, self._rebuild, self._ledger[past.DUE] = self._rebuild.result(), None, 0
+        else:
+            job = past.start_rebuild(self._history, self._ledger) | {"settings": self._settings}
+            self._rebuild = Refit(_rebuild, job, int(self._ledger[past.DUE]))
+
+    def query(self, inputs: Floats) -> Floats:
+        answers = np.full((len(inputs), ANSWER_WIDTH), np.nan)
+        is_usable = (np.abs(inputs) <= LARGEST_NUMBER).all(axis=1)
+        answers[:, QUALITY] = np.where(is_usable, WARMING_UP, BAD_INPUT)
+        if self.network:
+            values, strongest, is_outside = self.network.answer(inputs[is_usable])
+            answers[is_usable, VALUE], answers[is_usable, DETAIL] = values, strongest
+            answers[is_usable, QUALITY] = np.where(is_outside, EXTRAPOLATING, GOOD)
+        elif self.labels_learned:
+            answers[is_usable, VALUE] = self._history[: self.labels_learned, past.LABEL].mean()
+        return answers
+
+    def rules(self, input_names: Sequence[Hashable], target_name: Hashable) -> list[Rule]:
+        if not self.network:
+            return []
+        strongest = self.network.answer(self._history[: self.labels_learned, INPUTS:])[1]
+        return self.network.rules(
+            input_names, target_name, np.bincount(strongest, minlength=self.parts) / len(strongest)
+        )
+
+    def fired(self, sample: Floats) -> tuple[Floats, Floats]:
+        """Each rule's weight and value for one sample, which is a matrix of one row."""
+        if not self.network:
+            return np.empty(0), np.empty(0)
+        points, weights = self.network.points(sample), np.zeros((1, self.parts))
+        self.network.run(points, weights)
+        return weights[0], self.network.in_units(self.network.rule_values(points[0]))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "settings": self._settings,
+            "network": self.network and self.network.state(),
+            "ledger": self._ledger,
+            "history": self._history[: self.labels_learned],
+            "guard": self._guard,
+            "rebuild": self._rebuild and self._rebuild.state(),
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        n_inputs = state["history"].shape[1] - INPUTS
+        self = cls(n_inputs, state["settings"])
+        self._history, self._ledger = past.restore_history(state, n_inputs)
+        self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
+        if state["network"]:
+            self.network = (Net2 if self._settings["method"] == "net2" else Hlm)(**state["network"])
+            require(self.network.planes.shape[1] == n_inputs + 1, "planes")
+        self._rebuild = state["rebuild"] and Refit.restore(_rebuild, state["rebuild"])
+        return self
