@@ -6,7 +6,6 @@ R is lower triangular. It lies in tiles of 8 x 8, each in C order, a row of tile
 
 import math
 import mmap
-from operators.rbf.knobs import K
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def factor_size(capacity: int) -> int:
 def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start on a cache line. The system backs a large array's pages only once they are written."""
     size = math.prod(shape)
-    if size > 1 << 19 and K.mmap:
+    if size > 1 << 19:
         # NumPy would ask for huge pages, and the first write to one can stall a stream for milliseconds.
         return np.frombuffer(mmap.mmap(-1, 8 * size, access=mmap.ACCESS_COPY)).reshape(shape)
     block = np.zeros(size + WIDTH)

@@ -37,13 +37,11 @@ def plan_for(n_inputs: int) -> Floats:
     depth = min(_MOST_TAPS // (used + 1), len(_RATES))
     rates = _RATES if depth == len(_RATES) else (1.0, *np.geomspace(0.08, 0.8, max(depth - 1, 0))[::-1])
     taps, direct = depth * (used + 1), INPUTS + used
-    plan = np.zeros((2, padded(taps) + 4 * WIDTH))
+    plan = np.zeros((2, padded(taps) + 2 * WIDTH))
     plan[SIZES, :LONG_SIZES] = np.repeat([used, direct], 3)
     plan[SIZES, LONG_SIZES:_SIGNALS] = INPUTS, direct + min(depth, 2) * (used + 1), direct + taps
     plan[SIZES, [_SIGNALS, _TAPS]] = used + 1, taps
     plan[_RATE, :taps] = np.repeat(rates[:depth], used + 1)
-    from operators.rbf.knobs import K
-    plan[0,11:21]=K.k0,K.mm,K.pr,K.pe,K.reg,K.m0,K.m1,K.m2,K.pc,K.slack
     return plan
 
 

@@ -8,6 +8,8 @@ A regression is a flat array of rows, each with a place for every feature, one f
 
 import math
 
+import numpy as np
+
 from operators.learning.learner import Floats
 from operators.rbf.factor import extend, inlined, inner, lean
 from operators.rbf.lanes import WIDTH, clip, first, fma, load, load_one, spread, store, total
@@ -116,6 +118,16 @@ def refit(
                 store(regression, (SLOPES + index) * width + at, load(slopes, at) * load(scales, at) * unit)
             index += 1
     regression[EXPLAINED] = min(explained, 1.0 - 1e-6)
+
+
+def begin(regression: Floats, features: Floats, targets: Floats) -> None:
+    """Give a new regression the moments of a table."""
+    table = np.column_stack([features, targets])
+    seen, width = table.shape
+    rows = regression[: size(width - 1)].reshape(MOMENTS + width, -1)[:, :width]
+    regression[SEEN], rows[MEAN] = seen, table.mean(axis=0)
+    table -= rows[MEAN]
+    rows[MOMENTS:] = table.T @ table / seen
 
 
 def relabel(regression: Floats, features: Floats, change: float, since: int, memory: float) -> None:

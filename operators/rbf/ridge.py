@@ -19,15 +19,14 @@ from operators.learning.learner import (
     Floats,
 )
 from operators.learning.refit import Job, Refit
+from operators.learning.states import checked, require
 from operators.learning.waiting import WaitingLabels
 from operators.rbf import features as f
 from operators.rbf import regions, stepping
 from operators.rbf import tracker as t
-from operators.rbf.basis import AMPLITUDE
-from operators.rbf.knobs import K
+from operators.rbf.basis import AMPLITUDE, HIGH, LOW, columns
 from operators.rbf.lanes import WIDTH
 from operators.rbf.likelihood import CONFIDENCE
-from operators.rbf.states import checked, require
 from operators.rbf.stepping import FIRST_REFIT, LEARNED
 from operators.rbf.surface import Surface, scratch
 from operators.rbf.tuning import settings_size, tune, unsettled
@@ -38,6 +37,10 @@ _NOTHING = np.empty((0, SCHEDULE_WIDTH))
 _FIRST_TRACKING = 12
 _LONGEST_INTERVAL = 32_768
 _CHECK_INTERVAL = 128
+_KEEP_ALL = 6000  # after which a falling share of the labels become nodes, down to a fifth
+
+_STEPS = 22  # of the optimiser, in each refit
+_EXACT_REGIONS = 12  # beyond which a stream estimates the surface's variance from the nearest node
 
 
 class RidgeLearner:
@@ -125,10 +128,12 @@ class RidgeLearner:
         learned = self.labels_learned
         self._refit = None
         if learned:
-            self._install(tune(self._job(steps=4 * K.steps if learned >= FIRST_REFIT else 0)))
+            self._install(tune(self._job(steps=4 * _STEPS if learned >= FIRST_REFIT else 0)))
             while self.surface.refresh():
                 pass
             self._calibrate()
+        if learned >= _FIRST_TRACKING:
+            self._start_tracking()
         self._tracker[t.MEMORY :][[f.HAS_HISTORY, f.LAST_ROW]] = 0, -np.inf
         self._times |= {"began": max(learned - 200, 0), "refit": learned + min(max(learned // 4, 6), 64)}
         self._publish()
@@ -146,7 +151,7 @@ class RidgeLearner:
             self.surface.make_room()
         if learned >= self._counters[stepping.PAUSE]:
             if learned >= _FIRST_TRACKING and not len(self._regressions):
-                self._regressions = t.new_regressions(self._plan)
+                self._start_tracking()
             if learned >= times["check"]:
                 times["check"] = learned + _CHECK_INTERVAL
                 if self._has_changed():
@@ -159,9 +164,15 @@ class RidgeLearner:
                 self._refit = None
             if learned >= times["refresh"]:
                 # In a large tree most regions split, and so refresh, before a slow pace reaches them.
-                pace = 2 if learned >= times["refit"] else 2 + self.surface.size // K.pace
+                pace = 2 if learned >= times["refit"] else 2 + self.surface.size // 8
                 times["refresh"] = learned + pace if self.surface.refresh() else math.inf
         self._publish()
+
+    def _start_tracking(self) -> None:
+        nodes, inputs = self.surface.sample(1000), slice(regions.NODE_INPUTS, None)
+        bounds = columns(self.surface.bases[self.surface.generation])[[LOW, HIGH], : self.n_inputs]
+        bounded = np.clip(nodes[:, inputs], *bounds)
+        self._regressions = t.new_regressions(self._plan, bounded, nodes[:, regions.NODE_LABEL])
 
     def _has_changed(self) -> bool:
         """Whether the basis has stopped fitting, or inputs have left the bounds that it was made for."""
@@ -172,13 +183,13 @@ class RidgeLearner:
     def _start_refit(self) -> None:
         learned = self.labels_learned
         age = learned - self._times["began"]
-        growth = K.g1 if age < 1000 else K.g2 if age < 10_000 else 1
+        growth = 0.3 if age < 1000 else 0.5 if age < 10_000 else 1
         if not self._counters[stepping.TICK]:
             growth = 2
         interval = min(max(int(age * growth), FIRST_REFIT), _LONGEST_INTERVAL)
         # Time for the work at a thousand labels a second, but never so long that the result is out of date.
-        wait = 0 if learned < _FIRST_TRACKING else min(age // K.gap + 2, 256)
-        job = self._job(steps=K.steps if wait else 0)
+        wait = 0 if learned < _FIRST_TRACKING else min(age // 8 + 2, 256)
+        job = self._job(steps=_STEPS if wait else 0)
         self._refit = Refit(
             tune, job, learned + wait, background=bool(wait and self._counters[stepping.TICK])
         )
@@ -191,7 +202,7 @@ class RidgeLearner:
 
     def _job(self, steps: int) -> Job:
         surface = self.surface
-        chosen = [surface.nodes(region) for region in surface.active_regions(K.blocks)]
+        chosen = [surface.nodes(region) for region in surface.active_regions(16)]
         return {
             "sample": surface.sample(2048),
             "nodes": np.concatenate(chosen),
@@ -212,10 +223,10 @@ class RidgeLearner:
         times, surface = self._times, self.surface
         start = times["refit"] if times["refresh"] == math.inf else math.inf
         pause = min(start if self._refit is None else self._refit.due, times["refresh"], times["check"])
-        kept = (
-            max((self.labels_learned / K.n0 + 1e-9) ** -K.kp, K.kmin) if self._counters[stepping.TICK] else 1
+        kept = max(_KEEP_ALL / (self.labels_learned + 1), 0.2) if self._counters[stepping.TICK] else 1
+        is_exact = surface.size <= _EXACT_REGIONS or (
+            self._counters[stepping.TICK] and not self._tracker[t.SCORED]
         )
-        is_exact = surface.size <= K.exact or (self._counters[stepping.TICK] and not self._tracker[t.SCORED])
         settings = pause, surface.limit, surface.reach, surface.generation, is_exact, kept
         self._counters[stepping.PAUSE : stepping.KEPT + 1] = settings
 
@@ -263,7 +274,7 @@ class RidgeLearner:
         self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
         self._tracker = checked(state["tracker"], self._tracker.shape, "weights", finite=False)
         is_tracking = len(state["regressions"]) or self._tracker[t.SCORED] != 0
-        shape = t.new_regressions(self._plan).shape if is_tracking else (0,)
+        shape = (t.regressions_size(self._plan) if is_tracking else 0,)
         self._regressions = checked(state["regressions"], shape, "weights", finite=False)
         self._settings = self._checked_settings(state["settings"])
         self._times = {name: state["times"][name] + 0 for name in self._times}

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from operators.learning.learner import Floats
+from operators.learning.states import checked, require
 from operators.rbf import basis as b
 from operators.rbf import regions as r
 from operators.rbf.factor import aligned_zeros, factor_size, inverse_diagonal
-from operators.rbf.knobs import K
 from operators.rbf.lanes import WIDTH, padded
-from operators.rbf.states import checked, require
 
-LARGEST_REGION = 512
-_SMALLEST_LIMIT = 128
-_FIRST_CAPACITY = 16
+# In nodes.
+_LARGEST_REGION, _SMALLEST_REGION, _FIRST_CAPACITY = 384, 96, 16
+
+# A cut's band, as a share of the span of the middle three quarters of its nodes.
+_BAND = 0.1
 
 # The columns of the tree that are stored. The rest, and the heap, follow from them and the nodes.
 _STORED = r.TOUCHED + 1
@@ -28,7 +29,7 @@ def scratch(width: int) -> Floats:
     """This thread's working space, for points and receipts of up to `width` numbers."""
     space: Floats | None = getattr(_threads, "space", None)
     if space is None or space.shape[1] < width:
-        space = _threads.space = aligned_zeros(48, padded(max(width, LARGEST_REGION)))
+        space = _threads.space = aligned_zeros(64, padded(max(width, _LARGEST_REGION)))
     return space
 
 
@@ -43,12 +44,12 @@ def _capacities(n_inputs: int, budget: int) -> tuple[int, ...]:
     Large regions are more accurate and cost their size squared a label. So the first are large, while labels
     are few, and later ones smaller. A tight budget shrinks them all, to leave room for several.
     """
-    largest = K.top
+    largest = _LARGEST_REGION
     while largest > 2 * _FIRST_CAPACITY and 12 * 8 * _footprint(largest, n_inputs) > budget:
         largest -= WIDTH
     capacities: list[int] = []
     while True:
-        capacity = padded(int(max(largest * (len(capacities) + 1) ** -K.power, min(largest, K.small))))
+        capacity = padded(int(max(largest * (len(capacities) + 1) ** -0.2, min(largest, _SMALLEST_REGION))))
         budget -= 8 * (_footprint(capacity, n_inputs) + r.TREE_WIDTH)
         if budget < 0 and capacities:
             return tuple(capacities)
@@ -79,7 +80,7 @@ class Surface:
     @property
     def reach(self) -> float:
         """The share of each band in use. It falls as the tree deepens, so that few regions overlap."""
-        return float(min(1.0, (self.size / 8) ** -K.bpow))
+        return float(min(1.0, (self.size / 8) ** -0.3))
 
     @property
     def nbytes(self) -> int:
@@ -214,7 +215,7 @@ class Surface:
             return False
         position = min(values[last] / 2 + values[last + 1] / 2, np.nextafter(values[last + 1], -np.inf))
         band = max(
-            K.band * 0.4 * (values[-1 - count // 8] - values[count // 8]), values[last + 1] - position, 1e-200
+            _BAND * (values[-1 - count // 8] - values[count // 8]), values[last + 1] - position, 1e-200
         )
 
         if pair is None:

@@ -22,6 +22,8 @@ from operators.rbf.lanes import WIDTH, fma, load, padded, spread, store, total
 # The experts, which fill one lane. SHORT is a regression with a short memory, and LONG is three with a long one.
 SURFACE, HOLD_LAST, MEAN_LABEL, PLANE, SHORT, LONG = range(6)
 _MEMORIES = (1000.0, 80.0, 4000.0)  # of PLANE, SHORT and LONG, in labels
+_USUAL_SHARES = (0.8, 0.0, 0.0, 0.2, 0.0, 0.0, 0.0, 0.0)
+_HANDICAPS = (0.0, 0.1, 0.02, 0.0, 0.0, 0.0, 0.0, 0.0)  # for experts that ignore the inputs
 _MIXTURE_MEMORY, _ERROR_MEMORY = 1000.0, 200.0
 
 # A tracker is one array. AGE is the mean logarithm of the rows between a sample and the last label known then.
@@ -48,9 +50,15 @@ def new_tracker(plan: Floats) -> Floats:
     return tracker
 
 
-def new_regressions(plan: Floats) -> Floats:
-    """PLANE's, SHORT's and LONG's, one after another."""
-    return np.zeros(sum(r.size(int(plan[f.SIZES, 3 * which + 2])) for which in range(3)))
+def regressions_size(plan: Floats) -> int:
+    return sum(r.size(int(plan[f.SIZES, 3 * which + 2])) for which in range(3))
+
+
+def new_regressions(plan: Floats, inputs: Floats, labels: Floats) -> Floats:
+    """PLANE's, SHORT's and LONG's, one after another. The plane starts from the labels so far."""
+    regressions = np.zeros(regressions_size(plan))
+    r.begin(regressions, inputs[:, : int(plan[f.SIZES, 2])], labels)
+    return regressions
 
 
 @inner
@@ -79,9 +87,9 @@ def correct(
     last = memory[f.LABELS]
     store(values, 0, spread(surface))
     values[HOLD_LAST], values[MEAN_LABEL] = last, memory[f.LEVEL]
-    if tracker[SCORED] >= _FEWEST_SCORED:
+    if tracker[SCORED]:
         start = 0
-        for which in range(3):
+        for which in range(3 if tracker[SCORED] >= _FEWEST_SCORED else 1):
             count = int(plan[f.SIZES, 3 * which + 2])
             a, b, c = r.estimate(regressions[start:], features[0 if which else f.INPUTS :], count)
             start += r.size(count)
@@ -92,9 +100,9 @@ def correct(
             else:
                 values[LONG], values[LONG + 1], values[LONG + 2] = a, b, c
         # A regression knows nothing of an upset larger than any before. It must stay near the plain guesses.
-        shifted, slack = out[STEADY] + memory[f.ERRORS], plan[0,20] * math.sqrt(tracker[SURFACE_ERROR])
+        shifted, slack = out[STEADY] + memory[f.ERRORS], 3.0 * math.sqrt(tracker[SURFACE_ERROR])
         low, high = min(surface, last, shifted, values[PLANE]), max(surface, last, shifted, values[PLANE])
-        for expert in range(SHORT, WIDTH):
+        for expert in range(SHORT, WIDTH if tracker[SCORED] >= _FEWEST_SCORED else 0):
             values[expert] = min(max(surface + values[expert], low - slack, lowest), high + slack, highest)
     change = total((load(values, 0) - surface) * load(tracker, SHARES))
 
@@ -111,7 +119,9 @@ def correct(
 
     if tracker[SCORED] < _FEWEST_SCORED:
         # A few labels from one stretch of time make the surface surer than it should be.
-        expected = variance + (margin * min(2.0, 60.0 / memory[f.COUNT]) ** 2 / 2 if age < math.inf else 0.0) ** 2
+        expected = (
+            variance + (margin * min(2.0, 60.0 / memory[f.COUNT]) ** 2 / 2 if age < math.inf else 0.0) ** 2
+        )
     else:
         unsure = 1.0 + tracker[PERSISTENCE] / (tracker[SCORED] + tracker[PERSISTENCE])
         expected = (1.35 * unsure * tracker[SCALED_ERROR] * _shape(tracker, variance)) ** 2
@@ -179,40 +189,42 @@ def score(
         tracker[STRETCH] = min(max(stretch, -most), most)
 
     weight = max(own[TRUST] * own[TRUST], 0.01)
-    _mix(plan, tracker, own[VALUES:], label, weight * max(plan[0,11] / (count + plan[0,11] - 1), 1.0 / plan[0,12]), persistence)
+    _mix(tracker, own[VALUES:], label, weight * max(4.0 / (count + 3.0), 1.0 / _MIXTURE_MEMORY), persistence)
     start = 0
     for which in range(3):
-        sizes, memory = plan[f.SIZES, 3 * which : 3 * which + 3], plan[0,16+which]
+        sizes, memory = plan[f.SIZES, 3 * which : 3 * which + 3], _MEMORIES[which]
         regression, features = regressions[start:], own[FEATURES + (0 if which else f.INPUTS) :]
         start += r.size(int(sizes[2]))
         if count == 1:
-            regression[r.SEEN] = regression[r.NEXT_SOLVE] = 0.0
+            regression[r.NEXT_SOLVE] = 0.0
+            regression[r.SEEN] *= which == 0  # the plane does not depend on how late labels are
         r.observe(regression, features, int(sizes[2]), missed if which else label, weight, memory, scratch[0])
-        if count >= max(regression[r.NEXT_SOLVE], _FEWEST_SCORED):
+        if count >= max(regression[r.NEXT_SOLVE], _FEWEST_SCORED if which else 0):
             regression[r.NEXT_SOLVE] = count + min(count / 16.0, memory / 8.0, 128.0)
             labels = min(regression[r.SEEN], 2.0 * memory)
-            caution = persistence if which else plan[0,19] * persistence
+            caution = persistence if which else 0.1 * persistence
             r.refit(regression, sizes, labels, caution, f.INPUTS if which else 0, scratch)
 
 
 @inner
-def _mix(plan, tracker: Floats, values: Floats, label: float, rate: float, persistence: float) -> None:
+def _mix(tracker: Floats, values: Floats, label: float, rate: float, persistence: float) -> None:
     """Update the products of the experts' errors, and move the shares a step towards the best mixture."""
     worst, best, worst_slope, best_slope = 0, 0, -math.inf, math.inf
+    # The shares leave the usual ones only for a gain that is more than chance.
+    pull = (0.02 + 4.0 * persistence / min(tracker[SCORED], 2.0 * _MIXTURE_MEMORY)) * tracker[SERVED_ERROR]
     errors, shares = load(values, 0) - label, load(tracker, SHARES)
     for expert in range(WIDTH):
         at = PRODUCTS + expert * WIDTH
         products = fma(errors, rate * (values[expert] - label), load(tracker, at) * (1.0 - rate))
         store(tracker, at, products)
-        slope = total(products * shares) + plan[0,15] * tracker[at + expert] * tracker[SHARES + expert]
-        if expert == SURFACE:  # the others must beat it by more than chance would
-            slope -= plan[0,13] * persistence ** plan[0,14] / min(tracker[SCORED], 2.0 * _MIXTURE_MEMORY) * tracker[SERVED_ERROR]
+        slope = total(products * shares) + pull * (tracker[SHARES + expert] - _USUAL_SHARES[expert])
+        slope += _HANDICAPS[expert] * tracker[SERVED_ERROR]
         if slope < best_slope:
             best, best_slope = expert, slope
         if slope > worst_slope and tracker[SHARES + expert] > 0.0:
             worst, worst_slope = expert, slope
     squares = tracker[PRODUCTS + best * (WIDTH + 1)] + tracker[PRODUCTS + worst * (WIDTH + 1)]
-    curvature = (1 + plan[0,15]) * squares - 2.0 * tracker[PRODUCTS + best * WIDTH + worst]
+    curvature = 2.0 * pull + squares - 2.0 * tracker[PRODUCTS + best * WIDTH + worst]
     if best != worst and curvature > 0.0:
         moved = min((worst_slope - best_slope) / curvature, tracker[SHARES + worst])
         tracker[SHARES + best] += moved

@@ -9,7 +9,6 @@ from operators.learning.learner import Floats
 from operators.learning.refit import Job
 from operators.rbf import basis as b
 from operators.rbf.factor import aligned_zeros, factor_size
-from operators.rbf.knobs import K
 from operators.rbf.lanes import WIDTH, padded
 from operators.rbf.likelihood import add_gradient
 from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
@@ -21,6 +20,12 @@ _HEAD = b.SMOOTHNESS + 1
 _USUAL = np.log([0.1, 0.5, 0.2, 0.1, 0.01, 0.02, 0.02, 0.02, 0.05, 1 / 500, 1 / 10])
 _LEAST = np.log([1e-12] * 9 + [1e-6, 1e-3])
 _MOST = np.log([1e5] * 8 + [10, 0.1, 2])
+
+# The prior's standard deviations: of A0 to FAST, of a bend, of the weights' mean, and of each about it.
+_LOG_SPREAD, _BEND_SPREAD, _SCALE_SPREAD, _WEIGHT_SPREAD = 2.0, 0.5, 3.0, 1.2
+
+_RATE = 0.3
+_BLOCK = 160  # nodes
 
 # Noise is at least this share of the signal, so that repeated points leave K positive definite.
 _NOISE_FLOOR = 1e-11
@@ -56,7 +61,7 @@ def tune(job: Job) -> tuple[Floats, Floats]:
         gradient = problem.loss(settings, order[step % len(order)])[1] * problem.unit
         mean += 0.3 * (gradient - mean)
         square += 0.1 * (gradient * gradient - square)
-        rate = K.lr * min(1, 1.5 * (1 - step / steps)) / (1 - 0.7 ** (step + 1))
+        rate = _RATE * min(1, 1.5 * (1 - step / steps)) / (1 - 0.7 ** (step + 1))
         settings -= rate * problem.unit * mean / (np.sqrt(square / (1 - 0.9 ** (step + 1))) + 0.05)
         np.minimum(np.maximum(settings, problem.least), problem.most, out=settings)
     problem.apply(settings)
@@ -71,7 +76,7 @@ def _blocks(job: Job) -> list[Floats]:
     blocks = []
     while pending:
         block = pending.pop()
-        if len(block) <= K.block:
+        if len(block) <= _BLOCK:
             blocks.append(block)
         else:
             inputs = block[:, NODE_INPUTS:]
@@ -168,12 +173,12 @@ class Problem:
         )
         slopes = self.table[b.TREND, :n_inputs]
         directions[0] = slopes / (np.linalg.norm(slopes) + 1e-300)
-        weights = np.log(np.repeat([K.w0 / n_inputs, K.pw], [n_inputs, b.PROJECTIONS]))
+        weights = np.log(np.repeat([0.25 / n_inputs, 0.1], [n_inputs, b.PROJECTIONS]))
         self.usual = np.concatenate(
-            [_USUAL, [0.8], weights, weights + 1, np.full(n_inputs, 0.1), K.p0 * directions.ravel()]
+            [_USUAL, [0.8], weights, weights + 1, np.full(n_inputs, 0.1), 0.5 * directions.ravel()]
         )
         sizes = [1, 2 * axes, n_inputs, n_inputs * b.PROJECTIONS]
-        self.unit = np.append(np.ones(_LOGS), np.repeat([0.3, 1, 0.3, K.pu / n_inputs**0.5], sizes))
+        self.unit = np.append(np.ones(_LOGS), np.repeat([0.3, 1, 0.3, 0.4 / n_inputs**0.5], sizes))
         self.least = np.append(_LEAST, np.repeat([0, -20, 0, -10], sizes))
         self.most = np.append(_MOST, np.repeat([1, 9, 1.2, 10], sizes))
         if not is_timed:
@@ -202,7 +207,7 @@ class Problem:
         )
 
         prior, gradient = self._prior(settings)
-        share = max(len(targets) / self.nodes, K.pmin)
+        share = max(len(targets) / self.nodes, 0.2)
         gradient *= share
         by_basis = sums.sum(axis=1)
         by_basis[: b.NOISE] += _NOISE_FLOOR * by_basis[b.NOISE]
@@ -241,15 +246,15 @@ class Problem:
         projections[:] = self._split(settings)[2]
         gradient = np.zeros_like(away)
         by_weights, by_bends, by_projections = self._split(gradient)
-        gradient[:_LOGS] = away[:_LOGS] / K.sa**2
-        by_bends += bends / K.sb**2
-        by_projections += projections * (K.pp * self.n_inputs)
+        gradient[:_LOGS] = away[:_LOGS] / _LOG_SPREAD**2
+        by_bends += bends / _BEND_SPREAD**2
+        by_projections += projections * (4 * self.n_inputs)
         # Each set of weights varies about its own mean, and a coordinate's two weights vary together.
         means = weights.sum(axis=1, keepdims=True) / self.axes
         spread = weights - means
         by_weights += (
-            means / (K.sm**2 * self.axes)
-            + (spread + spread[::-1]) / (4 * K.sc**2)
-            + (spread - spread[::-1]) / K.sd**2
+            means / (_SCALE_SPREAD**2 * self.axes)
+            + (spread + spread[::-1]) / (4 * _WEIGHT_SPREAD**2)
+            + (spread - spread[::-1]) / _WEIGHT_SPREAD**2
         )
         return 0.5 * float(away @ gradient), gradient

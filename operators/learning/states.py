@@ -11,7 +11,7 @@ from stream.errors import InputError
 def require(condition: Any, what: str) -> None:
     if not condition:
         raise InputError(
-            f"the stored {what} of a LocalRBF do not fit together; restore the model from a copy"
+            f"the stored {what} of the model do not fit together; restore it from a copy"
         )
 
 
