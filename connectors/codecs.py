@@ -13,6 +13,7 @@ import orjson
 from stream.batch import Record
 from stream.errors import InputError
 from stream.picture import Picture
+from stream.values import column_of, has_field
 
 Format = Literal["msgpack", "json"]
 
@@ -73,6 +74,12 @@ def as_text(record: Record | InputError, binary: bool) -> str:
 
 def narrow(records: list[Record], fields: Sequence[str] | None) -> list[Record]:
     """What a sink writes: the listed fields, or else all but pictures and other binary input."""
+    if fields is not None and any("." in name for name in fields):
+        rows = zip(records, *(column_of(records, name) for name in fields), strict=True)
+        return [
+            {name: value for name, value in zip(fields, values, strict=True) if has_field(record, name)}
+            for record, *values in rows
+        ]
     if fields is not None:
         return [{name: record[name] for name in fields if name in record} for record in records]
     types = set(map(type, chain.from_iterable(map(dict.values, records))))

@@ -61,9 +61,17 @@ class Committer:
         has_changes = self._task.store.keeps_state and any(state.changed for state in self._states.values())
         if has_changes and self._snapshot_is_due(now):
             await self.commit(as_snapshot=True)
-        elif self._orders or self._positions != self._merge.positions:
+        elif self._has_uncommitted:
             await self.commit(as_snapshot=not has_changes)
         return 1.0
+
+    async def finish(self) -> None:
+        """The last commit. A snapshot spares the next run its replay, but is not worth waiting out an outage."""
+        await self.settle()
+        has_changes = any(state.changed for state in self._states.values())
+        if self._has_uncommitted or (has_changes and self._task.flow.meter.is_connected):
+            await self.commit(as_snapshot=True)
+            await self.settle()
 
     async def commit(self, *, as_snapshot: bool) -> None:
         await self.settle()
@@ -92,6 +100,10 @@ class Committer:
             self.in_flight = None
             self.last_commit = time.monotonic()
             self._task.flow.meter.commits += 1
+
+    @property
+    def _has_uncommitted(self) -> bool:
+        return bool(self._orders) or self._positions != self._merge.positions
 
     def _snapshot_is_due(self, now: float) -> bool:
         # Where snapshots are slow, they still take no more than a fifth of the time.

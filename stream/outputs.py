@@ -80,7 +80,9 @@ class Outputs:
 
     async def judge(self, records: int, problem: str | None) -> None:
         """Take the outcome of a batch in a flow that has not started: why none of it was usable, or None."""
-        if problem is not None:
+        # What one partition has shown of the settings holds for the others too.
+        is_proven = any(task.outputs.has_started for task in self._meter.tasks)
+        if problem is not None and not is_proven:
             if not self.unusable:
                 self._first_reason = problem
                 log.warning(
@@ -89,8 +91,8 @@ class Outputs:
             self.unusable += records
             if self.unusable >= TRIAL_RECORDS:
                 raise self.nothing_usable()
-        elif records or not self.unusable:
-            self.has_started = records > 0 or bool(self._held)
+        elif records or (self._held and (is_proven or not self.unusable)):
+            self.has_started = True
             held, self._held = self._held, []
             for name, batch in held:
                 await self.write(name, batch)

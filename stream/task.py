@@ -55,9 +55,8 @@ class Task:
             while not (stop.is_set() or self.merge.has_ended):
                 await self._turn(stopping)
             if not self.outputs.is_holding:
-                await self.committer.commit(as_snapshot=True)
-            await self.committer.settle()
-            if self.outputs.is_holding and self.merge.has_ended:
+                await self.committer.finish()
+            elif self.merge.has_ended:
                 raise self.outputs.nothing_usable()
 
     async def catch_up(self) -> None:
@@ -134,6 +133,8 @@ class Task:
         order = self.merge.by_time(limit)
         if len(order):
             await self._process(order, is_replay=False)
+        elif self.outputs.is_holding:
+            await self.outputs.judge(0, None)
         patience = 1.0 if self.outputs.is_holding else await self.committer.commit_if_due()
         if not (len(order) or self.merge.has_ended):
             for state in self.states.values():

@@ -93,7 +93,7 @@ class Owner:
         self._leases: Leases = await stack.enter_async_context(
             join_group(self._kafka, self._names, self._tasks, turn)
         )
-        self._upkeep.append(asyncio.create_task(self._leases.keep()))
+        self._upkeep.append(asyncio.create_task(self._leases.keep(self._flow.meter)))
         stack.push_async_callback(cancel_all, self._upkeep[-1:])
 
     async def _follow_claims(self, stack: AsyncExitStack) -> None:

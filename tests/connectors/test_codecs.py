@@ -79,5 +79,11 @@ def test_binary_input_goes_on_only_when_listed():
     assert narrow([record], ["image", "absent"]) == [{"image": b"input"}]
 
 
+def test_a_listed_field_may_be_nested():
+    assert narrow([{"fields": {"temp": 1, "load": 2}}], ["fields.temp", "fields.absent"]) == [
+        {"fields.temp": 1}
+    ]
+
+
 def test_a_bare_picture_is_a_record():
     assert decode_either(b"\xff\xd8\xff\xe0") == {"image": b"\xff\xd8\xff\xe0"}

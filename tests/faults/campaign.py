@@ -5,6 +5,7 @@ The seed fixes the input and the sequence of faults. Where each fault lands is u
 
 import argparse
 import asyncio
+import logging
 import random
 import shutil
 import signal
@@ -290,6 +291,7 @@ def main():
         else draw_faults(arguments.faults, arguments.seed)
     )
     folder, start = Path(tempfile.mkdtemp(prefix="streamcell-faults-")), time.monotonic()
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"The workers' logs are in {folder}.", flush=True)
     with Cluster(3) as cluster:

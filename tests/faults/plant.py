@@ -26,6 +26,7 @@ from stream import commits
 from stream.contracts import Operator
 from stream.errors import StreamcellError
 from stream.flow import Feed, Flow, Step
+from stream.times import TimeField
 from streamcell.pipeline import Pipeline
 
 FLOWS = {"keyed": "unit", "pooled": None}
@@ -41,7 +42,7 @@ def sample(number, random):
     record = {"sample": number, "unit": unit, "a": a, "b": b, "at": 1_800_000_000_000 + number}
     if number % 4:
         return record | {"y": label}, None
-    return record, {"sample": number, "unit": unit, "y": label}
+    return record, {"sample": number, "unit": unit, "y": label, "at": record["at"]}
 
 
 class Witness(Operator):
@@ -69,7 +70,15 @@ def flow(name, source, labels, sink_for, **options):
         Step(FuzzyStep(inputs=["a", "b"], target="y"), sink_for("virtual")),
         Step(RBFStep(inputs=["a", "b", "virtual"], target="y"), sink_for("prediction")),
     ]
-    return Flow(name, source, steps, FLOWS[name], "at", labels and Feed(labels, id="sample"), **options)
+    return Flow(
+        name,
+        source,
+        steps,
+        FLOWS[name],
+        "at",
+        labels and Feed(labels, time=TimeField(field="at"), id="sample"),
+        **options,
+    )
 
 
 def on_kafka(name, brokers):

@@ -223,3 +223,12 @@ async def test_a_stalled_sink_bounds_memory_and_then_catches_up(brokers, name, w
         assert meter.records_in < 60
         is_open.set()
         assert by_x(await records(brokers, f"{name}-out", 200)) == traces(samples(200))
+
+
+async def test_a_partition_with_only_bad_records_does_not_hold_them_back(brokers, name, worker):
+    await create_topic(brokers, f"{name}-in", 2)
+    await produce(brokers, f"{name}-in", [b"torn"], partition=lambda _: 1)
+    await produce(brokers, f"{name}-in", samples(1), partition=lambda _: 0)
+    async with running(worker(key="unit")):
+        (letter,) = await records(brokers, f"{name}.f.dead", 1)
+    assert letter["_id"] == f"{name}-in:1:0"
