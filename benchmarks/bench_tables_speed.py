@@ -29,8 +29,7 @@ def run(data: Path) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
-        # Only with "round_trip" does pandas give the numbers that float() gives.
-        read_csv = partial(pd.read_csv, path, float_precision="round_trip")
+        read_csv = partial(pd.read_csv, path)
 
         def numbers() -> None:
             Table(path).read_numbers(names)

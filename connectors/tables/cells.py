@@ -10,6 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import orjson
 
+from stream.values import number_of
+
 Mark = Literal[".", ","]
 
 FORMULA = re.compile(r"'*(?:\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
@@ -34,7 +36,7 @@ _TOO_LONG = re.compile(rb"[\n ]0{20}|-0{19}")
 
 
 def trimmed(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip("\0\ufeff").strip())
+    return unicodedata.normalize("NFC", cell.replace("\0", "").replace("\ufeff", "").strip())
 
 
 def text_of(cell: str) -> str:
@@ -74,15 +76,15 @@ def values_of(cells: Sequence[str], mark: Callable[[], Mark], is_text: bool) -> 
 
 
 def mostly_numbers(
-    text: bytes, count: int, mark: Callable[[], Mark], keeps_digits: bool = True
+    text: bytes, count: int, mark: Callable[[], Mark], as_floats: bool = False
 ) -> list[Any] | None:
-    """What `_value` gives for cells that each end a line, at the speed of a JSON parser, which rounds as float() does.
+    """What `_value` gives for cells that each end a line, from a JSON parser, which rounds as float() does.
 
-    None if too many are no numbers, or if one is spelt as JSON does not allow. Without `keeps_digits`, whole
-    numbers past 64 bits become floats.
+    None if too many cells are words, or if a number is spelt as JSON does not allow. With `as_floats`, what
+    is no number becomes NaN, and a whole number past 64 bits loses its last digits.
     """
     shape = text.translate(_SHAPES)
-    if keeps_digits and b"0" * 19 in shape and _TOO_LONG.search(b"\n" + shape):
+    if not as_floats and b"0" * 19 in shape and _TOO_LONG.search(b"\n" + shape):
         return None
     words: dict[int, bytes] = {}
     kept, done, index = [], 0, -1
@@ -101,21 +103,23 @@ def mostly_numbers(
         text = text.replace(b",", b".")
     elif b"." in text and mark() != ".":
         return None
-    values = _parse_list(text)
+    values = _parse_list(text, math.nan if as_floats else None)
     if values is None or len(values) != count:
         return None
     read = {word: _value(word.decode(errors="surrogatepass"), mark, False) for word in set(words.values())}
+    if as_floats:
+        read = {word: number_of(value) for word, value in read.items()}
     for index, word in words.items():
         values[index] = read[word]
     return values
 
 
-def _parse_list(text: bytes) -> list[Any] | None:
+def _parse_list(text: bytes, blank: float | None) -> list[Any] | None:
     data = np.frombuffer(b"\n" + text, np.uint8).copy()
     ends = np.flatnonzero(data == ord("\n"))
     data[ends] = ord(",")
     data[0], data[-1] = b"[]"
-    # An empty cell is parsed as 0, and then set to None.
+    # An empty cell is parsed as 0, and then replaced.
     empty = np.flatnonzero(np.diff(ends) == 1)
     if len(empty):
         data = np.insert(data, ends[empty + 1], ord("0"))
@@ -124,7 +128,7 @@ def _parse_list(text: bytes) -> list[Any] | None:
     except orjson.JSONDecodeError:
         return None
     for index in empty.tolist():
-        values[index] = None
+        values[index] = blank
     return values
 
 

@@ -44,7 +44,7 @@ class Delimited(Grid):
             separator, lines[0] = separator or declared[1], "\n"
         self._separator = separator or _find_separator(lines)
         self._reader = partial(csv.reader, delimiter=self._separator, skipinitialspace=True)
-        rows = (row for row in self._rows(lines, 1, []) if row.problem or any(map(trimmed, row.cells)))
+        rows = (row for row in self._rows(lines, 1, None) if row.problem or any(map(trimmed, row.cells)))
         head = [row._replace(cells=row.cells or ["?"]) for row in islice(rows, HEAD_ROWS)]
         layout = find_layout(head, header_row)
         self._width = layout.width

@@ -22,10 +22,10 @@ class JsonLines(Reader):
             raise InputError("it is empty")
         if len(first.problems) == len(first):
             raise InputError(f"it must have one JSON object on each line, but {first.problems[0]}")
-        self.columns = list(_paths(first, {}))
+        self.columns = [path for path, is_leaf in _paths(first, {}).items() if is_leaf]
 
     def all_columns(self) -> list[str]:
-        paths: dict[str, None] = {}
+        paths: dict[str, bool] = {}
         for piece in self.pieces():
             _paths(piece, paths)
         return list(paths)
@@ -80,15 +80,15 @@ class _Records(Piece):
         return iter(self._lines)
 
 
-def _paths(piece: _Records, paths: dict[str, None]) -> dict[str, None]:
-    """Adds the piece's fields, nested ones as "fields.temp"."""
+def _paths(piece: _Records, paths: dict[str, bool]) -> dict[str, bool]:
+    """Adds the piece's fields, nested ones as "fields.temp", and whether each holds a value rather than fields."""
 
     def add(record: Record, prefix: str, depth: int) -> None:
         for name, value in record.items():
-            if type(value) is dict and value and depth < _DEEPEST_COLUMN:
+            is_leaf = type(value) is not dict or depth == _DEEPEST_COLUMN
+            paths[prefix + name] = is_leaf
+            if not is_leaf:
                 add(value, f"{prefix}{name}.", depth + 1)
-            else:
-                paths[prefix + name] = None
 
     for record in piece.objects:
         add(record, "", 1)

@@ -45,7 +45,7 @@ class PlainLines:
         shifts = self._ends[:, place] + 1 - np.cumsum(sizes)
         places = np.repeat(shifts, sizes)
         places += np.arange(len(places))
-        return self._data[places[:-1]].tobytes().decode().split("\n")
+        return str(self._data[places[:-1]].data, "utf-8").split("\n")
 
     def __iter__(self) -> Iterator[list[str]]:
         return map(self.__getitem__, range(self._ends.shape[1]))
@@ -61,4 +61,4 @@ class PlainLines:
             return self._data.tobytes()
         is_wanted = np.zeros(self._ends.shape, bool)
         is_wanted[:, places] = True
-        return self._data[np.repeat(is_wanted.ravel(), self._sizes.ravel())].tobytes()
+        return bytes(self._data[np.repeat(is_wanted.ravel(), self._sizes.ravel())])

@@ -28,7 +28,7 @@ LARGEST_UNPACKED = 2**30
 _PIECE_CELLS = 16_384
 _ADDRESS = re.compile(rb"""r=["']([A-Za-z]{1,9})([0-9]{1,12})["']""")
 # Up to Z999999, a sheet is within the limit.
-_FAR_ADDRESS = re.compile(rb"""r=["'][A-Za-z](?:[A-Za-z]|[0-9]{7})""")
+_FAR_ADDRESS = re.compile(rb"""r=["'][A-Za-z](?:[A-Za-z]{1,8}[0-9]|[0-9]{7})""")
 
 
 class Workbook(Grid):
@@ -46,7 +46,7 @@ class Workbook(Grid):
 
     def pieces(self) -> Iterator[GridPiece]:
         line = self.layout.first_line
-        rows = islice(self._sheet.iter_rows(preserve_errors=True), line - 1, None)
+        rows: Iterator[list[Any]] = islice(self._sheet.iter_rows(preserve_errors=True), line - 1, None)
         while block := list(islice(rows, max(1, _PIECE_CELLS // self.layout.width))):
             progress = min(1.0, (line + len(block) - 1) / max(1, self._sheet.total_height))
             cells = list(zip(*block, strict=True))
@@ -57,8 +57,8 @@ class Workbook(Grid):
             line += len(block)
 
     def values(self, cells: Sequence[Any], place: int) -> list[Any]:
-        if set(map(type, cells)) == {float} and not any(map(float.is_integer, cells)):
-            return list(cells)
+        if set(map(type, cells)) == {float}:
+            return [_value(cell) if cell.is_integer() else cell for cell in cells]
         texts = [cell for cell in cells if type(cell) is str]
         read = iter(super().values(texts, place) if texts else ())
         return [next(read) if type(cell) is str else _value(cell) for cell in cells]

@@ -114,7 +114,7 @@ def _rows(table: Table, form: Format, key: str | None) -> Iterator[_Messages]:
         problems = {row: str(problem) for row, problem in piece.problems.items()}
         values, refused = encode([row if isinstance(row, dict) else {} for row in piece.records()], form)
         problems |= {row: f"row {piece.first + row + 1}: {reason}" for row, reason in refused.items()}
-        keys = list(map(_message_key, piece.column(key))) if key else [None] * len(piece)
+        keys = list(map(_message_key, piece.column(key) if key else [None] * len(piece)))
         if problems:
             keys = [item for row, item in enumerate(keys) if row not in problems]
             values = [item for row, item in enumerate(values) if row not in problems]
@@ -129,10 +129,11 @@ def _message_key(value: object) -> bytes | None:
 
 
 def _frames(file: Path) -> Iterator[_Messages]:
-    from connectors.video.reading import frames_as_jpeg
+    from connectors.video.reading import frames_as_jpeg, open_recording
 
-    for frame in frames_as_jpeg(file):
-        yield _Messages([None], [frame], [], None)
+    count = open_recording(file).count
+    for number, frame in enumerate(frames_as_jpeg(file), 1):
+        yield _Messages([None], [frame], [], number / count if count else None)
 
 
 async def _send(

@@ -99,6 +99,7 @@ SAVED = {
     "decomposed accent": CLEAN.replace("ö", "o\u0308"),
     "sep line": "sep=;\n" + written([NAMES, *ROWS], delimiter=";"),
     "title": "Turbine 3; March, draft\n\n" + CLEAN,
+    "title with a stray quote": '"Turbine 3\n' + written([NAMES, *ROWS], delimiter=";"),
     "padded title": "Turbine 3,,,,,\n,,,,,\n" + CLEAN,
     "export details": "Exported:,2024-04-01\nRows,3\nSite,North\n" + CLEAN,
     "comments": "# Exported: 2024-04-01\n# Source: historian\n" + CLEAN,
@@ -310,6 +311,7 @@ def test_json_lines_have_nested_and_late_fields(table):
     lines = '{"fields": {"Temp": "1.5"}}\n' * 6000 + 'oops\n[1]\n{"fields": {"Temp": NaN}, "lab": 2}\n'
     found = table(lines, "t.jsonl")
     assert found.columns == ["fields.Temp"]
+    assert found.find("Fields") == "fields"
     numbers = found.read_numbers(["fields.temp", "LAB"])
     np.testing.assert_array_equal(numbers[[0, -1]], [[1.5, np.nan], [np.nan, 2]])
     bad = records(found)[6000]
