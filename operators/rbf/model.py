@@ -1,38 +1,155 @@
 """A local RBF network: a k-d tree of regions, each with its own small network."""
 
+import math
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from operators.learning.learner import Floats, Learner
+from operators.learning.learner import Floats
 from operators.learning.model import SampleModel
+from operators.learning.states import require
+from operators.rbf.published.kernels import KERNELS
+from operators.rbf.published.learner import InterpolatingLearner
+from operators.rbf.published.network import Method
 from operators.rbf.ridge import RidgeLearner
+from operators.rbf.tree import Region
 from stream.errors import InputError
+
+RBFLearner = RidgeLearner | InterpolatingLearner
+
+_SOLVERS = ("ridge", "hdh", "qhdh")
+_MOST_INPUTS = 1000
+_LARGEST_DENSE_REGION = 4096
 
 
 class LocalRBF(SampleModel):
+    """An online regressor that needs no tuning and no scaling, and gives each value a standard deviation.
+
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).uniform(0, 3, (500, 2))
+    >>> model = LocalRBF().fit(X, np.sin(X[:, 0]) * X[:, 1])
+    >>> model.predict([[np.pi / 2, 2.0]]).round(3)
+    array([2.])
+
+    Args:
+        solver: "ridge" smooths noise, learns the inputs' scales and follows drift. "hdh" and, for nodes on
+            a grid, "qhdh" interpolate exactly, as Dang Thi Thu Hien (2009) published them.
+        max_megabytes: The most memory that each target takes.
+
+    These apply to the published solvers alone:
+        kernel: "gaussian", or with "hdh" also "inverse_multiquadric" or "cauchy".
+        region_size: The most nodes in a region. A number no smaller than the table gives the global network.
+        q: The bound on each column's sum, which sets the radii.
+        alpha: The factor by which "hdh" moves a radius.
+        tolerance: The bound on the summed error of a region's weights.
+    """
+
     kind = "LocalRBF model"
 
-    def __init__(self, solver: str = "ridge", max_megabytes: float = 64) -> None:
-        if solver != "ridge":
-            raise InputError(f"solver must be 'ridge', not {solver!r}")
-        self.solver, self.max_megabytes = solver, max_megabytes
+    def __init__(
+        self,
+        solver: str = "ridge",
+        max_megabytes: float = 64,
+        kernel: str = "gaussian",
+        region_size: int = 128,
+        q: float = 0.9,
+        alpha: float = 0.9,
+        tolerance: float = 1e-6,
+    ) -> None:
+        if solver not in _SOLVERS:
+            raise InputError(f"solver must be one of {', '.join(_SOLVERS)}, not {solver!r}")
+        if kernel not in (allowed := KERNELS if solver == "hdh" else KERNELS[:1]):
+            raise InputError(
+                f"with solver {solver!r} the kernel must be {' or '.join(allowed)}, not {kernel!r}"
+            )
+        _require_between("max_megabytes", max_megabytes, 0.25, 1e5)
+        _require_between("q", q, 0.001, 0.999)
+        _require_between("alpha", alpha, 0.001, 0.999)
+        _require_between("tolerance", tolerance, 1e-100, 1e100)
+        _require_between(
+            "region_size", region_size, 2, math.inf if kernel == "gaussian" else _LARGEST_DENSE_REGION
+        )
+        if not isinstance(region_size, Integral):
+            raise InputError(f"region_size must be a whole number, not {region_size!r}")
+        if solver == "ridge" and (region_size, q, alpha, tolerance) != (128, 0.9, 0.9, 1e-6):
+            raise InputError(
+                "region_size, q, alpha and tolerance need solver 'hdh' or 'qhdh'; 'ridge' tunes itself"
+            )
+        self.solver, self.max_megabytes, self.kernel, self.region_size = (
+            solver,
+            max_megabytes,
+            kernel,
+            region_size,
+        )
+        self.q, self.alpha, self.tolerance = q, alpha, tolerance
         super().__init__()
 
-    def new_learner(self, n_inputs: int) -> RidgeLearner:
-        return RidgeLearner(n_inputs, int(self.max_megabytes * 1e6))
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        if return_std or not self.learners:
+            return super().predict(X, return_std)
+        inputs = self._inputs(X)[0]
+        return self._join([self._learner(target).values(inputs) for target in range(len(self.learners))])
 
-    def restore_learner(self, state: dict[str, Any]) -> Learner:
-        learner = self.new_learner(state["n_inputs"])
-        learner.restore(state)
+    def regions(self, target: int = 0) -> list[Region]:
+        """Each region's box and number of nodes."""
+        return self._learner(target).regions()
+
+    def relevance(self, target: int = 0) -> dict[Any, float]:
+        """How much each input matters, as shares that sum to 1."""
+        shares = self._learner(target).relevance()
+        return dict(zip(self.input_names or range(len(shares)), shares.tolist(), strict=True))
+
+    def error_bound(self, target: int = 0) -> float:
+        """With "hdh" or "qhdh": no value, at a node or elsewhere, is further than this from the exact network's."""
+        learner = self._learner(target)
+        if not isinstance(learner, InterpolatingLearner):
+            raise InputError(
+                "solver 'ridge' does not interpolate; use predict(X, return_std=True) for its errors"
+            )
+        return max(network.bound for network in learner.networks)
+
+    def new_learner(self, n_inputs: int) -> RBFLearner:
+        if n_inputs > _MOST_INPUTS:
+            raise InputError(f"LocalRBF takes up to {_MOST_INPUTS:,} inputs, not {n_inputs:,}; choose fewer")
+        budget = int(self.max_megabytes * 1e6)
+        if self.solver == "ridge":
+            return RidgeLearner(n_inputs, budget)
+        numbers = float(self.q), float(self.alpha), float(self.tolerance)
+        method = Method(self.solver == "qhdh", KERNELS.index(self.kernel), *numbers)
+        return InterpolatingLearner(n_inputs, budget, method, self.region_size)
+
+    def restore_learner(self, state: dict[str, Any]) -> RBFLearner:
+        try:
+            require(state["n_inputs"] >= 1, "inputs")
+            learner = self.new_learner(state["n_inputs"])
+            learner.restore(state)
+        except (LookupError, TypeError) as error:
+            raise InputError(
+                f"the stored model is not a LocalRBF with solver {self.solver!r} ({error})"
+            ) from None
         return learner
 
     def warm_up(self) -> None:
-        inputs = np.random.default_rng(0).random((20, 2))
-        learner = self._fit_learner(inputs, inputs[:, 0].copy())
-        learner.surface.relabel(0.0, 0.0, 0.0)
+        inputs = np.indices((4, 4)).reshape(2, -1).T.astype(float, order="C")
+        model = self.clone().partial_fit(inputs, inputs[:, 0]).fit(inputs, inputs[:, 0])
+        learner = model.learners[0]
+        correction = np.array([[1.0, 0.0, 0.0, 1.0]])
+        learner.advance(inputs[:1].copy(), np.empty((1, learner.receipt_width)), correction)
 
-    def _fit_learner(self, inputs: Floats, labels: Floats) -> RidgeLearner:
+    def _learner(self, target: int) -> RBFLearner:
+        if not 0 <= target < len(self.learners):
+            raise InputError(
+                f"the model has learned {len(self.learners)} target(s), so none is number {target}"
+            )
+        return self.learners[target]  # type: ignore[return-value]
+
+    def _fit_learner(self, inputs: Floats, labels: Floats) -> RBFLearner:
         learner = self.new_learner(inputs.shape[1])
         learner.fit(inputs, labels)
         return learner
+
+
+def _require_between(name: str, value: Any, least: float, greatest: float) -> None:
+    if not isinstance(value, Real) or not least <= float(value) <= greatest:
+        raise InputError(f"{name} must be a number from {least:g} to {greatest:g}, not {value!r}")

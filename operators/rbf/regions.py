@@ -22,15 +22,14 @@ from operators.rbf.basis import (
 from operators.rbf.factor import extend, inlined, inner, lean, solve
 from operators.rbf.lanes import WIDTH, larger, largest, load, spread
 from operators.rbf.likelihood import CONFIDENCE
+from operators.rbf.tree import AXIS, CUT_WIDTH, LOWER, POSITION, UPPER
 
-# Row i of the tree describes region i and cut i. A cut's sides hold a cut's number, or ~ a region's.
-# Cut 0 has only a LOWER side, the root. GENERATION says which of the two bases a region is factored under.
-# TOUCHED is the serial number of its newest node. ENERGY is z' K^-1 z. DOUBT and GAP are the newest nodes' mean
-# variance given the earlier ones, and mean distance to the nearest, both without noise. WEIGHTS to FACTOR are
-# places in the heap.
-AXIS, POSITION, PER_BAND, LOWER, UPPER, COUNT, GENERATION, TOUCHED = range(8)
-IS_FULL, ENERGY, DOUBT, GAP, WEIGHTS, POINTS, NODES, FACTOR = range(8, 16)
-TREE_WIDTH = 16
+# Row i of the tree describes region i as well as cut i. GENERATION says which of the two bases a region is
+# factored under. TOUCHED is the serial number of its newest node. ENERGY is z' K^-1 z. DOUBT and GAP are the
+# newest nodes' mean variance given the earlier ones, and mean distance to the nearest, both without noise.
+# WEIGHTS to FACTOR are places in the heap.
+PER_BAND, COUNT, GENERATION, TOUCHED, IS_FULL, ENERGY, DOUBT, GAP = range(CUT_WIDTH, CUT_WIDTH + 8)
+WEIGHTS, POINTS, NODES, FACTOR, TREE_WIDTH = range(GAP + 1, GAP + 6)
 
 # A node: its sample's row number, its label, how many labels came before it, and its inputs.
 NODE_ROW, NODE_LABEL, NODE_SERIAL, NODE_INPUTS = range(4)

@@ -22,13 +22,16 @@ from operators.learning.refit import Job, Refit
 from operators.learning.states import checked, require
 from operators.learning.waiting import WaitingLabels
 from operators.rbf import features as f
-from operators.rbf import regions, stepping
+from operators.rbf import regions as r
+from operators.rbf import stepping
 from operators.rbf import tracker as t
 from operators.rbf.basis import AMPLITUDE, HIGH, LOW, columns
 from operators.rbf.lanes import WIDTH
 from operators.rbf.likelihood import CONFIDENCE
+from operators.rbf.relevance import relevance
 from operators.rbf.stepping import FIRST_REFIT, LEARNED
 from operators.rbf.surface import Surface, scratch
+from operators.rbf.tree import Region, describe
 from operators.rbf.tuning import settings_size, tune, unsettled
 
 _NOTHING = np.empty((0, SCHEDULE_WIDTH))
@@ -138,6 +141,13 @@ class RidgeLearner:
         self._times |= {"began": max(learned - 200, 0), "refit": learned + min(max(learned // 4, 6), 64)}
         self._publish()
 
+    def regions(self) -> list[Region]:
+        tree = self.surface.tree[: self.surface.size].copy()
+        return describe(tree, tree[:, r.COUNT].astype(int).tolist(), self.n_inputs)
+
+    def relevance(self) -> Floats:
+        return relevance(self.values, self.surface.sample(500)[:, r.NODE_INPUTS :])
+
     def _run(self, *arguments: Any) -> tuple[int, int, int]:
         surface = self.surface
         return stepping.run(
@@ -169,10 +179,10 @@ class RidgeLearner:
         self._publish()
 
     def _start_tracking(self) -> None:
-        nodes, inputs = self.surface.sample(1000), slice(regions.NODE_INPUTS, None)
+        nodes, inputs = self.surface.sample(1000), slice(r.NODE_INPUTS, None)
         bounds = columns(self.surface.bases[self.surface.generation])[[LOW, HIGH], : self.n_inputs]
         bounded = np.clip(nodes[:, inputs], *bounds)
-        self._regressions = t.new_regressions(self._plan, bounded, nodes[:, regions.NODE_LABEL])
+        self._regressions = t.new_regressions(self._plan, bounded, nodes[:, r.NODE_LABEL])
 
     def _has_changed(self) -> bool:
         """Whether the basis has stopped fitting, or inputs have left the bounds that it was made for."""
@@ -236,9 +246,7 @@ class RidgeLearner:
         for region in surface.active_regions(64):
             errors, spread = surface.left_out(region)
             prior = CONFIDENCE * surface.bases[surface.generation, AMPLITUDE]
-            variances.append(
-                spread * (surface.tree[region, regions.ENERGY] + prior) / (len(errors) + CONFIDENCE)
-            )
+            variances.append(spread * (surface.tree[region, r.ENERGY] + prior) / (len(errors) + CONFIDENCE))
             scores.append(np.abs(errors) / np.sqrt(variances[-1]))
         self._tracker[t.USUAL_VARIANCE] = np.concatenate(variances).mean()
         if self.labels_learned >= 20:
@@ -279,7 +287,7 @@ class RidgeLearner:
         self._settings = self._checked_settings(state["settings"])
         self._times = {name: state["times"][name] + 0 for name in self._times}
         if state["refit"] is not None:
-            job, width = state["refit"]["job"], regions.NODE_INPUTS + self.n_inputs
+            job, width = state["refit"]["job"], r.NODE_INPUTS + self.n_inputs
             checked(job["basis"], self.surface.bases.shape[1:], "refit", finite=False)
             self._checked_settings(job["settings"])
             require(

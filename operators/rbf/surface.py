@@ -10,6 +10,7 @@ from operators.learning.learner import Floats
 from operators.learning.states import checked, require
 from operators.rbf import basis as b
 from operators.rbf import regions as r
+from operators.rbf import tree as kd
 from operators.rbf.factor import aligned_zeros, factor_size, inverse_diagonal
 from operators.rbf.lanes import WIDTH, padded
 
@@ -70,7 +71,7 @@ class Surface:
         self.generation = 0
         self.size = 1
         self._allocate([_FIRST_CAPACITY])
-        self.tree[0, r.LOWER] = ~0
+        self.tree[0, kd.LOWER] = ~0
 
     @property
     def limit(self) -> int:
@@ -201,22 +202,23 @@ class Surface:
         basis = b.columns(self.bases[int(self.tree[region, r.GENERATION])])
         variation = (points.var(axis=(0, 2))[:axes] * basis[b.CUT_WEIGHT])[: self.n_inputs]
         # An input with many equal values may not cut evenly. The next best is then weighed against it.
-        below = np.arange(1, count)
-        evenness, best = np.minimum(below, below[::-1]) / (count // 2), -1.0
+        best = -1.0
         for candidate in np.argsort(-variation, kind="stable").tolist():
             if variation[candidate] <= best:
                 break
             ordered = np.sort(nodes[:, r.NODE_INPUTS + candidate])
-            balance = (ordered[1:] > ordered[:-1]) * evenness
-            place = int(balance.argmax())
-            if balance[place] >= 0.125 and variation[candidate] * balance[place] > best:
-                best, axis, values, last = variation[candidate] * balance[place], candidate, ordered, place
+            gap = kd.middle_gap(ordered)
+            evenness = min(gap[0], count - gap[0]) / (count // 2)
+            if evenness >= 0.125 and variation[candidate] * evenness > best:
+                best, axis, values, (below, position) = (
+                    variation[candidate] * evenness,
+                    candidate,
+                    ordered,
+                    gap,
+                )
         if best < 0:
             return False
-        position = min(values[last] / 2 + values[last + 1] / 2, np.nextafter(values[last + 1], -np.inf))
-        band = max(
-            _BAND * (values[-1 - count // 8] - values[count // 8]), values[last + 1] - position, 1e-200
-        )
+        band = max(_BAND * (values[-1 - count // 8] - values[count // 8]), values[below] - position, 1e-200)
 
         if pair is None:
             if len(self.tree) == 1:
@@ -226,9 +228,9 @@ class Surface:
         else:
             cut, spare = pair, self._merge(pair)
         beyond = nodes[:, r.NODE_INPUTS + axis] - position
-        sides = [region, spare] if last + 1 >= count // 2 else [spare, region]
-        self._redirect(~region, cut)
-        self.tree[cut, : r.UPPER + 1] = axis, position, 1 / band, ~sides[0], ~sides[1]
+        sides = [region, spare] if below >= count // 2 else [spare, region]
+        kd.redirect(self.tree, ~region, cut)
+        self.tree[cut, : r.PER_BAND + 1] = axis, position, ~sides[0], ~sides[1], 1 / band
         for side, is_own in zip(sides, (beyond <= 0, beyond > 0), strict=True):
             room = int(min(self.tree[side, r.POINTS] - self.tree[side, r.WEIGHTS], count)) - 4
             shared = is_own | (np.abs(beyond) < r.SHARED * self.reach * band)
@@ -241,22 +243,18 @@ class Surface:
         idle = touched[touched.argmax()] - 16 * self.size - 2 * self.limit
         if touched[touched.argmin()] > idle or self.size == 1:
             return None
-        sides = self.tree[1 : self.size, r.LOWER : r.UPPER + 1].astype(np.intp)
+        sides = self.tree[1 : self.size, kd.LOWER : kd.UPPER + 1].astype(np.intp)
         last = np.where(sides < 0, touched[~np.minimum(sides, -1)], np.inf).max(axis=1)
         return int(last.argmin()) + 1 if last.min() <= idle else None
 
     def _merge(self, cut: int) -> int:
         """Join a cut's two regions. Returns the one that is now free."""
-        kept, freed = (~int(side) for side in self.tree[cut, r.LOWER : r.UPPER + 1])
+        kept, freed = (~int(side) for side in self.tree[cut, kd.LOWER : kd.UPPER + 1])
         nodes = np.concatenate([self._most_useful(region, self.limit * 3 // 8) for region in (kept, freed)])
         self._place(kept, nodes[np.unique(nodes[:, r.NODE_SERIAL], return_index=True)[1]])
-        self._redirect(cut, ~kept)
-        self.tree[cut, r.LOWER : r.UPPER + 1] = 0
+        kd.redirect(self.tree, cut, ~kept)
+        self.tree[cut, kd.LOWER : kd.UPPER + 1] = 0
         return freed
-
-    def _redirect(self, old: int, new: int) -> None:
-        sides = self.tree[: self.size, r.LOWER : r.UPPER + 1]
-        sides[sides == old] = new
 
     def state(self) -> dict[str, Any]:
         return {
@@ -277,13 +275,13 @@ class Surface:
         require(room in range(WIDTH, self.capacities[0] + 1, WIDTH), "regions")
         self._allocate(self.capacities if self.size > 1 else [room])
         counts, rooms = tree[:, r.COUNT], (self.tree[:, r.POINTS] - self.tree[:, r.WEIGHTS])[: self.size]
-        require(np.all((counts >= 0) & (counts <= rooms - 2)) and counts.sum() == len(nodes), "counts")
-        # Every cut and region is pointed at exactly once, so no path from the root can loop.
-        targets = np.append(tree[1:, r.LOWER : r.UPPER + 1], tree[0, r.LOWER])
         require(
-            np.array_equal(np.sort(targets), np.delete(np.arange(-self.size, self.size), self.size)), "tree"
+            np.all((counts >= 0) & (counts <= rooms - 2))
+            and counts.sum() == len(nodes)
+            and not (counts % 1).any(),
+            "counts",
         )
-        require(np.isin(tree[:, r.AXIS], range(self.n_inputs)).all(), "tree")
+        kd.require_tree(tree, self.n_inputs)
         require(np.isin(tree[:, r.GENERATION], (0, 1)).all(), "tree")
         self.tree[: self.size, :_STORED] = tree
         for region, own in enumerate(np.split(nodes, np.cumsum(counts[:-1]).astype(int))):

@@ -51,7 +51,7 @@ def tune(job: Job) -> tuple[Floats, Floats]:
     one in use and `settings` are its settings, or empty. The optimiser takes `steps` steps.
     """
     sample = job["sample"]
-    basis = _frame(sample[np.argsort(sample[:, NODE_ROW], kind="stable")])
+    basis = frame(sample[np.argsort(sample[:, NODE_ROW], kind="stable")])
     problem = Problem(basis, _blocks(job), is_timed=np.ptp(sample[:, NODE_ROW]) > 0)
     settings = job["settings"] if len(job["settings"]) else problem.usual
     settings = np.clip(settings, problem.least, problem.most)
@@ -85,7 +85,7 @@ def _blocks(job: Job) -> list[Floats]:
     return [block for block in blocks if len(block)]
 
 
-def _frame(sample: Floats) -> Floats:
+def frame(sample: Floats) -> Floats:
     """A basis with the inputs' centres, scales, bends and bounds, and the trend."""
     inputs, labels = np.ascontiguousarray(sample[:, NODE_INPUTS:].T), sample[:, NODE_LABEL]
     n_inputs, count = inputs.shape
