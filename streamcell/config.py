@@ -265,7 +265,8 @@ def _settings_at(kind: Any, keys: Sequence[str | int]) -> list[str]:
 
 
 def _one_line(text: str) -> str:
-    """Keys and names may hold any character."""
+    """Keys and names may hold any character, and any number of them."""
+    text = re.sub(r"(\S{120})\S{4,}", r"\1...", text)
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

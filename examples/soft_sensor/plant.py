@@ -1,7 +1,7 @@
 """A simulated distillation column, and the three things that its engineer has.
 
     python plant.py history    writes historian.csv and lab.csv: three weeks of the past
-    python plant.py live       sends the next two days to Kafka, as Telegraf and the lab would
+    python plant.py live       sends the next two days to Kafka, as Telegraf, the lab and a controller would
 
 The lab measures the butane left in the product. It follows the column's state of 20 minutes before, and creeps
 up as the trays foul.
@@ -93,11 +93,13 @@ def live_messages():
             messages.append(
                 (60 * reported, "lab", {"Sampled": moment(sampled).isoformat(), "Butane": result})
             )
+    query = {"request": "r1", "TI101": 78.0, "PI102": 11.2, "FI103": 42, "FI104": 120, "horizon": 20}
+    messages.append((60 * MINUTES, "what-if", query))
     return sorted(messages, key=lambda message: message[0])
 
 
 async def send_live(brokers, prefix):
-    """At once, but with Kafka timestamps that keep the two topics in their true order."""
+    """At once, but with Kafka timestamps that keep the topics in their true order."""
     messages = live_messages()
     first = round(datetime.now(UTC).timestamp() * 1000) - (messages[-1][0] - messages[0][0])
     async with AIOKafkaProducer(bootstrap_servers=brokers) as producer:

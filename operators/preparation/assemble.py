@@ -13,6 +13,7 @@ from pydantic import Field
 from operators.learning.learner import Floats
 from operators.preparation.clock import FAULTS, new_clock, readings
 from operators.preparation.durations import Duration, milliseconds, spelled
+from operators.samples.notices import PoolingWatch
 from stream.batch import Batch, Record
 from stream.contracts import Operator
 from stream.errors import InputError
@@ -96,6 +97,7 @@ class AssembleStep(Operator):
         )
         self._unseen = set(self._tags)
         self._flow: Flow | None = None
+        self._pooling = PoolingWatch(self, None)
         self.meter = AssemblyMeter()
 
     @property
@@ -114,6 +116,7 @@ class AssembleStep(Operator):
         if clash := self._tags.keys() & {"_id", "_time", flow.key, *flow.added_fields}:
             raise InputError(f"tags has {min(clash)!r}, which is the key or a field that the flow adds")
         self._flow = flow
+        self._pooling = PoolingWatch(self, flow)
 
     def fields_read(self, flow: Flow, feed: Feed) -> Reading:
         if feed.role != "samples":
@@ -143,6 +146,8 @@ class AssembleStep(Operator):
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         if batch.is_query or not batch:
             return batch
+        if not batch.is_replay:
+            self._pooling.see(batch)
         batch = batch.reject(self._unusable(batch))
         counts = AssemblyMeter().counts if batch.is_replay else self.meter.counts
         found, times = self._values(batch), batch.column("_time")

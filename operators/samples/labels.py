@@ -107,13 +107,26 @@ def _is_new(book: Floats, label: float, mark: float, newness: float) -> bool:
     return newness == ALWAYS or not is_same or (newness == BY_STAMP and is_restamped)
 
 
-@kernel()
 def sift(
     book: Floats, rules: Floats, labels: Floats, inputs: Floats, facts: Floats, counts: Counts
 ) -> tuple[Floats, Floats]:
     """The events of the new labels that samples carry, each due after its own sample, and their schedule."""
-    events = np.empty((len(labels), EVENT_WIDTH))
-    schedule = np.empty((len(labels), SCHEDULE_WIDTH))
+    events, schedule = np.empty((len(labels), EVENT_WIDTH)), np.empty((len(labels), SCHEDULE_WIDTH))
+    found, scheduled = _sift(book, rules, labels, inputs, facts, counts, events, schedule)
+    return events[:found], schedule[:scheduled]
+
+
+@kernel()
+def _sift(
+    book: Floats,
+    rules: Floats,
+    labels: Floats,
+    inputs: Floats,
+    facts: Floats,
+    counts: Counts,
+    events: Floats,
+    schedule: Floats,
+) -> tuple[int, int]:
     found = scheduled = 0
     for row in range(len(labels)):
         label = labels[row]
@@ -135,7 +148,7 @@ def sift(
                 for column in range(SCHEDULE_WIDTH):
                     schedule[scheduled, column] = event[column]
                 scheduled += 1
-    return events[:found], schedule[:scheduled]
+    return found, scheduled
 
 
 @kernel()

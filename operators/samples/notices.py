@@ -1,6 +1,7 @@
 """Signs, in a flow's first records, that it is not set up as its owner means it to be."""
 
 import difflib
+import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -9,10 +10,13 @@ from typing import Any
 
 from operators.samples.settings import SampleSettings
 from stream.batch import Batch, Record
-from stream.flow import Flow
+from stream.contracts import Operator
+from stream.flow import Flow, ReadsFields
 from stream.values import has_field
 
-_RECORDS_FOR_POOLING = 300
+log = logging.getLogger("streamcell")
+
+_RECORDS_FOR_POOLING = 600
 _SAMPLES_FOR_FIELDS, _LABELS_FOR_FIELDS = 1000, 20
 _UNIT_NAME = re.compile(
     r"(^|[^a-z])(unit|device|machine|asset|equipment|turbine|engine|pump|well|line|site|plant|station|host|sensor)"
@@ -27,11 +31,25 @@ def pooling_notice(flow: Flow, records: Sequence[Record]) -> str | None:
     if flow.key or not any(isinstance(step.operator, SampleSettings) for step in flow.steps):
         return None
     required, optional = flow.fields_read(flow.feeds[0])
+    time = flow.feeds[0].time
+    used = {
+        *required,
+        *optional,
+        *flow.added_fields,
+        "_id",
+        "_time",
+        *((time.field, time.clock) if time else ()),
+    }
+    # Where each message has one tag, fields such as the tag's id take turns too. So look at one tag's messages.
+    kinds: dict[Any, list[dict[str, Any]]] = {}
+    for leaves in map(dict, map(_leaves, records[:_RECORDS_FOR_POOLING])):
+        tags = [leaves.get(step.operator.tag) for step in flow.steps if hasattr(step.operator, "tag")]
+        kinds.setdefault((*tags, *sorted(used & leaves.keys())) if tags else (), []).append(leaves)
     columns: dict[str, list[Any]] = {}
-    for record in records[:_RECORDS_FOR_POOLING]:
-        for name, value in _leaves(record):
-            columns.setdefault(name, []).append(value)
-    used = {*required, *optional, *flow.added_fields, "_id", "_time"}
+    for leaves in max(kinds.values(), key=len, default=()):
+        for name, value in leaves.items():
+            if type(value) is not float:
+                columns.setdefault(name, []).append(value)
     found = [
         (units, name)
         for name, values in columns.items()
@@ -48,7 +66,7 @@ def pooling_notice(flow: Flow, records: Sequence[Record]) -> str | None:
 
 def _leaves(record: Record, prefix: str = "", depth: int = 3) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
-        if type(value) in (str, int):
+        if type(value) in (str, int, float):
             yield f"{prefix}{name}", value
         elif isinstance(value, dict) and depth:
             yield from _leaves(value, f"{prefix}{name}.", depth - 1)
@@ -62,41 +80,54 @@ def _units(name: str, values: list[Any]) -> int:
     if _UNIT_NAME.search(name):
         return count
     switches = sum(one != other for one, other in pairwise(values))
-    is_text = all(isinstance(value, str) and not re.fullmatch(r"[-+.0-9eE ]*", value) for value in values)
+    is_text = all(
+        isinstance(value, str) and not re.fullmatch(r"[-+.,:/0-9eETZ ]*([AP]M)?", value) for value in values
+    )
     is_shared = max(Counter(values).values()) < 0.7 * len(values)
     return count if is_text and is_shared and switches >= max(20, 0.4 * len(values), 2 * count - 1) else 0
 
 
+class PoolingWatch:
+    """Logs the notice, if `step` is the first in its flow that could."""
+
+    def __init__(self, step: Operator, flow: Flow | None) -> None:
+        self._flow = flow
+        readers = (
+            [each.operator for each in flow.steps if isinstance(each.operator, ReadsFields)] if flow else []
+        )
+        self.is_done = not (flow and not flow.key and readers[0] is step)
+        self._records: list[Record] = []
+
+    def see(self, batch: Batch) -> None:
+        if self.is_done or not self._flow:
+            return
+        before = len(self._records)
+        self._records += map(dict.copy, batch.records[: _RECORDS_FOR_POOLING - before])
+        if any(before < mark <= len(self._records) for mark in (20, 100, _RECORDS_FOR_POOLING)):
+            if notice := pooling_notice(self._flow, self._records):
+                log.warning("%s", notice)
+            if notice or len(self._records) == _RECORDS_FOR_POOLING:
+                self.is_done, self._records = True, []
+
+
 class Watch:
-    """Looks at a step's first records in this process, and then costs nothing."""
+    """Looks at a sample step's first records in this process, and then costs nothing."""
 
     def __init__(self, step: SampleSettings, flow: Flow | None, sample_fields: Collection[str]) -> None:
-        self._flow = flow
+        self._pooling = PoolingWatch(step, flow)
         self._is_labelled_apart = bool(flow and flow.labels)
         self._targets = set(step.targets if step.learn else ())
         self._fields = set(sample_fields)
         self._names: dict[bool, set[str]] = {False: set(), True: set()}
         self._samples = self._labels = 0
-        is_first = flow and step is next(
-            s.operator for s in flow.steps if isinstance(s.operator, SampleSettings)
-        )
-        self._pool: list[Record] | None = [] if flow and is_first and not flow.key else None
 
     @property
     def is_done(self) -> bool:
-        return not (self._targets or self._fields) and self._pool is None
+        return self._pooling.is_done and not (self._targets or self._fields)
 
     def notices(self, batch: Batch) -> Iterator[str]:
-        """Each goes after the step's title, but for the notice of pooling, which starts with "flow"."""
-        if self._flow and self._pool is not None:
-            before = len(self._pool)
-            self._pool += map(dict.copy, batch.records[: _RECORDS_FOR_POOLING - before])
-            is_due = any(before < mark <= len(self._pool) for mark in (20, 100, _RECORDS_FOR_POOLING))
-            notice = pooling_notice(self._flow, self._pool) if is_due else None
-            if notice or len(self._pool) == _RECORDS_FOR_POOLING:
-                self._pool = None
-            if notice:
-                yield notice
+        """Each goes after the step's title."""
+        self._pooling.see(batch)
         for is_label, part in ((False, batch), (True, batch.labels)):
             if part:
                 self._names[is_label] = {str(name) for name in part.records[0]}

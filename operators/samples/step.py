@@ -228,7 +228,7 @@ class SampleStep(SampleSettings):
             return batch
         if not (self._watch.is_done or batch.is_query or batch.is_replay):
             for notice in self._watch.notices(batch):
-                log.warning("%s", notice if notice.startswith("flow") else f"{self._reader.title} {notice}")
+                log.warning("%s %s", self._reader.title, notice)
         inputs = self._reader.numbers(batch, self.inputs)
         work = self._query if batch.is_query else self._advance
         if len(batch) + len(batch.labels_due) < _OFF_LOOP_ROWS:
@@ -249,7 +249,7 @@ class SampleStep(SampleSettings):
     def _advance(self, batch: Batch, state: KeyedState, inputs: Floats) -> list[Floats]:
         reader, shares, is_counted = self._reader, Shares(batch.keys), not batch.is_replay
         labels, facts = reader.targets(batch, batch.is_replay), reader.facts(batch)
-        if reader.needs_time and batch and np.isnan(facts[:, TIME]).all():
+        if reader.needs_time and batch and batch.records[-1]["_time"] is None:
             batch.unusable = (
                 f"step {self.state_name} works by time, and the record has none; set the flow's `time`"
             )
@@ -261,11 +261,11 @@ class SampleStep(SampleSettings):
             )
         meters = self.meter.targets if is_counted else list(map(TargetMeter, self.targets, self.outputs))
         counts = [meter.label_counts for meter in meters]
-        before = [(counted[LEARNED], counted[UNMATCHED]) for counted in counts]
+        before = [counted.tolist() for counted in counts]
 
         spans = shares.spans
         claims: dict[str, Floats] = {}
-        if reader.labels:
+        if batch.labels or None in state:
             claims, given_up = deal_claims(*reader.claims(batch), shares, state, self.max_waiting)
             spans = spans | {key: (0, 0) for key in claims if key not in spans}
             for target in given_up:
@@ -274,14 +274,14 @@ class SampleStep(SampleSettings):
         parts: list[list[Outcome]] = []
         for key, (start, end) in spans.items():
             sensor: Sensor = state[key]
-            faults = sensor.join.clock[FAULTS] if sensor.join else 0.0
+            faults = sensor.join.clock.item(FAULTS) if sensor.join else 0.0
             outcomes = sensor.advance(
                 inputs[start:end], labels[:, start:end], facts[start:end], claims.get(key, NO_CLAIMS), counts
             )
             parts.append(outcomes)
             sizes[key] = sensor.size
             if sensor.join and is_counted:
-                self.meter.bad_clocks += int(sensor.join.clock[FAULTS] - faults)
+                self.meter.bad_clocks += int(sensor.join.clock.item(FAULTS) - faults)
                 self._note_comparisons(key, sensor, outcomes)
 
         answers = []
@@ -292,9 +292,9 @@ class SampleStep(SampleSettings):
             answers.append(shares.scattered(own))
             if len(events):
                 tally(events, meter.label_counts, meter.score)
-            if meter.label_counts[LEARNED] > before[target][0]:
+            if meter.label_counts[LEARNED] > before[target][LEARNED]:
                 meter.last_label_at = time.time()
-            if is_counted and meter.label_counts[UNMATCHED] > before[target][1]:
+            if is_counted and meter.label_counts[UNMATCHED] > before[target][UNMATCHED]:
                 self._warn_of_unmatched(meter)
         return answers
 

@@ -40,7 +40,8 @@ def setting(replay: Replay) -> str:
     if lab and lab.is_timed:
         arrival = "released when they arrived" if lab.delay is None else f"{spelled(lab.delay)} late"
     source = f" from {lab.table.path.name}," if lab else ""
-    return f"{plan.target} from {inputs}: {replay.blocks.rows:,} rows of {plan.table.path.name}, labels{source} {arrival}."
+    rows = f"{replay.blocks.rows:,} rows of {plan.table.path.name}"
+    return f"{plan.target} from {inputs}: {rows}, labels{source} {arrival}."
 
 
 def verdict(replay: Replay) -> str:

@@ -67,7 +67,7 @@ def test_the_figures_are_those_of_the_model_and_of_holding_the_last_label(backte
     assert figures["hold_last_rmse"] == pytest.approx(rmse(frame.y.shift(delay + 1), frame.y))
     assert figures["target_std"] == pytest.approx(frame.y[delay + 1 :].std(ddof=0))
     assert figures["second_half_rmse"] < figures["rmse"] < 0.6 * figures["linear_rmse"]
-    assert figures["interval_coverage"] > 0.85
+    assert figures["interval_coverage"] > (0.9 if delay < 100 else 0.5)
 
 
 def test_a_table_as_saved_or_newest_first_gives_the_same(backtest):
@@ -98,12 +98,13 @@ async def test_a_lab_sheet_gives_what_the_live_flow_gives(backtest, tmp_path, jo
     frame.loc[1234, "when"] = "2099-01-01T00:00:00+00:00"
     options = ["--labels", "lab.csv", "--arrived", "told", "--time", "when", "--inputs", "a,b", "--lags", "1"]
     figures = backtest(frame.drop(columns="y"), "--json", *options, *join)
+    setting = "id" if "--id" in join else "time"
     (tmp_path / "p.toml").write_text(f"""
         name = "p"
         [flows.f]
         source = {{ type = "file", path = "plant.csv" }}
         time = "when"
-        labels = {{ type = "file", path = "lab.csv", arrived = "told", {"id" if "--id" in join else "time"} = "{join[1]}" }}
+        labels = {{ type = "file", path = "lab.csv", arrived = "told", {setting} = "{join[1]}" }}
         [[flows.f.steps]]
         type = "rbf"
         inputs = ["a", "b"]

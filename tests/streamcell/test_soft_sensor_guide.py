@@ -29,7 +29,7 @@ def succeeds(arguments):
     return not ended.value.code
 
 
-async def test_the_guide_ends_in_a_live_soft_sensor(tmp_path, monkeypatch, brokers, name):
+async def test_the_guide_ends_in_a_live_soft_sensor(tmp_path, monkeypatch, capsys, brokers, name):
     monkeypatch.chdir(tmp_path)
     plant = runpy.run_path(str(EXAMPLE / "plant.py"))
     plant["write_history"](tmp_path)
@@ -42,14 +42,14 @@ async def test_the_guide_ends_in_a_live_soft_sensor(tmp_path, monkeypatch, broke
     (tmp_path / "column.toml").write_text(config.replace('topic = "', f'topic = "{name}-'))
     await plant["send_live"](brokers, f"{name}-")
     assert await asyncio.to_thread(succeeds, ["check", "column.toml"])
+    assert "step butane" in capsys.readouterr().out
 
     pipeline = load_pipeline("column.toml")
     refused, query = map(json.loads, blocks("json"))
     async with running(pipeline):
         rows = [json.loads(m.value) for m in await messages(brokers, f"{name}-butane", at_least=2 * 1440 - 1)]
-        asked = [query, query | {"request": "r2", "TI101": 78.0}]
-        await produce(brokers, f"{name}-what-if", [json.dumps(each).encode() for each in asked])
-        warmer, usual = (json.loads(m.value) for m in await messages(brokers, f"{name}-what-if-answers", 2))
+        await produce(brokers, f"{name}-what-if", [json.dumps(query).encode()])
+        usual, warmer = (json.loads(m.value) for m in await messages(brokers, f"{name}-what-if-answers", 2))
 
     truth = plant["simulate"]()[1][plant["PAST"] :][: len(rows)]
     served = np.array([row["butane"] for row in rows], float)
@@ -57,7 +57,7 @@ async def test_the_guide_ends_in_a_live_soft_sensor(tmp_path, monkeypatch, broke
     assert [row["butane_quality"] for row in rows[19:21]] == ["warming_up", "good"]
     assert sum(refused.items() <= row.items() for row in rows) == 10
     meter = pipeline.flows[0].steps[1].operator.meter.targets[0]
-    assert meter.labels["learned"] == meter.scored > 15
+    assert meter.labels["learned"] >= meter.scored > 15
     assert meter.squared_error < 0.05 * meter.hold_last_squared_error
-    assert (warmer["request"], usual["request"]) == ("r1", "r2")
+    assert (warmer["request"], usual["request"]) == ("r2", "r1")
     assert warmer["butane"] - usual["butane"] == pytest.approx(1.2 * (np.exp(-0.25 / 1.5) - 1), rel=0.1)

@@ -142,3 +142,15 @@ async def test_every_message_is_counted_or_a_dead_letter(caplog):
     assert len(reasons) + counts["folded"] + counts["late"] + counts["other_tag"] == len(messages)
     assert outputs(built).records[1]["a_reason"] == "a is not a single value: {'nested': 1}"
     assert "no message for 'b'" in caplog.text
+
+
+@pytest.mark.parametrize("units", [1, 40])
+@pytest.mark.parametrize("tag", ["tag", None])
+async def test_tags_are_not_taken_for_pooled_units_but_units_are(caplog, units, tag):
+    messages = [
+        message(n, name, 1.5, origin=f"GT-{n % units}", address=f"ns=2;s={name}", **{name: 1.5})
+        for n in range(300)
+        for name in "ab"
+    ]
+    await run([assembler(tag=tag), pupil(inputs=["a", "b"])], messages, time="t")
+    assert caplog.text.count("pooled") == caplog.text.count("40 values of 'origin'") == (units > 1)

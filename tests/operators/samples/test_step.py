@@ -243,7 +243,7 @@ async def test_damaged_state_is_refused_by_name():
         (lambda row: {"tags": {"loc": f"GT-{row % 40}"}}, "40 values of 'tags.loc'"),
         (lambda row: {"DeviceId": "ab"[row // 150]}, "2 values of 'DeviceId'"),
         (lambda row: {"shift": "ABC"[row // 20 % 3], "serial": f"S{row}", "count": row % 7, "unit": 1}, None),
-        (lambda row: {"status": "ab"[row % 2], "quoted": f"{row % 9}.5", "stamp": f"T{row // 3}"}, None),
+        (lambda row: {"status": "ab"[row % 2], "quoted": f"{row % 9}.5", "stamp": f"{row % 24}:00"}, None),
     ],
 )
 async def test_units_without_a_key_are_reported_as_pooled(caplog, fields, named):
