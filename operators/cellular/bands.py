@@ -42,8 +42,8 @@ def run(plan: Plan, picture: Picture, threads: int, threshold: float | None) -> 
         )
 
     count = max(1, min(threads, height * width // MIN_BAND_PIXELS, height // MIN_BAND_ROWS))
-    head_start = _WAKING_PIXELS // width
-    cuts = [0, *(head_start + (height - head_start) * band // count for band in range(1, count)), height]
+    pairs, head_start = (height + 1) // 2, _WAKING_PIXELS // (2 * width)
+    cuts = [0, *(head_start + (pairs - head_start) * band // count for band in range(1, count)), pairs]
     own, *others = (plan.band(height, width, *rows) for rows in itertools.pairwise(cuts))
     futures = [_helpers.submit(run_band, band) for band in others]
     run_band(own)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from operators.cellular.simd import inlined, part
 from operators.jit import kernel
 from stream.errors import InputError
 
@@ -20,7 +21,7 @@ Frame: TypeAlias = "Bytes | av.VideoFrame"
 MAX_SIDE = 8192
 MAX_PIXELS = 8192 * 4320
 
-GREY, YUV420, RGB = range(3)
+GREY, YUV420, YUV422, YUV444, RGB = range(5)
 
 # Each matrix takes a layout's bytes, less 128, to luma and two chromas in [-1, 1].
 _FULL_RANGE = np.eye(3, dtype=np.float32) / 127.5
@@ -33,9 +34,9 @@ _FROM_BGR = _FROM_RGB[:, ::-1].copy()
 _LIMITED_TAG, _FULL_TAG = 1, 2  # FFmpeg's AVColorRange
 
 _IN_PLACE = {
-    "yuv420p": YUV420,
-    "yuvj420p": YUV420,
-    "yuva420p": YUV420,
+    **dict.fromkeys(("yuv420p", "yuvj420p", "yuva420p"), YUV420),
+    **dict.fromkeys(("yuv422p", "yuvj422p", "yuva422p"), YUV422),
+    **dict.fromkeys(("yuv444p", "yuvj444p", "yuva444p"), YUV444),
     "gray": GREY,
     "rgb24": RGB,
     "bgr24": RGB,
@@ -122,13 +123,17 @@ def _from_video(frame: "av.VideoFrame") -> Picture:
     elif layout == GREY:
         colour = _LIMITED_RANGE if frame.color_range == _LIMITED_TAG else _FULL_RANGE
     else:
-        colour = _FULL_RANGE if name == "yuvj420p" or frame.color_range == _FULL_TAG else _LIMITED_RANGE
+        colour = _FULL_RANGE if _is_full_range(frame) else _LIMITED_RANGE
     rows = [
         np.ndarray((plane.height, plane.line_size), np.uint8, memoryview(plane).toreadonly())
         for plane in planes
     ]
-    y, u, v = rows[:3] if layout == YUV420 else rows[:1] * 3
+    y, u, v = rows[:1] * 3 if layout in (GREY, RGB) else rows[:3]
     return Picture(frame.height, frame.width, (y, u, v), layout, colour)
+
+
+def _is_full_range(frame: "av.VideoFrame") -> bool:
+    return frame.format.name.startswith("yuvj") or frame.color_range == _FULL_TAG
 
 
 def _convert(frame: "av.VideoFrame") -> "av.VideoFrame":
@@ -147,7 +152,7 @@ def _convert(frame: "av.VideoFrame") -> "av.VideoFrame":
         if pixels.name == "rgb24"
         else "rgb24"
     )
-    is_full = target != "yuv420p" or pixels.name.startswith("yuvj") or frame.color_range == _FULL_TAG
+    is_full = target != "yuv420p" or _is_full_range(frame)
     try:
         with _frame_locks[id(frame) % len(_frame_locks)]:
             converted: av.VideoFrame = _converters.own.reformat(
@@ -158,7 +163,7 @@ def _convert(frame: "av.VideoFrame") -> "av.VideoFrame":
     return converted
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@part
 def read_row(
     planes: tuple[Bytes, Bytes, Bytes],
     layout: int,
@@ -169,10 +174,10 @@ def read_row(
     stride: int,
 ) -> None:
     """One row of Y, U and V at half size, `stride` apart in `out`."""
-    upper, lower = planes[0][2 * row], planes[0][min(2 * row + 1, len(planes[0]) - 1)]
-    y, u, v = out, out[stride:], out[2 * stride :]
-    pairs, cells, middle = width >> 1, width + 1 >> 1, np.float32(128)
+    pairs, cells = width >> 1, width + 1 >> 1
     if layout == RGB:
+        upper, lower = planes[0][2 * row], planes[0][min(2 * row + 1, len(planes[0]) - 1)]
+        y, u, v = out, out[stride:], out[2 * stride :]
         for cell in range(pairs):
             y[cell] = _mean(upper, lower, 6 * cell, 3)
             u[cell] = _mean(upper, lower, 6 * cell + 1, 3)
@@ -189,19 +194,24 @@ def read_row(
             u[cell] = to_u[0] * first + to_u[2] * last + to_u[1] * green
             v[cell] = to_v[0] * first + to_v[2] * last + to_v[1] * green
         return
-    gain = colour[0, 0]
-    for cell in range(pairs):
-        y[cell] = gain * _mean(upper, lower, 2 * cell, 1)
-    if pairs < cells:
-        y[pairs] = gain * _mean(upper, lower, 2 * pairs, 0)
-    # A grey picture has its luma in place of both chromas, and they count for nothing.
-    blue, red, gain = planes[1][row], planes[2][row], colour[1, 1] if layout == YUV420 else np.float32(0)
-    for cell in range(cells):
-        u[cell] = gain * (np.float32(blue[cell]) - middle)
-        v[cell] = gain * (np.float32(red[cell]) - middle)
+    for index in range(3):
+        source, cells_out, gain = planes[index], out[index * stride :], colour[index, index]
+        upper, lower = source[min(2 * row, len(source) - 1)], source[min(2 * row + 1, len(source) - 1)]
+        if index == 0 or layout == YUV444:
+            for cell in range(pairs):
+                cells_out[cell] = gain * _mean(upper, lower, 2 * cell, 1)
+            if pairs < cells:
+                cells_out[pairs] = gain * _mean(upper, lower, 2 * pairs, 0)
+            continue
+        if layout == YUV420:
+            upper = lower = source[row]
+        elif layout == GREY:  # its luma stands in for both chromas, and counts for nothing
+            gain = np.float32(0)
+        for cell in range(cells):
+            cells_out[cell] = gain * _mean(upper, lower, cell, 0)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+@inlined
 def _mean(upper: Bytes, lower: Bytes, at: int, step: int) -> np.float32:
     left, right = np.uint64(at), np.uint64(at + step)
     total = np.int32(upper[left] + upper[right] + lower[left] + lower[right])

@@ -13,6 +13,7 @@ from operators.cellular.simd import (
     absolute,
     any_greater,
     filled,
+    inlined,
     load,
     multiply_add,
     saturate,
@@ -174,7 +175,7 @@ def _cells(name: str, values: ArrayLike, limit: float, shape: tuple[int, ...] | 
     return array if shape is None else np.broadcast_to(array, shape)
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+@inlined
 def _response(linear: Floats, quadratic: Floats, values: Floats, at: int, width: int) -> Block:
     total = filled(0.0)
     for k in range(9):

@@ -30,7 +30,7 @@ Stages = NDArray[np.void]
 
 
 class Band(NamedTuple):
-    """The stages, laid out for some rows of a frame of one size."""
+    """The stages, laid out for some pairs of rows of a frame of one size."""
 
     stages: Stages
     scratch: int
@@ -58,7 +58,7 @@ class Plan:
         fine, coarse = np.split(pyramid.readout, [pyramid.layers[0].planes])
         context = self._add(SPREAD, 1, 1, source=self._add(READOUT, 2, 1, coarse, previous=last))
         log_odds = self._add(READOUT, 1, 1, fine, previous=first, drive=context)
-        self._add(EMIT, 0, 1, source=self._add(SPREAD, 0, 1, source=log_odds))
+        self._add(EMIT, 1, 2, source=log_odds)
         self._set_leads()
         self.weights = np.concatenate(self._weights)
         self.band = functools.lru_cache(256)(self._band)
@@ -114,7 +114,7 @@ class Plan:
         if weights is not None:
             self._weights.append(weights)
         row = 1 << level
-        reach = {POOL: (0, row // 2), SPREAD: (2 * row, row), EMIT: (2, 2)}.get(kind, (row, row))
+        reach = {POOL: (0, row // 2), SPREAD: (2 * row, row)}.get(kind, (row, row))
         for name in ("source", "drive", "previous", "skip"):
             if stage[name] != NONE:
                 self._reads.append(

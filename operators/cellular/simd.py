@@ -15,11 +15,17 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, types
 from numba.extending import intrinsic, models, overload, register_model
 
+from operators.jit import kernel
+
 _CONFIG: Any = numba.config
 _FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 _VECTORS = 3
 BLOCK = _VECTORS * LANES
+
+# For the helpers of kernels. Without reference counts, passing an array costs nothing; they cannot allocate.
+part = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)

@@ -5,21 +5,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from operators.cellular.emit import emit
 from operators.cellular.frames import read_row
 from operators.cellular.plan import CONTROL, EMIT, FEEDBACK, NONE, POOL, READ, READOUT, SPREAD, Stages
 from operators.cellular.pyramid import FLOOR, GROUP, Weights
 from operators.cellular.simd import (
     BLOCK,
     Block,
-    any_greater,
     deinterleave,
     filled,
-    if_greater,
+    inlined,
     interleave,
     load,
-    maximum,
-    minimum,
     multiply_add,
+    part,
     saturate,
     square_root,
     store,
@@ -29,13 +28,6 @@ from operators.jit import kernel
 Bytes = NDArray[np.uint8]
 Stage = Any
 Sums = tuple[Block, Block, Block, Block]
-
-MARGIN = 4
-"""A ridge that runs along the frame this close to it is the picture's own border, not an edge."""
-
-# Without reference counts, passing an array costs nothing; such kernels cannot allocate.
-_part = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_inlined = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 
 
 @kernel(_nrt=False)
@@ -53,7 +45,7 @@ def sweep(
     start = 0
     for stage in stages:
         start = min(start, (stage.first << stage.level) - stage.lead)
-    for count in range(start, stages[-1].stop):
+    for count in range(start, 2 * stages[-1].stop, 2):
         for stage in stages:
             row = count + stage.lead >> stage.level
             if row << stage.level != count + stage.lead or not stage.first <= row < stage.stop:
@@ -72,7 +64,9 @@ def sweep(
             elif stage.kind == READOUT:
                 _read_out(stage, stages[stage.previous], stages[stage.drive], row, weights, scratch)
             elif stage.kind == EMIT:
-                _emit(stage, stages[stage.source], row, log_odds, scratch, result[row])
+                field = stages[stage.source]
+                rows = _row(field, row - 1), _row(field, row), _row(field, row + 1)
+                emit(scratch, rows, row, log_odds, at, row == stage.first, result)
                 continue
             for _ in range(stage.planes):  # cells beyond the border copy the last one inside
                 scratch[at - 2] = scratch[at - 1] = scratch[at]
@@ -80,13 +74,13 @@ def sweep(
                 at += stage.stride
 
 
-@_inlined
+@inlined
 def _row(stage: Stage, row: int) -> int:
     slot = np.uint32(min(max(row, 0), stage.height - 1)) % np.uint32(stage.depth)
     return int(stage.ring + np.int64(slot) * stage.ring_planes * stage.stride)
 
 
-@_inlined
+@inlined
 def _accumulate(sums: Sums, term: Block, weights: Weights, weight: int) -> Sums:
     at = np.uint64(weight)  # unsigned, to spare the test for a negative index
     return (
@@ -97,7 +91,7 @@ def _accumulate(sums: Sums, term: Block, weights: Weights, weight: int) -> Sums:
     )
 
 
-@_inlined
+@inlined
 def _weigh(
     sums: Sums, scratch: Weights, at: int, stride: int, count: int, weights: Weights, weight: int
 ) -> tuple[Sums, int]:
@@ -107,7 +101,7 @@ def _weigh(
     return sums, weight + GROUP * count
 
 
-@_inlined
+@inlined
 def _filter(
     scratch: Weights,
     rows: tuple[int, int, int],
@@ -129,7 +123,7 @@ def _filter(
     return sums, weight
 
 
-@_inlined
+@inlined
 def _load_group(scratch: Weights, at: int, stride: int) -> Sums:
     return (
         load(scratch, at),
@@ -139,7 +133,7 @@ def _load_group(scratch: Weights, at: int, stride: int) -> Sums:
     )
 
 
-@_part
+@part
 def _control(stage: Stage, stages: Stages, row: int, weights: Weights, scratch: Weights) -> None:
     stride, luma, filters = stage.stride, stage.luma_filters, stage.luma_filters + stage.chroma_filters
     picture, drive = stages[stage.source], stages[stage.drive]
@@ -175,7 +169,7 @@ def _control(stage: Stage, stages: Stages, row: int, weights: Weights, scratch: 
                     store(scratch, own_row + at + index * stride, saturate(sums[index]))
 
 
-@_part
+@part
 def _feed_back(
     stage: Stage, cells: Stage, drive: Stage, row: int, weights: Weights, scratch: Weights
 ) -> None:
@@ -200,7 +194,7 @@ def _feed_back(
                 store(scratch, own_row + at + index * stride, saturate(sums[index]))
 
 
-@_part
+@part
 def _pool(stage: Stage, finer: Stage, row: int, scratch: Weights) -> None:
     upper, lower, own = _row(finer, 2 * row), _row(finer, 2 * row + 1), _row(stage, row)
     for plane in range(stage.planes):
@@ -212,7 +206,7 @@ def _pool(stage: Stage, finer: Stage, row: int, scratch: Weights) -> None:
             store(scratch, own + plane * stage.stride + column, (even + odd) * 0.25)
 
 
-@_part
+@part
 def _spread(stage: Stage, coarser: Stage, row: int, scratch: Weights) -> None:
     """Bilinear interpolation: each cell is three parts its parent and one part the next, in both axes."""
     near, far, own = _row(coarser, row >> 1), _row(coarser, (row >> 1) + 2 * (row & 1) - 1), _row(stage, row)
@@ -229,7 +223,7 @@ def _spread(stage: Stage, coarser: Stage, row: int, scratch: Weights) -> None:
             store(scratch, own + plane * stage.stride + 2 * column + BLOCK, second)
 
 
-@_part
+@part
 def _read_out(stage: Stage, cells: Stage, drive: Stage, row: int, weights: Weights, scratch: Weights) -> None:
     outputs, drive_row, own = _row(cells, row), _row(drive, row), _row(stage, row)
     for column in range(0, stage.width, BLOCK):
@@ -241,45 +235,3 @@ def _read_out(stage: Stage, cells: Stage, drive: Stage, row: int, weights: Weigh
             output = load(scratch, outputs + plane * cells.stride + column)
             total = multiply_add(output, weights[stage.weights + plane], total)
         store(scratch, own + column, total)
-
-
-@_part
-def _emit(stage: Stage, field: Stage, row: int, log_odds: float, scratch: Weights, result: Bytes) -> None:
-    width, floors, centre = stage.width, _row(stage, row), _row(field, row)
-    if row == stage.first:
-        for column in range(width):
-            scratch[floors + column] = log_odds if MARGIN <= column < width - MARGIN else np.inf
-    floor = log_odds if MARGIN <= row < stage.height - MARGIN else np.inf
-    rows = _row(field, row - 2), _row(field, row - 1), _row(field, row + 1), _row(field, row + 2)
-    for column in range(0, width, BLOCK):
-        at = centre + column
-        value, pixels = load(scratch, at), filled(0.0)
-        if np.isnan(log_odds):
-            pixels = _strength(value)
-        elif any_greater(value, log_odds):
-            # A ridge is a maximum along the axis in which the field falls off faster. Ties go to the
-            # first pixel, so no two by two square can be all ridge.
-            left, above = load(scratch, at - 1), load(scratch, rows[1] + column)
-            across = if_greater(value, maximum(left, load(scratch, floors + column)), 1.0, 0.0)
-            across = if_greater(load(scratch, at + 1), value, 0.0, across)
-            down = if_greater(value, maximum(above, floor), 1.0, 0.0)
-            down = if_greater(load(scratch, rows[2] + column), value, 0.0, down)
-            sideways = load(scratch, at - 2) + load(scratch, at + 2)
-            upright = load(scratch, rows[0] + column) + load(scratch, rows[3] + column)
-            pixels = if_greater(sideways, upright, down, across)
-        if column + BLOCK <= width:
-            store(result, column, pixels)
-        else:
-            store(scratch, 0, pixels)
-            for index in range(width - column):
-                result[column + index] = scratch[index]
-
-
-@_inlined
-def _strength(log_odds: Block) -> Block:
-    """255 / (1 + exp(-log_odds)), rounded. The exponential is the 64th power of a short series."""
-    small = maximum(minimum(log_odds, 16.0), -16.0) * (-1 / 64)
-    odds_against = multiply_add(multiply_add(small, 0.5, 1.0), small, 1.0)
-    for _ in range(6):
-        odds_against = odds_against * odds_against
-    return 255.0 / (odds_against + 1.0) + 0.5

@@ -1,0 +1,81 @@
+"""A user's own examples: `images/NAME.*`, each with its edges in `masks/NAME.*`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from operators.cellular.frames import check_size
+from operators.cellular.training.scenes import Example
+from stream.errors import InputError
+
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm", ".pbm"}
+
+
+def find_pairs(folder: Path) -> list[tuple[Path, Path]]:
+    images, masks = _pictures(folder, "images"), _pictures(folder, "masks")
+    if lone := sorted(images.keys() - masks.keys()):
+        raise InputError(f"{images[lone[0]]} has no mask; add {folder / 'masks' / lone[0]}.png or remove it")
+    return [(image, masks[name]) for name, image in images.items()]
+
+
+def read_pairs(pairs: list[tuple[Path, Path]]) -> Iterator[Example]:
+    has_edges = False
+    for image_path, mask_path in pairs:
+        image, mask = _read(image_path), _read(mask_path)
+        if image.size != mask.size:
+            raise InputError(
+                f"{mask_path} is {mask.width}x{mask.height} and {image_path} is {image.width}x{image.height}; "
+                "a mask must have its image's size"
+            )
+        edges = _edges(mask, mask_path)
+        has_edges |= bool(edges.any())
+        yield _rgb(image), edges
+    if not has_edges:
+        raise InputError(f"every mask in {pairs[0][1].parent} is blank; draw the edges on them")
+
+
+def _pictures(folder: Path, name: str) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in sorted((folder / name).glob("[!.]*")):
+        if path.suffix.lower() in _SUFFIXES and found.setdefault(path.stem, path) != path:
+            raise InputError(f"{found[path.stem]} and {path} have the same name; keep one")
+    if not found:
+        raise InputError(
+            f"no pictures in {folder / name}; the data folder needs images/NAME.jpg and masks/NAME.png"
+        )
+    return found
+
+
+def _read(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as image:
+            check_size(*image.size)
+            return ImageOps.exif_transpose(image)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the picture {path}: {error}") from None
+
+
+def _rgb(image: Image.Image) -> NDArray[np.uint8]:
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.asarray(image.convert("RGBA"))[..., :3]
+
+
+def _edges(mask: Image.Image, path: Path) -> NDArray[np.float32]:
+    """Whatever differs from the ground, which is the usual value: light on dark, dark on light, or on nothing."""
+    if mask.mode.startswith(("I", "F")):
+        values = np.asarray(mask, np.float32)[..., None]
+    else:
+        values = np.asarray(mask.convert("RGBA"), np.float32)
+        values[..., :3] *= values[..., 3:] / 255
+    distance = np.abs(values - np.median(values, axis=(0, 1))).max(axis=2)
+    edges = distance / distance.max() if distance.any() else distance
+    edges[edges < 0.1] = 0  # the ringing of a mask saved as JPEG
+    solid = edges > 0.5
+    inner = solid[2:-2, 2:-2] & solid[:-4, 2:-2] & solid[4:, 2:-2] & solid[2:-2, :-4] & solid[2:-2, 4:]
+    if inner.sum() > 0.6 * solid.sum():
+        raise InputError(f"{path} marks whole regions; a mask must mark only their outlines, as thin lines")
+    return np.asarray(edges, np.float32)

@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+
+from operators.cellular.model import SOCeNN
+from operators.cellular.training import scenes
+
+
+@pytest.fixture(scope="session")
+def fast():
+    return SOCeNN.load("fast", threads=1)
+
+
+@pytest.fixture(scope="session")
+def examples():
+    """Scenes from a seed that no shipped network has seen."""
+    return list(scenes.generate(12, seed=991))
+
+
+@pytest.fixture(scope="session")
+def photo(examples):
+    return np.vstack([np.hstack([rgb for rgb, _ in examples[start : start + 3]]) for start in (0, 3)])
