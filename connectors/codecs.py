@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, Literal
 
@@ -47,6 +48,16 @@ def encode(records: Sequence[Record], form: Format) -> tuple[list[bytes], dict[i
             values.append(b"")
             reasons[row] = f"the result cannot be written as {form}: {error}"
     return values, reasons
+
+
+def encode_narrowed(
+    records: list[Record], form: Format, fields: Sequence[str] | None
+) -> tuple[list[bytes], dict[int, str]]:
+    if form == "json" and fields is None:
+        # orjson refuses binary values, which spares looking for them.
+        with suppress(TypeError):
+            return list(map(orjson.dumps, records)), {}
+    return encode(narrow(records, fields), form)
 
 
 def decode_either(value: bytes | None) -> Record | InputError:

@@ -24,7 +24,8 @@ from stream.threads import unless_stopped
 
 log = logging.getLogger("streamcell")
 
-LARGEST_BATCH = 2048
+# Larger batches of records outgrow the CPU cache, and run slower.
+LARGEST_BATCH = 1024
 # Batches of slow records stay short, so that commits and shutdown are never far away.
 _BATCH_SECONDS = 0.1
 _OPENED_AT_START = 100

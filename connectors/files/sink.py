@@ -12,7 +12,7 @@ from typing import Annotated, Any, BinaryIO
 
 from pydantic import Field
 
-from connectors.codecs import encode, narrow
+from connectors.codecs import encode_narrowed, narrow
 from connectors.files.csv_text import header_line, row_lines, written_rows
 from connectors.tables.layout import MOST_COLUMNS
 from stream.batch import Batch, Record
@@ -119,7 +119,7 @@ class _FileWriter(Writer):
                 self._opened.close()
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
-        lines, refused = encode(narrow(batch.records, self._sink.fields), "json")
+        lines, refused = encode_narrowed(batch.records, "json", self._sink.fields)
         self._append(b"\n".join([*filter(None, lines), b""]))
         return refused
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import ssl
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
 from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.consumer.fetcher import FetchResult
 
 from connectors.kafka.settings import Kafka
 from stream.errors import StreamcellError
@@ -26,6 +28,18 @@ _REFUSALS = (
 
 class BrokerFault(StreamcellError):
     """May pass by itself. What was in flight has an unknown outcome, so a task starts again from its checkpoint."""
+
+
+class _Unwrapped(OrderedDict[TopicPartition, Any]):
+    """Makes a consumer hand out its parser's own records, which have an offset, timestamp, key and value.
+
+    Copying each into a ConsumerRecord is a fifth of the work of a simple flow.
+    """
+
+    def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
+        if isinstance(fetched, FetchResult):
+            fetched._partition_records._consumer_record = lambda _, record: record
+        super().__setitem__(partition, fetched)
 
 
 @contextmanager
@@ -106,6 +120,7 @@ async def open_consumer(kafka: Kafka, **options: Any) -> AsyncIterator[AIOKafkaC
             await consumer._client.close()
 
     async with started(kafka, consumer.start, close):
+        consumer._fetcher._records = _Unwrapped()
         yield consumer
 
 

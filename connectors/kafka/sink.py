@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from connectors.codecs import Format, encode, narrow
+from connectors.codecs import Format, encode_narrowed
 from connectors.kafka.publish import Publisher
 from connectors.kafka.settings import OnKafka, TopicName
 from connectors.kafka.store import KafkaStore
@@ -37,7 +37,7 @@ class _TopicWriter(Writer):
         self._publisher = publisher
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
-        values, refused = encode(narrow(batch.records, self._sink.fields), self._sink.format)
+        values, refused = encode_narrowed(batch.records, self._sink.format, self._sink.fields)
         if not refused:
             return await self._publisher.send(batch.message_keys, values)
         rows = [row for row in range(len(batch)) if row not in refused]
