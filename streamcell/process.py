@@ -1,6 +1,7 @@
-"""What a long-running command settles before it imports anything heavy: its signals and its thread pools."""
+"""What a long-running command settles before it imports anything heavy: its signals, collector and pools."""
 
 import atexit
+import gc
 import logging
 import os
 import signal
@@ -23,8 +24,10 @@ _NO_SIGNAL = 0
 POOL_VARIABLES = [f"{library}_NUM_THREADS" for library in ("OPENBLAS", "MKL", "OMP", "NUMBA")]
 
 
-def limit_thread_pools() -> None:
-    """These libraries size their pools by the host's cores, whatever a container's quota is."""
+def tune_process() -> None:
+    # Frequent collections over numba's heap would slow the start, the stream and its slowest records.
+    gc.set_threshold(50_000, 20, 100)
+    # These libraries size their pools by the host's cores, whatever a container's quota is.
     for variable in POOL_VARIABLES:
         os.environ.setdefault(variable, str(available_cpus()))
 

@@ -1,7 +1,6 @@
 """A pipeline as a process: its log, its signals, and its HTTP port."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -74,8 +73,6 @@ def run_watched(
             finally:
                 announcing.cancel()
 
-    # Full collections over numba's heap would cost throughput and the slowest records' latency.
-    gc.set_threshold(50_000, 20, 100)
     asyncio.run(run())
     for flow in pipeline.flows:
         counts = (flow.meter.records_in, flow.meter.records_out, flow.meter.dead_letters)

@@ -41,7 +41,8 @@ _ANSWER_SECONDS = 2.0
 _SECONDS_BETWEEN_REPORTS = 2.0
 # Signals are taken from the first line on, before the slow imports.
 _WORKER_PROGRAM = """\
-from streamcell.process import Shutdown
+from streamcell.process import Shutdown, tune_process
+tune_process()
 with Shutdown() as shutdown:
     from streamcell.workers import work
     work(shutdown)

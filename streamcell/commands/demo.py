@@ -12,9 +12,9 @@ def demo(
     ] = 9464,
 ) -> None:
     """Run a simulated plant and camera through all three models. It needs no broker."""
-    from streamcell.process import Shutdown, limit_thread_pools
+    from streamcell.process import Shutdown, tune_process
 
-    limit_thread_pools()
+    tune_process()
     with Shutdown() as shutdown:
         if live:
             from streamcell.demo.live import run_live

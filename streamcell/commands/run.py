@@ -15,9 +15,9 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Run the flows until their sources end, or until SIGTERM, and checkpoint."""
-    from streamcell.process import Shutdown, limit_thread_pools
+    from streamcell.process import Shutdown, tune_process
 
-    limit_thread_pools()
+    tune_process()
     with Shutdown() as shutdown:
         from streamcell.config import load_pipeline
         from streamcell.monitoring.logs import failures_logged

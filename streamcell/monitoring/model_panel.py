@@ -76,18 +76,17 @@ class ModelPanel:
             self._keep(batch, range(len(batch)), followed)
             return
         self._gaps += 1
-        rows = []
         if followed:
-            rows = list(compress(range(len(batch)), map(followed.__contains__, batch.keys)))[-POINTS:]
             for key in self._traces.keys() & followed:
                 self._traces[key].gaps += 1
+            rows = list(compress(range(len(batch)), map(followed.__contains__, batch.keys)))
+            self._keep(batch, rows[-POINTS:], followed)
         if allowance >= 1:
-            # One record makes its key known to the viewer.
             self._spent_until += 1 / _UNSEEN_RATE
-            if batch.keys[row := self._gaps % len(batch)] not in followed:
-                rows.append(row)
-        if rows:
-            self._keep(batch, rows, followed)
+            # One record, with a gap on either side, makes its key known to the viewer.
+            if (key := batch.keys[row := self._gaps % len(batch)]) not in followed:
+                self._keep(batch, [row], followed)
+                self._traces[key].gaps -= 1
 
     def describe(self, key: str, states: Sequence[KeyedState]) -> None:
         """No step may be running on `states`."""

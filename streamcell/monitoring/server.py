@@ -1,6 +1,7 @@
 """The HTTP endpoints: metrics, probes and the live page."""
 
 import asyncio
+import base64
 import hmac
 import ipaddress
 import logging
@@ -13,7 +14,7 @@ from importlib.resources import files
 from typing import Any, Protocol
 
 import orjson
-from aiohttp import BasicAuth, web
+from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from stream.errors import StreamcellError
@@ -123,7 +124,7 @@ def _verdict(problems: list[str]) -> web.Response:
 def _admit(request: web.Request, http: Http, is_local: bool) -> None:
     if http.token:
         expected = http.token.get_secret_value().strip().encode()
-        if not hmac.compare_digest(_offered_token(request).encode(errors="replace"), expected):
+        if not hmac.compare_digest(_offered_token(request), expected):
             raise web.HTTPUnauthorized(
                 text="Give the token of [http] as the password, with any user name.\n",
                 headers={"WWW-Authenticate": 'Basic realm="streamcell", charset="UTF-8"'},
@@ -133,11 +134,12 @@ def _admit(request: web.Request, http: Http, is_local: bool) -> None:
         raise web.HTTPForbidden(text="The live page shows plant data. Off loopback, set a token in [http].\n")
 
 
-def _offered_token(request: web.Request) -> str:
-    header = request.headers.get("Authorization", "")
-    with suppress(ValueError):
-        return str(BasicAuth.decode(header, encoding="utf-8").password)
-    return header.removeprefix("Bearer ")
+def _offered_token(request: web.Request) -> bytes:
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(credentials).partition(b":")[2]
+    return credentials.encode(errors="replace")
 
 
 def _host_of(request: web.Request) -> str:

@@ -172,7 +172,7 @@ async def test_the_deadline_ends_a_wedged_process():
 )
 def test_blas_follows_the_cpu_share_unless_it_is_set(given, threads):
     program = (
-        "from streamcell.process import limit_thread_pools; limit_thread_pools(); import numpy, threadpoolctl; "
+        "from streamcell.process import tune_process; tune_process(); import numpy, threadpoolctl; "
         "print(max(pool['num_threads'] for pool in threadpoolctl.threadpool_info()))"
     )
     plain = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}

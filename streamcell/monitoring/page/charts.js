@@ -3,12 +3,12 @@
 const Z_95 = 1.96;
 const COLOURS = [[22, 42, 84], [17, 86, 128], [17, 134, 148], [84, 180, 146], [206, 220, 120]];
 
-export function number(value, digits = 4) {
+export function number(value, digits = 4, keepsZeros = false) {
   if (!Number.isFinite(value)) return "–";
   const size = Math.abs(value);
   if (size >= 1e12 || (size > 0 && size < 1e-4)) return value.toExponential(digits - 1);
-  const precision = size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
-  return value.toLocaleString("en", precision);
+  if (size >= 10 ** digits) return value.toLocaleString("en", { maximumFractionDigits: 0 });
+  return value.toLocaleString("en", { minimumSignificantDigits: keepsZeros ? digits : 1, maximumSignificantDigits: digits });
 }
 
 function shape(tag, attributes, text = "") {

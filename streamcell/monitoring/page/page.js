@@ -81,14 +81,14 @@ function score(flow, step, target) {
   const scored = latest("labels_scored_total", flow, step, target);
   if (!scored) return "no label scored yet";
   const [ours, theirs] = ["squared_error_total", "hold_last_squared_error_total"].map((name) =>
-    number(Math.sqrt(latest(name, flow, step, target) / scored), 3));
+    number(Math.sqrt(latest(name, flow, step, target) / scored), 3, true));
   return `RMSE ${ours} against ${theirs} for holding the last label, over ${plural(scored, "label")}`;
 }
 
 function drawSeries(card, title, subtitle, servedName, series) {
   const [deviation, quality] = [series.deviations?.at(-1), series.qualities?.at(-1)];
   const spread = deviation == null ? "" : `± ${number(1.96 * deviation, 2)}`;
-  write(card, { title, subtitle, servedName, spread, value: number(series.served.at(-1)) });
+  write(card, { title, subtitle, servedName, spread, value: number(series.served.at(-1), 4, true) });
   badge(card.quality, quality?.replace("_", " ") ?? "", { good: "good", bad_input: "bad" }[quality] ?? "warn");
   card.bandName.hidden = !series.deviations;
   card.doubtName.hidden = !series.qualities?.some((each) => each !== "good");
@@ -105,8 +105,9 @@ function sentence(rule) {
 function drawRules(card, rules, strongest, size) {
   const recent = strongest.filter((rule) => rule !== null);
   const shares = rules.map((_, rule) => recent.filter((each) => each === rule).length / (recent.length || 1));
-  const order = [...rules.keys()].sort((one, other) => shares[other] - shares[one]);
-  write(card, { subtitle: rules.length ? `${plural(rules.length, "rule")}, ${size}; by share of the records shown` : "none yet" });
+  const rank = (rule) => shares[rule] + (rule === recent.at(-1));
+  const order = [...rules.keys()].sort((one, other) => rank(other) - rank(one));
+  write(card, { subtitle: rules.length ? `${plural(rules.length, "rule")}, ${size}; the latest first, each with its share of the chart` : "none yet" });
   fill(card.list, order.map((rule) => element(
     "li", rule === recent.at(-1) ? "firing" : "",
     element("span", "muted", `${rule}`), sentence(rules[rule]), element("span", "muted", `${Math.round(100 * shares[rule])}%`),

@@ -14,7 +14,9 @@ from tests.streamcell.running import Metrics, samples
 async def test_the_figures_are_those_of_the_records_written():
     flow = flow_of(fuzzy(), rbf())
     async with watched(flow) as endpoint:
-        await flow.source.pour([*samples(400), InputError("cut short"), {"a": "x", "b": 1}])
+        await flow.source.pour(samples(200))
+        halfway = await endpoint.metrics()
+        await flow.source.pour([*samples(200, 200), InputError("cut short"), {"a": "x", "b": 1}])
         metrics = await endpoint.metrics()
 
     sink = flow.steps[1].sink
@@ -27,13 +29,12 @@ async def test_the_figures_are_those_of_the_records_written():
         assert metrics("answers_total", step="prediction", quality=quality) == written > 0
 
     labels, served = (np.array(sink.column(name)[:400], float) for name in ("y", "prediction"))
-    scored = np.isfinite(served)
-    assert metrics("labels_scored_total", step="prediction") == scored.sum()
-    assert metrics("squared_error_total", step="prediction") == pytest.approx(
-        ((labels - served)[scored] ** 2).sum()
-    )
-    held = np.diff(labels, prepend=np.nan)[scored]
-    assert metrics("hold_last_squared_error_total", step="prediction") == pytest.approx((held**2).sum())
+    for name, expected in {
+        "labels_scored_total": 200,
+        "squared_error_total": ((labels - served)[200:] ** 2).sum(),
+        "hold_last_squared_error_total": (np.diff(labels[199:]) ** 2).sum(),
+    }.items():
+        assert metrics(name, step="prediction") - halfway(name, step="prediction") == pytest.approx(expected)
     assert metrics("label_age_seconds", step="prediction") < 30
     for step in ("virtual", "prediction"):
         assert metrics("model_parts", step=step) >= 1

@@ -72,7 +72,7 @@ async def test_the_page_draws_models_and_cameras_and_users_text_stays_text():
         await expect(prediction.locator("circle.actual")).to_have_count(300)
         await expect(prediction.locator("polygon.band")).to_have_count(1)
         latest = plant.steps[1].sink.records[-2]["prediction"]
-        await expect(prediction.locator("strong")).to_have_text(f"{latest:.4g}")
+        await expect(prediction.locator("strong")).to_have_text(f"{latest:#.4g}")
         await expect(card(page, "Rules").locator(".firing")).to_contain_text(f"then {target} =")
         await expect(card(page, "Regions").locator("rect.box").first).to_be_visible()
         await expect(card(page, "Regions").locator("svg")).to_contain_text(inputs[0])

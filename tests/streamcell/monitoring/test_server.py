@@ -133,9 +133,9 @@ async def test_a_token_guards_the_page_and_nothing_else(is_local):
     async with served(Http(token=TOKEN + "\n"), is_local) as endpoint:
         assert await statuses(endpoint, PUBLIC) == {200}
         assert await statuses(endpoint, PRIVATE) == {401}
-        for wrong in (f"Bearer {TOKEN[:-1]}", "Basic !!!", aiohttp.BasicAuth(TOKEN, "", "utf-8").encode()):
+        for wrong in (f"Bearer {TOKEN[:-1]}", "Basic !!!", aiohttp.encode_basic_auth(TOKEN, "")):
             assert await statuses(endpoint, PRIVATE, Authorization=wrong) == {401}
-        for right in (f"Bearer {TOKEN}", aiohttp.BasicAuth("anyone", TOKEN, "utf-8").encode()):
+        for right in (f"Bearer {TOKEN}", aiohttp.encode_basic_auth("anyone", TOKEN)):
             assert await statuses(endpoint, PRIVATE, Authorization=right) == {200}
 
 
