@@ -23,6 +23,7 @@ _MODULES = {
     "operators.samples.rbf": ["RBFStep"],
     "stream.batch": ["Batch"],
     "stream.contracts": ["Operator"],
+    "stream.edge_maps": ["read_edges"],
     "stream.errors": ["InputError", "StreamcellError"],
     "stream.flags": ["QualityFlags"],
     "stream.flow": ["Feed", "Flow", "Step"],
