@@ -29,25 +29,32 @@ def with_streamcell(path, brokers, topic):
     asyncio.run(Pipeline(name=f"v{uuid.uuid4().hex[:8]}", flows=[flow], kafka=Kafka(brokers=brokers)).run())
 
 
-def with_opencv(path, brokers, topic):
-    """Each choice is the cheapest in CPU time: one thread, grey before the blur, a 1-bit PNG, no transactions."""
-    cv2.setNumThreads(1)
+def with_opencv(path, brokers, topic, is_tuned=False):
+    """Without transactions. Tuned, each choice is the cheapest in CPU time: one thread, and a 1-bit PNG."""
+    cv2.setNumThreads(1 if is_tuned else -1)
+    png = [cv2.IMWRITE_PNG_BILEVEL, 1] if is_tuned else []
     producer = Producer({"bootstrap.servers": ",".join(brokers), "enable.idempotence": True, "log_level": 3})
-    capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
+    capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1] if is_tuned else [])
     frame = None
     for number in range(FRAMES):
         _, frame = capture.read(frame)
         edges = cv2.Canny(cv2.GaussianBlur(cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY), (5, 5), 0), 100, 200)
-        data = cv2.imencode(".png", edges, [cv2.IMWRITE_PNG_BILEVEL, 1])[1].tobytes()
+        data = cv2.imencode(".png", edges, png)[1].tobytes()
         record = {"frame": number, "density": cv2.countNonZero(edges) / edges.size, "data": data}
         producer.produce(topic, msgpack.packb(record), b"gate")
         producer.poll(0)
     producer.flush()
 
 
+def with_tuned_opencv(path, brokers, topic):
+    with_opencv(path, brokers, topic, is_tuned=True)
+
+
 def compare(path, brokers):
-    contenders = {way: f"v{uuid.uuid4().hex[:8]}" for way in (with_streamcell, with_opencv)}
-    best, sizes = dict.fromkeys(contenders, math.inf), []
+    contenders = {
+        way: f"v{uuid.uuid4().hex[:8]}" for way in (with_streamcell, with_opencv, with_tuned_opencv)
+    }
+    best = dict.fromkeys(contenders, math.inf)
     for topic in contenders.values():
         asyncio.run(create_topic(brokers, topic))
     for _ in range(ROUNDS):
@@ -56,10 +63,9 @@ def compare(path, brokers):
             way(path, brokers, topic)
             best[way] = min(best[way], time.process_time() - start)
     for topic in contenders.values():
-        sent = asyncio.run(messages(brokers, topic, ROUNDS * FRAMES))
-        sizes.append(sum(len(message.value) for message in sent) / len(sent) / 1000)
-    ours, theirs = (FRAMES / seconds for seconds in best.values())
-    return ours, theirs, ours / theirs, *sizes
+        assert len(asyncio.run(messages(brokers, topic))) == ROUNDS * FRAMES
+    ours, usual, tuned = (FRAMES / seconds for seconds in best.values())
+    return ours, usual, ours / usual, tuned, ours / tuned
 
 
 def run(data: Path) -> None:
@@ -67,6 +73,6 @@ def run(data: Path) -> None:
         rows = [(name, *compare(clip(data, name), brokers)) for name in CLIPS]
     print_table(
         "1080p H.264 file to edge records on Kafka, frames per CPU-second (target: at least 1.5x)",
-        ["clip", "streamcell", "OpenCV", "ratio", "our kB a record", "its kB"],
+        ["clip", "streamcell", "OpenCV, defaults", "ratio", "OpenCV, tuned", "ratio"],
         rows,
     )

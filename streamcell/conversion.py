@@ -1,6 +1,7 @@
 """Runs one video source through one edges step into a video sink, with a progress bar."""
 
 import asyncio
+import itertools
 import logging
 import signal
 import tempfile
@@ -21,7 +22,7 @@ from streamcell.pipeline import Pipeline
 def convert(source: VideoSource, step: EdgeStep, sink: VideoSink, overwrite: bool) -> None:
     recording = open_recording(source.url) if isinstance(source.url, Path) else None
     total = recording.count if recording else None
-    if sink.is_single_image and recording and not (isinstance(recording, Images) and total == 1):
+    if sink.is_single_image and recording and len(list(itertools.islice(recording.shots(), 2))) > 1:
         raise InputError(
             f"{sink.path.name} holds one picture; for {source.label}, give a video such as "
             "edges.mp4 or a folder as the output"

@@ -1,23 +1,23 @@
-"""The lane of a live source. One thread keeps the connection drained, and another decodes.
+"""The lane of a live source. Its thread does nothing but keep the connection open and drained.
 
 So a backlog can form only in our own queue, where it is seen and cut, and never in a socket.
 """
 
 import asyncio
 import contextlib
+import errno
 import logging
 import random
 import threading
 import time
-from collections import deque
 from typing import TYPE_CHECKING
 
 import av
 import av.logging
-from av.video.stream import VideoStream
 
+from connectors.video.backlog import Backlog
 from connectors.video.deadline import expire_when
-from connectors.video.decoding import Decoder, RateLimit, video_stream
+from connectors.video.decoding import RateLimit, video_stream
 from stream.contracts import Chunk, Lane
 from stream.errors import InputError
 from stream.picture import Frame
@@ -29,9 +29,6 @@ log = logging.getLogger("streamcell")
 
 LANE = "camera"
 FIRST_BACK_OFF = 0.25
-_STALE_SECONDS = 0.1
-_QUEUE_BYTES = 16 * 2**20
-_QUEUE_PACKETS = 1000
 _STEADY_SECONDS = 5.0
 _KEYFRAME_PATIENCE = 3
 """How many read deadlines may pass with packets but no frame. Cameras send keyframes up to 20 s apart."""
@@ -88,7 +85,7 @@ class Camera(Lane):
                 except (av.FFmpegError, InputError) as error:
                     problem, is_refusal = self._explain(error)
                 except Exception as error:
-                    return self._fail(error)
+                    return self.fail(error)
                 self._ffmpeg_log.clear()
                 if self._closing.is_set():
                     break
@@ -112,9 +109,7 @@ class Camera(Lane):
         self._deadline = time.monotonic() + source.open_timeout
         with av.open(url, "r", form, options, timeout=deadlines, metadata_errors="replace") as container:
             stream = video_stream(container, source.threads)
-            backlog = _Backlog(is_intra_only=stream.codec_context.codec.intra_only)
-            decoding = threading.Thread(target=self._decode, args=(stream, backlog), daemon=True)
-            decoding.start()
+            backlog = Backlog(stream, source.may_lose_packets, self)
             try:
                 opened = time.monotonic()
                 self._deadline = opened + source.read_timeout
@@ -131,41 +126,21 @@ class Camera(Lane):
                         return f"it sent no whole frame for {patience:g} s"
                 return self._silence() if time.monotonic() > self._deadline else "the stream ended"
             finally:
-                backlog.close()
-                decoding.join()
+                backlog.close(should_finish=not self._closing.is_set())
 
-    def _decode(self, stream: VideoStream, backlog: "_Backlog") -> None:
-        decoder = Decoder(stream)
-        gaps = _Gaps() if self._source.may_lose_packets else None
-        has_keyframe = False
-        try:
-            while not self._closing.is_set():
-                packet, dropped = backlog.take()
-                if dropped:
-                    self._pass_over(dropped)
-                    decoder.restart()
-                if packet is None:
-                    break
-                for frame in decoder.decode(packet):
-                    if frame is not None and gaps and gaps.precede(frame):
-                        decoder.note(None)
-                    decoder.note(frame)
-                    # Some decoders paint on grey when they join between keyframes.
-                    has_keyframe = has_keyframe or (frame is not None and frame.key_frame)
-                    self._offer(frame, decoder.is_damaged or not has_keyframe)
-        except Exception as error:
-            self._fail(error)
-
-    def _pass_over(self, count: int) -> None:
+    def pass_over(self, count: int) -> None:
         with self._lock:
             self._next_number += count
             self._meter.frames += count
             self._meter.drops += count
 
-    def _offer(self, frame: av.VideoFrame | None, is_damaged: bool) -> None:
-        meter, number, now = self._meter, self._next_number, time.monotonic()
-        self._next_number += 1
-        meter.frames += 1
+    def offer(self, frame: av.VideoFrame | None, is_damaged: bool, received: float) -> None:
+        """A decoded frame, or None for a corrupt one, whose packet came at `received` by the monotonic clock."""
+        meter, now = self._meter, time.monotonic()
+        with self._lock:
+            number = self._next_number
+            self._next_number += 1
+            meter.frames += 1
         if frame is None:
             meter.corrupt += 1
             return
@@ -173,18 +148,20 @@ class Camera(Lane):
         if not (meter.is_connected or self._closing.is_set()):
             self._frames_since, meter.is_connected, meter.problem = now, True, None
             log.info("%s sends %dx%d frames", self._title, frame.width, frame.height)
-        if not self._limit.admits(now):
+        if not self._limit.admits(received):
             meter.skipped += 1
             return
         record = {"image": Frame(frame), "damaged": is_damaged, "frame": number}
-        chunk = Chunk(self._origin, [number], [record], number + 1, 0, [time.time_ns() // 10**6])
+        chunk = Chunk(
+            self._origin, [number], [record], number + 1, 0, [round(1000 * (time.time() - now + received))]
+        )
         with self._lock:
             replaced, self._newest = self._newest, chunk
             meter.drops += replaced is not None
         if replaced is None:
             self._wake()
 
-    def _fail(self, error: Exception) -> None:
+    def fail(self, error: Exception) -> None:
         """A fault of our own stops the flow."""
         self._fault = error
         self._wake()
@@ -206,9 +183,11 @@ class Camera(Lane):
             return self._silence(), False
         if isinstance(error, av.InvalidDataError):
             return "what it sent is not a video stream", False
-        if error.strerror == "Input/output error" and not self._meter.is_connected:
+        if error.errno == errno.EIO and self._meter.is_connected:
+            return "the stream ended", False
+        if error.errno == errno.EIO:
             certificate = " and that its certificate is trusted (`ca_file`)" * self._source.uses_tls
-            return f"it cannot be reached; check its address{certificate}", False
+            return f"it cannot be reached, or it hung up; check its address{certificate}", False
         return str(error.strerror), False
 
     def _silence(self) -> str:
@@ -216,65 +195,3 @@ class Camera(Lane):
             return f"it sent no video for {self._source.read_timeout:g} s"
         hint = '; if a firewall is in the way, set transport = "tcp"' * (self._source.transport == "udp")
         return f"it did not answer with video in time{hint}"
-
-
-class _Backlog:
-    """Packets that wait for the decoder. When it falls behind, it goes on at the newest keyframe."""
-
-    def __init__(self, is_intra_only: bool) -> None:
-        self._is_intra_only = is_intra_only
-        self._changed = threading.Condition()
-        self._packets: deque[tuple[float, av.Packet]] = deque()
-        self._bytes = 0
-        self._dropped = 0
-        self._needs_keyframe = False
-        self._is_closed = False
-
-    def put(self, packet: av.Packet) -> None:
-        now = time.monotonic()
-        is_entry = packet.is_keyframe or self._is_intra_only
-        with self._changed:
-            is_stale = self._packets and (self._is_intra_only or now - self._packets[0][0] > _STALE_SECONDS)
-            is_full = self._bytes > _QUEUE_BYTES or len(self._packets) > _QUEUE_PACKETS
-            if is_full or (is_stale and is_entry):
-                self._dropped += len(self._packets)
-                self._packets.clear()
-                self._bytes, self._needs_keyframe = 0, True
-            if self._needs_keyframe and not is_entry:
-                self._dropped += 1
-                return
-            self._needs_keyframe = False
-            self._packets.append((now, packet))
-            self._bytes += packet.size
-            self._changed.notify()
-
-    def take(self) -> tuple[av.Packet | None, int]:
-        """The next packet, or None at the end, and how many were dropped before it."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._packets or self._is_closed)
-            dropped, self._dropped = self._dropped, 0
-            if not self._packets:
-                return None, dropped
-            packet = self._packets.popleft()[1]
-            self._bytes -= packet.size
-            return packet, dropped
-
-    def close(self) -> None:
-        with self._changed:
-            self._is_closed = True
-            self._changed.notify()
-
-
-class _Gaps:
-    """Finds whole frames lost over UDP, of which a decoder says nothing, by the gaps in their times."""
-
-    def __init__(self) -> None:
-        self._stamp: int | None = None
-        self._steps: deque[int] = deque(maxlen=15)
-
-    def precede(self, frame: av.VideoFrame) -> bool:
-        previous, self._stamp = self._stamp, frame.pts
-        if previous is None or frame.pts is None or frame.pts <= previous:
-            return False
-        self._steps.append(frame.pts - previous)
-        return self._steps[-1] > 1.75 * sorted(self._steps)[len(self._steps) // 2]

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from typing import Any, TypeAlias
 
 import av
 from av.container import InputContainer
@@ -9,6 +10,8 @@ from av.video.stream import VideoStream
 
 from stream.errors import InputError
 from stream.picture import MOST_PIXELS, check_size
+
+Packet: TypeAlias = "av.Packet[Any]"
 
 # With this, FFmpeg refuses a picture by its header, before it allocates one. It counts padded rows.
 PIXEL_LIMIT = {"max_pixels": str(MOST_PIXELS + MOST_PIXELS // 32)}
@@ -39,7 +42,7 @@ class Decoder:
         self.is_damaged = False
         """Something since the last keyframe was corrupt or lost, so frames built on it may be wrong."""
 
-    def decode(self, packet: av.Packet) -> list[av.VideoFrame | None]:
+    def decode(self, packet: Packet) -> list[av.VideoFrame | None]:
         """The frames that this packet releases, with None for each that is corrupt."""
         if packet.is_corrupt:
             if self._codec.codec.intra_only:

@@ -4,6 +4,7 @@ MP4 is unreadable until its index is written. The spool is NUT, of which any beg
 """
 
 import itertools
+import math
 import os
 from fractions import Fraction
 from pathlib import Path
@@ -99,9 +100,8 @@ def finish(path: Path, frames: int, period: float) -> None:
         with av.open(f"file:{spool}", format="nut") as source, av.open(f"file:{unfinished}", "w") as target:
             stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
             packets = itertools.islice((packet for packet in source.demux() if packet.size), frames)
-            # AVI has no times, only slots of one length.
-            slot = Fraction(period).limit_denominator(120_000) if path.suffix.lower() == ".avi" else None
-            stream.time_base = unit = slot or Fraction(1, _TICKS)
+            unit = _avi_slot(spool, period) if path.suffix.lower() == ".avi" else Fraction(1, _TICKS)
+            stream.time_base = unit
             tick = -1
             for packet in packets:
                 assert packet.pts is not None
@@ -114,3 +114,11 @@ def finish(path: Path, frames: int, period: float) -> None:
             os.fsync(written.fileno())
         unfinished.replace(path)
     spool.unlink()
+
+
+def _avi_slot(spool: Path, period: float) -> Fraction:
+    """AVI has no times, only slots of one length, which may be empty. Uneven frames need short ones."""
+    with av.open(f"file:{spool}", format="nut") as source:
+        times = (float(packet.pts * packet.time_base) for packet in source.demux() if packet.pts)
+        is_even = all(abs(math.remainder(time, period)) < 0.002 for time in times)
+    return Fraction(period).limit_denominator(120_000) if is_even else Fraction(1, 200)

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import re
 from abc import ABC, abstractmethod
 from collections import deque
@@ -14,7 +15,7 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from connectors.video.decoding import PIXEL_LIMIT, Decoder, video_stream
+from connectors.video.decoding import PIXEL_LIMIT, Decoder, Packet, video_stream
 from stream.batch import Record
 from stream.errors import InputError, UnreadableRecord
 from stream.picture import Frame, Still, as_jpeg
@@ -36,12 +37,14 @@ class Shot(NamedTuple):
 
 
 class Recording(ABC):
-    digest: str
-    """Of its start."""
     count: int | None
     """How many frames it says that it has."""
     period: float
     """The usual seconds between frames."""
+
+    @abstractmethod
+    def digest(self, stored: str | None = None) -> str:
+        """Of its start. It equals the stored one if reading can go on from a position stored with that."""
 
     @abstractmethod
     def shots(self, start: int = 0) -> Generator[Shot, None, None]:
@@ -51,6 +54,9 @@ class Recording(ABC):
 def open_recording(path: Path, fps: float | None = None, threads: int = 1) -> Recording:
     if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
         return Images(path, fps)
+    if path.suffix.lower() in (".heic", ".heif"):
+        # FFmpeg would give one of its tiles.
+        raise InputError(f"cannot read {path}: HEIC is not supported; save it as JPEG or PNG")
     return VideoFile(path, fps, threads)
 
 
@@ -74,9 +80,16 @@ class Images(Recording):
         self.files = sorted(filter(_is_image, path.iterdir()), key=_natural) if path.is_dir() else [path]
         if not self.files:
             raise InputError(f"{path} holds no images; their names must end in {', '.join(IMAGE_SUFFIXES)}")
-        self.digest = _digest(self.files[0])
+        self._first = _digest(self.files[0])
         self.count = len(self.files)
         self.period = 1 / (fps or DEFAULT_FPS)
+
+    def digest(self, stored: str | None = None) -> str:
+        """Images may be added after those of the first run. One among them would shift every position."""
+        known = stored.partition("-")[2] if stored else ""
+        count = int(known) if known.isdecimal() else len(self.files)
+        names = os.fsencode("/".join([self._first, *(file.name for file in self.files[:count])]))
+        return f"{hashlib.sha256(names).hexdigest()[:12]}-{count}"
 
     def shots(self, start: int = 0) -> Generator[Shot, None, None]:
         # The one before tells a rate limit where it stands.
@@ -101,13 +114,16 @@ class VideoFile(Recording):
         self._path = path
         self._threads = threads
         self._has_own_times = fps is None
-        self.digest = _digest(path)
+        self._digest = _digest(path)
         with self._open() as (container, stream):
             rate = fps or stream.average_rate or stream.guessed_rate
             self.period = 1 / float(rate if rate and rate < 1000 else DEFAULT_FPS)
             seconds = (container.duration or 0) / av.time_base
             self.count = stream.frames or round(seconds * float(stream.average_rate or 0)) or None
             self.pixel_aspect = stream.sample_aspect_ratio
+
+    def digest(self, stored: str | None = None) -> str:
+        return self._digest
 
     def shots(self, start: int = 0) -> Generator[Shot, None, None]:
         skipped = self._entry_before(start) if start else 0
@@ -162,7 +178,7 @@ class VideoFile(Recording):
             # AVI has no presentation times, so it cannot show whether a keyframe's neighbours reach across it.
             return 0 if container.format.name == "avi" and stream.codec_context.has_b_frames else entry
 
-    def _packets(self, container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
+    def _packets(self, container: InputContainer, stream: VideoStream) -> Iterator[Packet]:
         """The last is empty, and drains the decoder."""
         try:
             yield from (packet for packet in container.demux(stream) if packet.size)
@@ -173,7 +189,8 @@ class VideoFile(Recording):
         except av.FFmpegError as error:
             raise InputError(f"cannot read {self._path}: {error.strerror}") from None
         end = av.Packet()
-        end.time_base = stream.time_base
+        if stream.time_base:
+            end.time_base = stream.time_base
         yield end
 
     @contextmanager
@@ -208,7 +225,7 @@ class _Timeline:
         self._has_begun = False
         self.seconds = 0.0
 
-    def note(self, packet: av.Packet) -> None:
+    def note(self, packet: Packet) -> None:
         """The first packet that is shown sets the zero, even in a resumed run that does not decode it."""
         stamp = packet.dts if self._is_by_dts else packet.pts
         if self._shift is None and stamp is not None and not (packet.is_discard or self._is_delayed):

@@ -26,6 +26,11 @@ from stream.settings import LocalPath, settings
 from stream.threads import off_loop
 
 _NUMBERED = re.compile(r"([0-9]{6,})\.png")
+_SAVING: dict[str, dict[str, Any]] = {
+    ".png": {"compress_level": 1},
+    ".webp": {"lossless": True},
+    **{suffix: {"quality": JPEG_QUALITY} for suffix in (".jpg", ".jpeg", ".jfif")},
+}
 
 
 @settings
@@ -192,9 +197,7 @@ class _ImageWriter(_PictureWriter):
         if is_png and path.suffix.lower() == ".png" and not self._sink.overlay:
             unfinished.write_bytes(record["data"])
         else:
-            options = {".png": {"compress_level": 1}, ".webp": {"lossless": True}}
-            usual: dict[str, Any] = {"quality": JPEG_QUALITY} if path.suffix.lower()[1] == "j" else {}
-            Image.fromarray(self._draw(record)).save(unfinished, **options.get(path.suffix.lower(), usual))
+            Image.fromarray(self._draw(record)).save(unfinished, **_SAVING.get(path.suffix.lower(), {}))
         unfinished.replace(path)
         self._count += 1
         if self._keeps_state:

@@ -138,7 +138,8 @@ class VideoSource(Source):
         try:
             if isinstance(self.url, Path):
                 self.recording = await off_loop(open_recording, self.url, self.fps, self.threads)
-                name = f"{self.label}#{self.recording.digest}"
+                stored = next((name.rpartition("#")[2] for name in positions), None)
+                name = f"{self.label}#{self.recording.digest(stored)}"
                 playback = Playback(self, self.recording, name, positions.get(name, 0))
                 self.meter.is_connected = True
                 try:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, ValidationInfo
 
+from operators.cellular.density import densities
 from operators.cellular.model import SOCeNN
 from stream.batch import Batch, Record
 from stream.contracts import Operator
@@ -69,6 +69,7 @@ class EdgeStep(Operator):
 
     def warm_up(self) -> None:
         self.model.warm_up()
+        densities(np.zeros((2, 2), np.bool_), 1, 1)
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         loop = asyncio.get_running_loop()
@@ -96,7 +97,7 @@ class EdgeStep(Operator):
             for name in list(filter(_OPTIONAL_FIELD.fullmatch, record)):
                 del record[name]
         else:
-            for name in [name for name in record if name in result]:
+            for name in [name for name in record if name in result or _OPTIONAL_FIELD.fullmatch(name)]:
                 if name != "frame" or type(record[name]) is not int:
                     record[f"input_{name}"] = record.pop(name)
         record.update(result)
@@ -123,7 +124,7 @@ class EdgeStep(Operator):
             data = strength_as_image(self.model.strength(pixels), self.max_bytes)
         else:
             data = edges_as_png(edges) if self.encoding == "png" else edges_as_bits(edges)
-        density, cells = _densities(edges, *self.grid)
+        density, cells = densities(edges, *self.grid)
         return {
             "width": edges.shape[1],
             "height": edges.shape[0],
@@ -185,18 +186,3 @@ def _frame_number(record: Record) -> int:
     """The input's own, or else its position in the source."""
     own = record.get("frame")
     return own if type(own) is int else int(record["_id"].rpartition(":")[2])
-
-
-def _densities(edges: NDArray[np.bool_], rows: int, columns: int) -> tuple[float, list[float | None]]:
-    """The share of edge pixels in the whole, and in each cell; None where a cell has no pixels."""
-    height, width = edges.shape
-    cells = [
-        edges[height * row // rows : height * (row + 1) // rows][
-            :, width * column // columns : width * (column + 1) // columns
-        ]
-        for row in range(rows)
-        for column in range(columns)
-    ]
-    counts = [int(np.count_nonzero(cell)) for cell in cells]
-    shares = [count / cell.size if cell.size else None for count, cell in zip(counts, cells, strict=True)]
-    return sum(counts) / edges.size, shares

@@ -38,6 +38,9 @@ def test_image_to_image(folder):
     assert edges("in.png -o over.jpg --overlay --region 0,0,48,64 --threshold 0.3") == 0
     assert (Image.open("over.jpg").format, Image.open("over.jpg").size) == ("JPEG", (96, 64))
     assert len(list(folder.iterdir())) == 6
+    Image.fromarray(scene()).save("in.gif")
+    assert edges("in.gif -o gif.png") == 0
+    assert np.array_equal(Image.open("gif.png"), Image.open("out.png"))
 
 
 def test_video_to_video_to_folder_and_back(folder, capsys):

@@ -8,11 +8,13 @@ import socket
 import subprocess
 import time
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 USER, PASSWORD, TOKEN = "viewer", "p@ss/w#rd%zz:9", "t0ken5ecret"
 # MediaMTX refuses every password that holds a colon.
 RTSP_PASSWORD = PASSWORD.replace(":", "")
 LONGEST_RUN = 1800
+_UDP_LIMIT = Path("/proc/sys/net/core/rmem_max")
 
 
 def free_port():
@@ -55,6 +57,7 @@ class RtspServer:
             "rtpAddress": f"127.0.0.1:{rtp}",
             "rtcpAddress": f"127.0.0.1:{rtp + 1}",
             "writeQueueSize": 2048,
+            "udpReadBufferSize": min(2**20, int(_UDP_LIMIT.read_text())) if _UDP_LIMIT.exists() else 0,
             "authInternalUsers": [
                 {"user": USER, "pass": hashed, "permissions": [{"action": "read"}]},
                 {"user": "feeder", "pass": "feeder", "permissions": [{"action": "publish"}]},
@@ -74,7 +77,8 @@ class RtspServer:
         """Send a clip again and again, at its own pace."""
         address = f"rtsp://feeder:feeder@127.0.0.1:{self.port}/{path}"
         reading = ["-nostdin", "-v", "error", "-readrate", str(1 / slowed), "-stream_loop", "-1", "-i", clip]
-        sending = ["-c", "copy", *options, "-t", str(LONGEST_RUN), "-f", "rtsp", "-rtsp_transport", "tcp"]
+        # Over TCP, FFmpeg holds a frame's tail back for up to 40 ms, so that frames come in pairs.
+        sending = ["-c", "copy", *options, "-t", str(LONGEST_RUN), "-f", "rtsp", "-rtsp_transport", "udp"]
         self._start([self._ffmpeg, *reading, *sending, address], f"is publishing to path '{path}'")
 
     def url(self, path, password=RTSP_PASSWORD, port=None):

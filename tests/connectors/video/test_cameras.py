@@ -19,6 +19,7 @@ from connectors.kafka.settings import Kafka
 from connectors.kafka.sink import KafkaSink
 from connectors.video import camera
 from connectors.video.address import parse_address
+from connectors.video.backlog import Backlog
 from connectors.video.decoding import Decoder
 from connectors.video.source import VideoSource
 from operators.cellular.model import SOCeNN
@@ -90,7 +91,8 @@ async def test_an_rtsp_camera_gives_whole_frames_from_the_first(rtsp, model, tra
         assert not record["damaged"]
         assert start < record["_time"] / 1000 < time.time()
     assert_all_counted(flow)
-    assert not (flow.source.meter.is_connected or flow.source.meter.is_reading)
+    assert not flow.source.meter.is_connected
+    assert not flow.source.meter.is_reading
 
 
 async def test_a_slow_flow_gets_the_newest_frame_and_drops_are_counted(rtsp):
@@ -104,7 +106,7 @@ async def test_a_slow_flow_gets_the_newest_frame_and_drops_are_counted(rtsp):
 
 
 async def test_a_decoder_that_cannot_keep_up_skips_to_the_newest_keyframe(rtsp, monkeypatch):
-    behind, decode, put, newest = [], Decoder.decode, camera._Backlog.put, [0]
+    behind, decode, put, newest = [], Decoder.decode, Backlog.put, [0]
 
     def slowly(self, packet):
         behind.append((newest[0] - (packet.pts or 0)) / 90_000)
@@ -113,7 +115,7 @@ async def test_a_decoder_that_cannot_keep_up_skips_to_the_newest_keyframe(rtsp, 
 
     monkeypatch.setattr(Decoder, "decode", slowly)
     monkeypatch.setattr(
-        camera._Backlog, "put", lambda self, packet: newest.insert(0, packet.pts or 0) or put(self, packet)
+        Backlog, "put", lambda self, packet: newest.insert(0, packet.pts or 0) or put(self, packet)
     )
     flow = camera_flow(rtsp.url("gate"))
     async with watching(flow):
@@ -191,6 +193,14 @@ async def test_http_mjpeg_with_a_corrupt_frame_and_a_size_change(model):
     assert not any(record["damaged"] for record in results(flow))
 
 
+async def test_a_slow_camera_is_not_probed_past_its_deadline():
+    async with serving(mjpeg([JPEG] * 30, period=0.5)) as port:
+        flow = camera_flow(http_url(port), open_timeout=3)
+        async with watching(flow):
+            await eventually(lambda: results(flow) or flow.source.meter.problem)
+    assert results(flow)
+
+
 async def test_a_device_is_read_through_its_format():
     flow = camera_flow("testsrc=size=96x64:rate=50,realtime", format="lavfi")
     async with watching(flow):
@@ -205,7 +215,7 @@ async def test_200_reconnects_leak_nothing(monkeypatch):
         return (
             pages * os.sysconf("SC_PAGE_SIZE") / 1e6,
             threading.active_count(),
-            len(os.listdir("/proc/self/fd")),
+            len(list(Path("/proc/self/fd").iterdir())),
         )
 
     monkeypatch.setattr(camera, "FIRST_BACK_OFF", 0.001)
@@ -241,7 +251,8 @@ async def test_closing_does_not_wait_for_a_deadline(rtsp, is_mid_stream):
 
 async def test_no_failure_shows_a_secret_even_with_ffmpeg_logging_everything(rtsp, caplog, capfd):
     async def nonsense(reader, writer):
-        writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + await reader.readuntil(b"\r\n\r\n") * 99)
+        page = await reader.readuntil(b"\r\n\r\n") * 9
+        writer.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(page), page))
         writer.close()
         await writer.wait_closed()
 
@@ -254,7 +265,7 @@ async def test_no_failure_shows_a_secret_even_with_ffmpeg_logging_everything(rts
     try:
         async with (
             serving(Relay(None, "silent")) as silent,
-            serving(mjpeg([JPEG] * 3)) as web,
+            serving(mjpeg([JPEG] * 30)) as web,
             serving(nonsense) as echo,
         ):
             cases = {

@@ -243,6 +243,19 @@ async def test_a_folder_is_read_in_natural_order_and_a_bad_image_is_a_dead_lette
     assert "damaged" in letter["reason"]
 
 
+async def test_a_folder_goes_on_with_later_images_but_not_past_an_inserted_one(tmp_path):
+    (folder := tmp_path / "shots").mkdir()
+    flow = edge_flow(folder)
+    for names in (["1.png", "5.png"], ["6.png"]):
+        for name in names:
+            (folder / name).write_bytes(image_file(scene()))
+        await run(flow, state_dir=tmp_path)
+    assert column(results(flow), "file") == ["1.png", "5.png", "6.png"]
+    (folder / "3.png").write_bytes(image_file(scene()))
+    with pytest.raises(StreamcellError, match="no longer starts as it did"):
+        await run(flow, state_dir=tmp_path)
+
+
 async def test_a_sink_gets_the_picture_only_if_it_lists_it(tmp_path):
     sink = MemorySink(fields=["image"])
     await run(edge_flow(write_clip(tmp_path / "a.mp4", 1), sink))

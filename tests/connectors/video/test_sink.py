@@ -36,6 +36,11 @@ async def test_a_video_keeps_the_size_and_the_timing(tmp_path, suffix, size):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.mkv", f"out{suffix}"]
 
 
+async def test_an_avi_keeps_times_that_fit_no_frame_rate(tmp_path):
+    await run(edge_flow(pictures(9), VideoSink(path=tmp_path / "out.avi")))
+    assert [time for time, _ in read_clip(tmp_path / "out.avi")] == pytest.approx(np.arange(9) / 20)
+
+
 async def test_wide_pixels_stay_wide(tmp_path):
     def widen(stream):
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
