@@ -1,8 +1,11 @@
 """The `fuzzy` step."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
+
+from pydantic import StrictInt
 
 from operators.fuzzy.model import FuzzyApproximator
+from operators.fuzzy.targets import class_indexes
 from operators.learning.learner import DECISION, DETAIL, Floats
 from operators.samples.step import SampleStep
 from stream.settings import FieldName, settings
@@ -13,17 +16,28 @@ class FuzzyStep(SampleStep):
     """Adds the virtual feature and the number of the strongest rule to each record."""
 
     output: FieldName = "virtual"
+    method: Literal["tuned", "net2", "hlm"] | None = None
+    max_rules: StrictInt | None = None
 
     type_name: ClassVar[str] = "fuzzy"
 
     def make_model(self) -> FuzzyApproximator:
-        return FuzzyApproximator.load(self.model) if self.model else FuzzyApproximator()
+        self._model = self._load_or_make(FuzzyApproximator, method=self.method, max_rules=self.max_rules)
+        return self._model
+
+    @property
+    def estimates_label(self) -> bool:
+        return not self._model.decides
+
+    def label_numbers(self, labels: list[Any]) -> Floats:
+        if not self._model.classes:
+            return super().label_numbers(labels)
+        return class_indexes([None if isinstance(y, list | dict) else y for y in labels], self._model.classes)
 
     def details(self, output: str, answers: Floats) -> dict[str, Any]:
-        model = self.template
-        assert isinstance(model, FuzzyApproximator)
+        model = self._model
         fields: dict[str, Any] = {f"{output}_rule": _whole_numbers(answers[:, DETAIL])}
-        if getattr(model, "decides", False):
+        if model.decides:
             decisions: Any = answers[:, DECISION]
             if model.classes:
                 decisions = [

@@ -36,6 +36,7 @@ NO_CLAIMS = np.empty((0, CLAIM_WIDTH))
 # For each target and sample: its label so far, and the value that hold-last had for it.
 GIVEN, HOLD = range(2)
 _ID_RANGE = 2.0**53
+_PAGE = 512
 
 
 class Join:
@@ -98,7 +99,10 @@ class Join:
         rows = slice(self.oldest, self.end)
         return {
             "samples": self.samples[rows, :STORED_SAMPLE_WIDTH],
-            "receipts": [receipts[rows] for receipts in self.receipts],
+            # In pages, for packing makes several copies of each array.
+            "receipts": [
+                np.split(own[rows], range(_PAGE, self.end - self.oldest, _PAGE)) for own in self.receipts
+            ],
             "notes": self.notes[:, :, rows],
             "clock": self.clock,
             "early": self.early[:, :MET],
@@ -110,7 +114,7 @@ class Join:
         self._make_room(count)
         self.samples[:count, :STORED_SAMPLE_WIDTH] = state["samples"]
         for receipts, stored in zip(self.receipts, state["receipts"], strict=True):
-            receipts[:count] = stored
+            np.concatenate(stored, out=receipts[:count])
         self.notes[:, :, :count], self.clock[:] = state["notes"], state["clock"]
         self.early = np.zeros((len(state["early"]), CLAIM_WIDTH))
         self.early[:, :MET] = state["early"]
@@ -129,7 +133,7 @@ class Join:
     def _make_room(self, extra: int) -> None:
         """Move the waiting samples to the front of arrays that have room for `extra` more, and to spare."""
         rows, count = slice(self.oldest, self.end), self.end - self.oldest
-        size = count + extra + max(count // 2, extra // 2, 8)
+        size = count + extra + max(count // 4, extra // 2, 8)
         if size <= len(self.samples) <= 2 * size:
             size = len(self.samples)
         samples, notes = np.empty((size, SAMPLE_WIDTH)), np.full((len(self.receipts), 2, size), np.nan)

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import PositiveFloat
+from pydantic import StrictFloat
 
 from operators.learning.learner import DETAIL, Floats
 from operators.rbf.model import LocalRBF
@@ -14,15 +14,14 @@ from stream.settings import settings
 class RBFStep(SampleStep):
     """Adds a local RBF network's prediction and its standard deviation to each record."""
 
-    solver: Literal["ridge", "hdh", "qhdh"] = "ridge"
-    max_megabytes: PositiveFloat = 64
+    solver: Literal["ridge", "hdh", "qhdh"] | None = None
+    max_megabytes: StrictFloat | None = None
+    """For each key and target."""
 
     type_name: ClassVar[str] = "rbf"
 
     def make_model(self) -> LocalRBF:
-        if self.model:
-            return LocalRBF.load(self.model)
-        return LocalRBF(solver=self.solver, max_megabytes=self.max_megabytes / len(self.targets))
+        return self._load_or_make(LocalRBF, solver=self.solver, max_megabytes=self.max_megabytes)
 
     def details(self, output: str, answers: Floats) -> dict[str, Any]:
         return {f"{output}_std": answers[:, DETAIL]}

@@ -5,7 +5,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -55,6 +55,8 @@ from stream.values import has_field
 
 log = logging.getLogger("streamcell")
 
+Model = TypeVar("Model", bound=SampleModel)
+
 HORIZON = "horizon"
 """A query's field: for how many more rows its inputs stay as they are."""
 
@@ -74,10 +76,6 @@ class SampleStep(SampleSettings):
         self.template = self.make_model()
         if self.model:
             self._check_fit(self.template, str(self.model))
-        elif not self.learn:
-            log.info(
-                "step %s does not learn and has no `model`: it answers only for stored keys", self.state_name
-            )
         self._reader = Reader(self, self.meter, f"step {self.state_name}", None, Validity())
         self._watch = Watch(self, None, ())
         self._reasons = {
@@ -94,6 +92,21 @@ class SampleStep(SampleSettings):
     @abstractmethod
     def details(self, output: str, answers: Floats) -> dict[str, Any]:
         """The model's own fields beside the value, as columns."""
+
+    @property
+    def estimates_label(self) -> bool:
+        """Whether the value can be compared with the label. A latent feature cannot."""
+        return True
+
+    def _load_or_make(self, cls: type[Model], **given: Any) -> Model:
+        given = {name: value for name, value in given.items() if value is not None}
+        if not self.model:
+            return cls(**given)
+        model = cls.load(self.model)
+        for name, value in given.items():
+            if (own := getattr(model, name)) != value:
+                raise InputError(f"{self.model} has its own {name}, {own!r}; leave {name} out")
+        return model
 
     # The step in its flow
 
@@ -291,7 +304,7 @@ class SampleStep(SampleSettings):
                 own, events = (np.concatenate([part[target][item] for part in parts]) for item in (0, 1))
             answers.append(shares.scattered(own))
             if len(events):
-                tally(events, meter.label_counts, meter.score)
+                tally(events, meter.label_counts, meter.score if self.estimates_label else np.zeros(3))
             if meter.label_counts[LEARNED] > before[target][LEARNED]:
                 meter.last_label_at = time.time()
             if is_counted and meter.label_counts[UNMATCHED] > before[target][UNMATCHED]:
@@ -301,7 +314,7 @@ class SampleStep(SampleSettings):
     def _note_comparisons(self, key: str, sensor: Sensor, outcomes: list[Outcome]) -> None:
         assert sensor.join
         for meter, (_, events) in zip(self.meter.targets, outcomes, strict=True):
-            for event in events[-_MOST_COMPARED:].tolist():
+            for event in events[-_MOST_COMPARED:].tolist() if self.estimates_label else ():
                 if event[ANSWERED] == event[ANSWERED]:
                     when = sensor.join.samples.item(int(event[RECEIPT]), TIME)
                     meter.recent.append(

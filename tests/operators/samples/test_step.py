@@ -255,3 +255,36 @@ async def test_units_without_a_key_are_reported_as_pooled(caplog, fields, named)
     assert len(outputs(built).records) == 300
     assert caplog.text.count("pooled") == bool(named)
     assert notice is None if named is None else named in notice and "set key = " in notice
+
+
+async def test_a_deciding_model_gives_classes_and_learns_labels_that_are_classes(tmp_path):
+    inputs, targets = table(150)
+    grades = np.where(targets > 1.2, "high", "low").tolist()
+    model = FuzzyApproximator(latent=True, max_rules=2).fit(dict(zip("ab", inputs.T, strict=True)), grades)
+    model.save(tmp_path / "m")
+    samples = [
+        record | {"y": grade} for record, grade in zip(as_records(inputs, targets), grades, strict=True)
+    ]
+    samples[0]["y"] = "other"
+    step = FuzzyStep(inputs=["a", "b"], target="y", model=tmp_path / "m", repeats="learn")
+    sink = await run(step, samples)
+    assert np.mean(np.array(sink.column("virtual_decision")) == grades) > 0.85
+    meter = step.meter.targets[0]
+    assert (meter.labels["not_a_number"], meter.scored) == (1, 0)
+    assert meter.labels["learned"] > 140
+    with pytest.raises(ValueError, match="has its own max_rules, 2"):
+        FuzzyStep(inputs=["a", "b"], target="y", model=tmp_path / "m", max_rules=8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(RBFStep, {"solver": "hdh"}), (FuzzyStep, {"method": "net2"}), (FuzzyStep, {"method": "hlm"})],
+)
+async def test_the_published_methods_learn_late_labels(kind, options):
+    inputs, targets = table(300)
+    samples = [{"at": 10 * row, "n": row, "a": a, "b": b} for row, (a, b) in enumerate(inputs.tolist())]
+    late = [{"at": 10 * row + 55, "n": row, "y": y} for row, y in enumerate(targets.tolist())]
+    step = kind(inputs=["a", "b"], target="y", output="value", **options)
+    sink = await run(step, samples, labels=labels(late, id="n"))
+    expected = step.template.clone().predict_learn(inputs, targets, delay=5)
+    np.testing.assert_array_equal(np.array(sink.column("value"), float), expected)
