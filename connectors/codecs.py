@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -19,6 +20,9 @@ from stream.values import column_of, has_field
 Format = Literal["msgpack", "json"]
 
 LARGEST_RECORD = 64 * 2**20
+_SPACER = "~"
+_SPACER_TEXT = b',"~",'
+_from_msgpack = partial(msgpack.unpackb, timestamp=3)
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 
@@ -37,7 +41,7 @@ def encode(records: Sequence[Record], form: Format) -> tuple[list[bytes], dict[i
     """The bytes of each record, and the reasons of those that have none (their bytes are empty)."""
     write = _to_json if form == "json" else msgpack.Packer(default=_plain, datetime=True).pack
     try:
-        return list(map(orjson.dumps if form == "json" else write, records)), {}
+        return _all_to_json(records) if form == "json" else list(map(write, records)), {}
     except (ValueError, TypeError, OverflowError):
         pass
     values, reasons = [], {}
@@ -56,7 +60,7 @@ def encode_narrowed(
     if form == "json" and fields is None:
         # orjson refuses binary values, which spares looking for them.
         with suppress(TypeError):
-            return list(map(orjson.dumps, records)), {}
+            return _all_to_json(records), {}
     return encode(narrow(records, fields), form)
 
 
@@ -101,8 +105,13 @@ def narrow(records: list[Record], fields: Sequence[str] | None) -> list[Record]:
     ]
 
 
-def _from_msgpack(value: bytes) -> Any:
-    return msgpack.unpackb(value, timestamp=3)
+def _all_to_json(records: Sequence[Record]) -> list[bytes]:
+    """One call and a split take half the time of a call each, for which orjson allocates kilobytes."""
+    spaced: list[object] = [_SPACER] * (2 * len(records) - 1)
+    spaced[::2] = records
+    values = orjson.dumps(spaced)[1:-1].split(_SPACER_TEXT)
+    # There are more pieces if a record holds the spacer itself.
+    return values if len(values) == len(records) > 0 else list(map(orjson.dumps, records))
 
 
 def _from_json(value: bytes) -> Any:

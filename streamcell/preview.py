@@ -12,6 +12,7 @@ from connectors.codecs import as_text, narrow
 from connectors.kafka.admin import open_admin
 from connectors.kafka.home import KafkaHome
 from connectors.kafka.settings import OnKafka
+from connectors.memory import MemorySource
 from stream.batch import Batch, Record
 from stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
 from stream.contracts import Sink, TaskContext, Writer
@@ -89,15 +90,18 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
 
 
 async def _check_topics(home: KafkaHome) -> bool:
-    """Whether all that the flow reads exists."""
+    """Whether the samples' topic exists. Labels and queries whose topics do not are taken to be empty."""
     async with open_admin(home.kafka) as admin:
         missing = [topic for topic in home.topics if not await admin.partition_count(topic)]
         await home.check_state(admin, await home.task_count())
     if missing:
         print(f"  a run would create {', '.join(missing)}")
-    return not any(
-        isinstance(feed.source, OnKafka) and feed.source.topic in missing for feed in home.flow.feeds
-    )
+    absent = [
+        feed for feed in home.flow.feeds if isinstance(feed.source, OnKafka) and feed.source.topic in missing
+    ]
+    for feed in absent:
+        feed.source = MemorySource([])
+    return all(feed.role != "samples" for feed in absent)
 
 
 def _replace_sinks(flow: Flow, shown: int) -> list[_StandIn]:

@@ -40,6 +40,11 @@ def test_damage_gives_a_record_or_a_reason_and_spares_its_neighbours(form, noise
     assert isinstance(orjson.loads(as_text(damaged, binary=False)), dict)
 
 
+@pytest.mark.parametrize("records", [[], [{}], [{"a": [1, "~", 2]}, {"b": ',"~",'}, {"~": "~"}]])
+def test_json_records_are_told_apart_whatever_they_hold(records):
+    assert encode(records, "json") == (list(map(orjson.dumps, records)), {})
+
+
 def test_pythons_nan_in_json_is_a_missing_value():
     assert decode([b'{"x": 1, "y": NaN, "z": -Infinity}'], "json") == [{"x": 1, "y": None, "z": None}]
 

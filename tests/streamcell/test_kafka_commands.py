@@ -31,10 +31,11 @@ async def run_until(config, brokers, name, count):
 
 
 async def test_check_shows_the_first_results_and_writes_nothing(command, tmp_path, brokers, name, caplog):
-    config = kafka_config(tmp_path, brokers, name)
+    labels = f'labels = {{ type = "kafka", topic = "{name}-lab", id = "a" }}'
+    config = kafka_config(tmp_path, brokers, name, flow=labels)
     status, printed = await command("check", config)
     assert status == 0
-    assert f"a run would create {name}-in, {name}-out" in printed
+    assert f"a run would create {name}-in, {name}-lab, {name}-out" in printed
     await produce(brokers, f"{name}-in", [*samples(120, units=40), b"torn"])
     status, printed = await command("check", config, "--records", 1)
     assert status == 0
