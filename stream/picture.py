@@ -112,7 +112,8 @@ class ResultBytes(bytes):
     """Binary data that a step made. Unlike plain `bytes` from the input, sinks write it by default."""
 
 
-# Pillow's warning would come on top of our own, lower limit's refusal.
+# These would come on top of our own refusal, or once for each odd tag in a camera's pictures.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds limit", module="PIL")
 
 

@@ -114,7 +114,7 @@ def hidden_under_alpha():
         lambda: image_file(Image.fromarray(PICTURE).convert("CMYK"), "JPEG", quality=100),
         lambda: image_file(PICTURE, "JPEG", quality=100, subsampling=0, progressive=True),
         lambda: image_file(Image.fromarray(PICTURE).quantize()),
-        lambda: image_file(PICTURE, "TIFF"),
+        lambda: image_file(np.rot90(PICTURE), "TIFF", tiffinfo={0x0112: 6}),
         lambda: image_file(PICTURE, "WEBP", lossless=True),
     ],
 )

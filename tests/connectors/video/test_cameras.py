@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -29,7 +30,7 @@ from stream.errors import InputError
 from stream.flow import Step
 from streamcell.pipeline import Pipeline
 from tests.connectors.video.cameras import PASSWORD, TOKEN, USER, Relay, free_port, mjpeg, serving
-from tests.connectors.video.clips import agreement, edge_flow, image_file, results, scene
+from tests.connectors.video.clips import agreement, edge_flow, image_file, results, scene, write_clip
 from tests.kafka.clients import eventually, records, running
 from tests.tools import need
 
@@ -199,6 +200,37 @@ async def test_a_slow_camera_is_not_probed_past_its_deadline():
         async with watching(flow):
             await eventually(lambda: results(flow) or flow.source.meter.problem)
     assert results(flow)
+
+
+async def test_an_h265_camera_joined_between_keyframes_gives_no_wrong_frame_unflagged(rtsp, model, tmp_path):
+    options = {"x265-params": "log-level=none:keyint=24:bframes=2:open-gop=0:scenecut=0"}
+    rtsp.publish("h265", write_clip(tmp_path / "a.mp4", 72, "libx265", **options))
+    async with watching(flow := camera_flow(rtsp.url("h265"))):
+        await eventually(lambda: sum(not record["damaged"] for record in results(flow)) >= 5, 30)
+    truths = [model.edges(scene(number)) for number in range(24)]
+    first = next(record for record in results(flow) if not record["damaged"])
+    assert max(agreement(read_edges(first), truth) for truth in truths) > 0.85
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "udp"])
+async def test_a_bare_transport_stream(tmp_path, scheme):
+    data = write_clip(tmp_path / "a.ts", 150).read_bytes()
+
+    async def feed(send):
+        for start in itertools.cycle(range(0, len(data), 1316)):
+            send(data[start : start + 1316])
+            await asyncio.sleep(0.02)
+
+    async with serving(lambda reader, writer: feed(writer.write)) as port:
+        with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
+            sending = asyncio.create_task(feed(lambda part: datagrams.sendto(part, ("127.0.0.1", port))))
+            flow = camera_flow(f"{scheme}://127.0.0.1:{port}", options={"localaddr": "127.0.0.1"})
+            try:
+                async with watching(flow):
+                    await until_records(flow, 3)
+            finally:
+                sending.cancel()
+    assert results(flow)[-1]["density"] > 0
 
 
 async def test_a_device_is_read_through_its_format():
