@@ -22,6 +22,8 @@ from operators.samples.labels import (
     MAX_WAIT,
     SAMPLED_AT,
     TIME,
+    TOLERANCE,
+    WINDOW,
 )
 from operators.samples.matching import AT_TIME, WITH_ID
 from operators.samples.meter import NOT_A_NUMBER, OUT_OF_RANGE, SampleMeter
@@ -56,6 +58,12 @@ class Reader:
         self.validity = validity
         self.sample_id = self.labels and (self.labels.sample_id or self.labels.id)
         is_shifted = bool(step.dead_time or step.window or step.sampled_at)
+        self.rules = [rules.copy() for rules in step.rules]
+        if not (labels or step.sampled_at):
+            # Every label comes in a row, so only the rows that it can reach back to need wait.
+            for rules in self.rules:
+                reach = rules[DEAD_TIME] + rules[WINDOW] + rules[TOLERANCE]
+                rules[MAX_WAIT] = min(rules[MAX_WAIT], 2 * reach)
         self.waits = is_shifted or self.labels is not None
         """Whether labels can come after their samples."""
         self.needs_time = (
@@ -111,7 +119,7 @@ class Reader:
         """
         if not (batch.labels and self.labels):
             return NO_CLAIMS, []
-        labels, feed, rules = batch.labels, self.labels, self._step.rules
+        labels, feed, rules = batch.labels, self.labels, self.rules
         times = floats_of(labels.column("_time"))
         where = id_numbers(labels.column(feed.id)) if feed.id else times - rules[0][DEAD_TIME]
         if (is_lost := np.isnan(where)).any():

@@ -213,7 +213,7 @@ class SampleStep(SampleSettings):
         return self.template.clone().adopt(value.learners, self.features, self.targets)
 
     def _sensor(self, learners: list[Learner]) -> Sensor:
-        return Sensor(learners, self.rules, self.derived.new_history(), self._reader.waits)
+        return Sensor(learners, self._reader.rules, self.derived.new_history(), self._reader.waits)
 
     def _check_fit(self, model: SampleModel, origin: str) -> None:
         if not isinstance(model, type(self.template)):

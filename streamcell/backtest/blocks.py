@@ -54,6 +54,7 @@ class Blocks:
         validity = Validity(lab.table.missing if lab else ())
         self._reader = Reader(plan.step, plan.step.meter, "the backtest", feed, validity)
         self.waits = bool(plan.delay or plan.step.dead_time or plan.step.window or (lab and lab.is_timed))
+        self.rules = self._reader.rules[0]
         self.rows = 0
         self.unreadable = Trouble()
         self.unusable = {name: Trouble() for name in plan.step.inputs}

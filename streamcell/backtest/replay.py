@@ -44,7 +44,7 @@ class Replay:
         learners: list[Learner] = [each.template.new_learner(width) for each in self.steps.values()]
         learners.append(LinearLearner(width))
         self.blocks = Blocks(plan)
-        self._rules = step.rules[0].copy()
+        self._rules = self.blocks.rules
         if plan.delay:
             self._rules[[DELAY, MAX_WAITING, MAX_WAIT]] = plan.delay, plan.delay + 1, np.inf
         self._sensor = Sensor(

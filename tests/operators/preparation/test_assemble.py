@@ -154,3 +154,11 @@ async def test_tags_are_not_taken_for_pooled_units_but_units_are(caplog, units, 
     ]
     await run([assembler(tag=tag), pupil(inputs=["a", "b"])], messages, time="t")
     assert caplog.text.count("pooled") == caplog.text.count("40 values of 'origin'") == (units > 1)
+
+
+async def test_no_row_is_lost_after_an_outage():
+    messages = [message(5 * n + 86_400 * (n >= 100), "ab"[n % 2], n) for n in range(200)]
+    assert seconds(await run(assembler(), messages, time="t")) == [
+        *range(0, 530, 10),
+        *range(86_900, 87_390, 10),
+    ]

@@ -120,9 +120,14 @@ async def test_labels_in_rows_can_have_a_dead_time_or_their_own_sampling_time():
     for row in range(30, 100):
         samples[row] |= {"y": 5.0, "lab_time": START + (row // 30 * 30 - 20) * MINUTE}
     delayed, stamped = pupil(dead_time="12m"), pupil(sampled_at="lab_time")
-    await run(delayed, samples)
+    built, waited = pipeline(delayed, samples), []
+    built.flows[0].meter.watchers.append(
+        lambda *_: waited.extend(list(s.values()) for s in delayed.meter.sizes.values())
+    )
+    await built.run()
     await run(stamped, samples)
     assert delayed.lessons == [([18], 5.0, None)]
+    assert max(waiting for sizes in waited for _, waiting, _ in sizes) < 40
     assert stamped.lessons == [([10], 5.0, None), ([40], 5.0, None), ([70], 5.0, None)]
 
 
