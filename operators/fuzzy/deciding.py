@@ -7,6 +7,7 @@ import numpy as np
 
 from operators.fuzzy.net1 import Net1
 from operators.fuzzy.sentences import Rule
+from operators.fuzzy.targets import decoded
 from operators.learning.learner import (
     DECISION,
     INPUTS,
@@ -100,9 +101,9 @@ class DecidingLearner:
             samples, schedule = receipts[schedule[:, RECEIPT].astype(np.intp), columns], schedule.copy()
             for column in (LABEL, REPLACES):
                 is_given = np.abs(schedule[:, column]) <= LARGEST_NUMBER
-                schedule[is_given, column] = self._teacher.latent_values(
-                    samples[is_given], schedule[is_given, column]
-                )
+                given = schedule[is_given, column]
+                labels = decoded(given, self.classes) if self.classes else given
+                schedule[is_given, column] = self._teacher.latent_values(samples[is_given], labels)
         return self._decided(inputs, self._approximator.advance(inputs, receipts, schedule))
 
     def query(self, inputs: Floats) -> Floats:

@@ -48,7 +48,7 @@ _SQUARE_RATE = 0.005  # Adam's 1 - beta2
 
 # Penalties in units of one row's log-likelihood: on the root of a steepness, and on a slope and its square.
 _BOX_PENALTY, _SLOPE_PENALTY, _RIDGE = 0.35, 1.5, 3.0
-# Two more keep each rule true by itself: on a plane's distance from the value, and on a row outside all boxes.
+# Two more keep each rule true by itself: on a plane's gap from the value, and on a row outside all boxes.
 _DISCORD, _UNCOVERED = 0.004, 0.01
 
 # Planes of `work`, each shaped like the table.
@@ -180,17 +180,17 @@ def _blame(fired: Array, targets: Array, first: int, variance: float) -> float:
         miss = limit if miss > limit else -limit if miss < -limit else miss
         squares += miss * miss
         distances = load(fired, (slot, 0, DISTANCE))
-        discords = distances * 0
+        gaps = distances * 0
         for block in range(blocks):
             gap = load(fired, (slot, block, PLANE)) - value
-            discords = multiply_add(gap * gap, load(fired, (slot, block, WEIGHT)), discords)
+            gaps = multiply_add(gap * gap, load(fired, (slot, block, WEIGHT)), gaps)
             distances = smaller(distances, load(fired, (slot, block, DISTANCE)))
-        discord = total(discords)
+        usual_gap = total(gaps)
         cover = _UNCOVERED / batch if least(distances) > 1 else 0.0
         for block in range(blocks):
             weight = load(fired, (slot, block, WEIGHT))
             gap = load(fired, (slot, block, PLANE)) - value
-            by_weight = multiply_add(gap * gap - discord, 0.5 * _DISCORD, gap * miss)
+            by_weight = multiply_add(gap * gap - usual_gap, 0.5 * _DISCORD, gap * miss)
             store(fired, (slot, block, PLANE), multiply_add(gap, _DISCORD, miss) * unit * weight)
             store(
                 fired, (slot, block, DISTANCE), multiply_add(by_weight, -math.log(2) * unit, cover) * weight

@@ -22,6 +22,7 @@ from operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN, ROUNDING
 from operators.fuzzy.serving import (
     ADAPTED,
     ALL_MIX,
+    AS_BUILT,
     BACKLOG,
     FOLLOWERS,
     FORECAST_OF,
@@ -35,6 +36,7 @@ from operators.fuzzy.serving import (
     LEVEL,
     LONG_MEAN,
     LOWEST,
+    MIX,
     POINT,
     PRODUCTS,
     SCORED,
@@ -46,6 +48,7 @@ from operators.fuzzy.serving import (
     Sensor,
     answer,
     choose_mix,
+    fire_rules,
     forecast,
     weight_of,
 )
@@ -140,7 +143,8 @@ def advance(
                 count = int(ledger[LABELS] - notes[BACKLOG]) + (corrected < 0)
                 slot = slot_of(count - 1) if corrected < 0 else corrected
                 _widen(sensor, history[slot])
-                strongest = forecast(sensor, history, slot, np.intp(INPUTS), fired, vectors)
+                strongest = fire_rules(sensor, history, slot, np.intp(INPUTS), fired, vectors)
+                forecast(sensor, fired, vectors)
                 _follow(sensor, history[slot], change, count, strongest, fired, vectors)
                 notes[BACKLOG] -= corrected < 0
                 corrected, change = -1, math.nan
@@ -150,7 +154,9 @@ def advance(
         elif row == len(inputs):
             return -1, -1
         else:
-            strongest = forecast(sensor, inputs, row, np.intp(0), fired, vectors)
+            strongest = fire_rules(sensor, inputs, row, np.intp(0), fired, vectors)
+            if len(receipts) or vectors[MIX, AS_BUILT] != 1:
+                forecast(sensor, fired, vectors)
             answer(sensor, inputs, row, strongest, vectors, answers)
             if len(receipts):
                 receipt = receipts[len(receipts) - len(inputs) + row]

@@ -11,7 +11,7 @@ import numpy as np
 from operators.fuzzy.compiling import entry, helper
 from operators.learning.guard import new_guard, screen
 from operators.learning.learner import INPUTS, ROW, SERVED, Floats
-from operators.rbf.states import checked, require
+from operators.learning.states import checked, require
 
 LABEL = 1  # with ROW and INPUTS, the columns are a receipt's
 RECENT = 2048
@@ -25,7 +25,7 @@ LEDGER_SIZE = 6
 
 _FIRST_REBUILD = 64  # labels
 _FEWEST_NEW = 16  # labels
-_MANY_ROWS = 1024
+_MANY_ROWS = 256
 
 
 def new_history(n_inputs: int) -> Floats:
@@ -106,7 +106,7 @@ def needs_attention(history: Floats, ledger: Floats) -> bool:
     new, new_rows = ledger[LABELS] - known, ledger[ROWS] - ledger[ROWS_AT_START]
     is_sparse = (
         (new_rows >= _MANY_ROWS)
-        & (new_rows >= 4 * new)
+        & (new_rows >= 2 * new)
         & (8 * new >= usual)
         & (ledger[LABELS] >= _FIRST_REBUILD / 2)
         & (new >= _FEWEST_NEW)

@@ -62,7 +62,7 @@ from operators.fuzzy.training import Progress, are_plausible, train
 from operators.learning.guard import HELD_COUNT, new_guard
 from operators.learning.learner import ANSWER_WIDTH, INPUTS, Floats
 from operators.learning.refit import Refit
-from operators.rbf.states import checked, require
+from operators.learning.states import checked, require
 
 _CATCH_UP = 250_000  # numbers in one covariance, times labels
 _NOTHING = np.empty((0, 0))

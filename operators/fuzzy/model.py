@@ -15,7 +15,7 @@ from operators.fuzzy.published.boxes import CUTTINGS
 from operators.fuzzy.published.learner import PublishedLearner
 from operators.fuzzy.published.net2 import MEMBERSHIPS
 from operators.fuzzy.sentences import Explanation, Firing, Rule
-from operators.fuzzy.targets import class_indexes, find_classes
+from operators.fuzzy.targets import class_codes, class_indexes, find_classes
 from operators.fuzzy.training import Progress
 from operators.learning.learner import DECISION, INPUTS, LARGEST_NUMBER, QUALITY, QUALITY_NAMES, VALUE, Floats
 from operators.learning.model import SampleModel
@@ -147,7 +147,7 @@ class FuzzyApproximator(SampleModel):
 
     def predict_learn(self, X: Any, y: Any, delay: int = 0, return_std: bool = False) -> Any:
         return super().predict_learn(
-            X, class_indexes(y, self.classes) if self.classes else y, delay, return_std
+            X, class_codes(y, self.classes) if self.classes else y, delay, return_std
         )
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
@@ -225,9 +225,9 @@ class FuzzyApproximator(SampleModel):
         """What NET1 chooses among, or None if it gives numbers or there is no NET1."""
         return getattr(self.learners[0], "classes", None) if self.learners else None
 
-    def class_index(self, label: Any) -> float:
+    def class_code(self, label: Any) -> float:
         """A label as a learner with classes takes it; NaN if it is none of them."""
-        return float(class_indexes([label], self.classes or [])[0])
+        return float(class_codes([label], self.classes)[0]) if self.classes else math.nan
 
     def decide(self, X: Any) -> Any:
         """NET1's decision from the inputs and the virtual feature: numbers, or classes with None for none."""
@@ -255,6 +255,8 @@ class FuzzyApproximator(SampleModel):
 
     def new_learner(self, n_inputs: int) -> RuleLearner:
         _check_width(n_inputs)
+        if self.latent and self.learners:
+            return self.restore_learner(self.learners[0].state())
         if self.latent:
             raise InputError("NET1 cannot start from nothing: fit it on a table, or use train fuzzy --latent")
         if self.method == "tuned":

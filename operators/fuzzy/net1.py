@@ -14,7 +14,7 @@ from operators.fuzzy.growth import with_ones
 from operators.fuzzy.scaling import CEILING, FLOOR, FRAME_HEIGHT, GAIN, MEAN, find_frame
 from operators.jit import kernel
 from operators.learning.learner import Floats
-from operators.rbf.states import checked, require
+from operators.learning.states import checked, require
 
 _HIDDEN = 16
 _MOST_ROWS = 20_000  # that a network is trained on
@@ -159,7 +159,7 @@ def _tune_latent(
     layer, outputs = np.empty(len(second)), np.empty(second.shape[1])
     for row in range(len(samples)):
         label, step, best, lowest = labels[row], _LATENT_REACH / 6, math.nan, math.inf
-        is_known = len(outputs) == 1 or (0 <= label < len(outputs) and label == math.floor(label))
+        is_known = len(outputs) == 1 or 0 <= label < len(outputs)
         for level in range(8 if is_known else 0):
             centre, reach = (best, 1) if level else (0.0, 6)
             for place in range(-reach, reach + 1, 2 if level else 1):

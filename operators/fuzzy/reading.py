@@ -44,6 +44,7 @@ def read_rules(
     spreads = np.sqrt(np.maximum(weights.T @ inputs**2 - centres**2, 0))
     width = notes[HIGHEST] - notes[LOWEST]
     tolerance = min(max(0.25 * math.sqrt(notes[SQUARED_ERROR]), 1e-4 * width), 0.02 * width)
+    tolerance = max(tolerance, 1e-9 * abs(notes[LEVEL]), 1e-100)
     found = []
     for number, rule in enumerate(rules):
         conditions = tuple(

@@ -38,6 +38,7 @@ def find_frame(inputs: Array, fenced: bool = True) -> Array:
     frame[MEAN] = ordered.sum(axis=1) / len(inputs)
     ordered -= frame[MEAN, :, None]
     deviation = np.sqrt(np.einsum("jn,jn->j", ordered, ordered) / len(inputs))
+    deviation = np.maximum(deviation, width / 10)  # or an input that seldom moves would outshout the rest
     frame[GAIN] = 1 / np.where(deviation > ROUNDING * np.abs(frame[MEAN]) + 1e-100, deviation, np.inf)
     return frame
 

@@ -87,10 +87,9 @@ class Sensor(NamedTuple):
 
 
 @helper()
-def forecast(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array, vectors: Array) -> int:
-    """Fill `vectors` for the inputs from `rows[row, first]` on. Returns the strongest rule, or -1 if bad."""
-    frame, planes = sensor.frame, sensor.planes
-    inputs = frame.shape[1]
+def fire_rules(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array, vectors: Array) -> int:
+    """Fire the rules on the inputs from `rows[row, first]` on. Returns the strongest rule, or -1 if bad."""
+    frame, inputs = sensor.frame, sensor.frame.shape[1]
     for j in range(inputs):
         x = rows[row, first + j]
         if not abs(x) <= LARGEST_NUMBER:
@@ -101,6 +100,14 @@ def forecast(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array, v
     measure(sensor.table, vectors, POINT, fired, _ONLY)
     vectors[TERM_VALUES, BUILT] = blend(fired, _ONLY)
 
+    store(vectors, (FORECAST_VALUES, 0), spread(vectors[TERM_VALUES, BUILT] + sensor.notes[LEVEL]))
+    return strongest_of(fired, _ONLY)
+
+
+@helper()
+def forecast(sensor: Sensor, fired: Array, vectors: Array) -> None:
+    """After `fire_rules`, which leaves the rules as built in place of every forecast."""
+    planes, inputs = sensor.planes, sensor.frame.shape[1]
     for start in range(0, planes.shape[1], WIDTH):
         shift = spread(0.0)
         for rule in range(len(sensor.support)):
@@ -115,7 +122,6 @@ def forecast(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array, v
     for term in range(TERMS):
         forecasts = multiply_add(load(RECIPES, (term,)), vectors[TERM_VALUES, term], forecasts)
     store(vectors, (FORECAST_VALUES, 0), forecasts + sensor.notes[LEVEL])
-    return strongest_of(fired, _ONLY)
 
 
 @helper(forceinline=True)
@@ -135,7 +141,7 @@ def choose_mix(sensor: Sensor, vectors: Array) -> None:
 
 @helper()
 def answer(sensor: Sensor, inputs: Floats, row: int, strongest: int, vectors: Array, answers: Floats) -> None:
-    """`choose_mix` and `forecast` come first."""
+    """`choose_mix`, `fire_rules` and `forecast` come first."""
     notes, labels = sensor.notes, sensor.ledger[LABELS]
     answers[row, VALUE] = answers[row, DETAIL] = answers[row, DECISION] = math.nan
     answers[row, QUALITY] = BAD_INPUT if strongest < 0 else WARMING_UP

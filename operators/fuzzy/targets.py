@@ -1,4 +1,4 @@
-"""A target of classes, as the indexes that learners take."""
+"""A target of classes, as the numbers that learners take."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -35,6 +35,22 @@ def class_indexes(y: Any, classes: list[Any]) -> Floats:
     """NaN for a label that is missing, or none of the classes."""
     index = {value: float(place) for place, value in enumerate(classes)}
     return np.array([index.get(_plain(value), np.nan) for value in _values(y, required=True)])
+
+
+def class_codes(y: Any, classes: list[Any]) -> Floats:
+    """Labels as a stream's learner takes them: a class that is a number as itself, and text by its index."""
+    return np.append(_codes(classes), np.nan)[
+        np.nan_to_num(class_indexes(y, classes), nan=-1).astype(np.intp)
+    ]
+
+
+def decoded(codes: Floats, classes: list[Any]) -> Floats:
+    """The index of each code's class, or NaN."""
+    return class_indexes(codes, _codes(classes).tolist())
+
+
+def _codes(classes: list[Any]) -> Floats:
+    return np.array(range(len(classes)) if isinstance(classes[0], str) else classes, np.float64)
 
 
 def _values(y: Any, required: bool) -> list[Any]:

@@ -57,9 +57,11 @@ def train(inputs: Array, labels: Array, max_rules: int, progress: Progress) -> T
     random = np.random.default_rng(0)
     order = random.permutation(len(labels))
     inputs, labels = inputs[order], labels[order]
-    plain, plain_misses = _train_plane(inputs, labels)
     level, unit = labels.mean(), labels.std()
-    if max_rules == 1 or plain.error <= 1e-6 * unit or not unit > ROUNDING * abs(level) + 1e-100:
+    if not unit > ROUNDING * abs(level) + 1e-100:
+        return Trained(find_frame(inputs), single_rule(np.append(np.zeros(inputs.shape[1]), level)), 0.0)
+    plain, plain_misses = _train_plane(inputs, labels)
+    if max_rules == 1 or plain.error <= 1e-6 * unit:
         return plain
 
     frame = find_frame(inputs)
@@ -94,7 +96,7 @@ def _train_plane(inputs: Array, labels: Array) -> tuple[Trained, Array]:
 
 def _visits(rows: int) -> float:
     """The unit of effort: how many rows one stage of descent looks at."""
-    return max(min(150.0 * rows, 3000.0 * rows**0.5), 5.0 * rows, 10_000.0)
+    return max(min(150.0 * rows, 4500.0 * rows**0.5), 8.0 * rows, 10_000.0)
 
 
 class _Committee:

@@ -16,7 +16,7 @@ from operators.fuzzy.published.boxes import cluster_planes, cut_boxes, fuse
 from operators.fuzzy.published.layers import Network, find_ranges, to_unit
 from operators.fuzzy.sentences import Condition, Rule, sentence
 from operators.learning.learner import Floats
-from operators.rbf.states import checked, require
+from operators.learning.states import checked, require
 
 _PLANE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _GAMMAS = (4.0, 1.0, 2.0, 8.0, 16.0, 32.0)  # the search for the number of planes uses the first

@@ -11,7 +11,7 @@ from operators.fuzzy.growth import with_ones
 from operators.fuzzy.scaling import ROUNDING
 from operators.fuzzy.sentences import Rule, formula
 from operators.learning.learner import Floats
-from operators.rbf.states import checked, require
+from operators.learning.states import checked, require
 
 _MARGIN = 0.25  # of its range: an input further out is extrapolating
 

@@ -28,7 +28,7 @@ from operators.learning.learner import (
     Floats,
 )
 from operators.learning.refit import Refit
-from operators.rbf.states import checked, require
+from operators.learning.states import checked, require
 
 
 def fit_network(

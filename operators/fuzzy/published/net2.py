@@ -17,7 +17,7 @@ from operators.fuzzy.lanes import WIDTH
 from operators.fuzzy.published.layers import Network, find_ranges, least_squares, misses_of, to_unit
 from operators.fuzzy.sentences import Rule, rounded, sentence
 from operators.learning.learner import Floats
-from operators.rbf.states import checked, require
+from operators.learning.states import checked, require
 
 MEMBERSHIPS = ("gaussian", "triangle", "rectangle")
 _GAUSSIAN, _TRIANGLE, _RECTANGLE = range(3)
@@ -80,11 +80,12 @@ class Net2(Network):
         _run(self.table, self.peaks, self.eps, MEMBERSHIPS.index(self.membership), points, fired, found)
         strongest = found[1].astype(np.intp)
         if len(weights):
-            weights[np.arange(len(points)), strongest] = found[2] if self.parts > 1 else 1
+            weights[np.arange(len(points)), strongest] = 1
         return found[0], strongest, (found[2] >= _FIRES) | (self.parts == 1)
 
     def rule_values(self, point: Floats) -> Floats:
-        return self.peaks if self.parts > 1 else self.planes @ np.append(point, 1)
+        """Only the winner counts, and it gives its peak times its membership."""
+        return np.full(self.parts, self.run(point[None], np.empty((0, 0)))[0][0])
 
     def rules(self, names: Sequence[Hashable], target: Hashable, shares: Floats) -> list[Rule]:
         found, band = [], self.eps * self.ranges[1, -1]
