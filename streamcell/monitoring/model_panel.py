@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +65,8 @@ class ModelPanel:
         return list(self._traces)
 
     def updated(self, key: str | None) -> float:
-        return self._traces.get(key or "", Trace()).updated
+        trace = self._traces.get(key or "")
+        return trace.updated if trace else 0.0
 
     def take(self, batch: Batch, followed: Collection[str], now: float) -> None:
         """Keep the followed keys' records, and the others' while they come slowly."""
@@ -88,16 +89,15 @@ class ModelPanel:
                 self._keep(batch, [row], followed)
                 self._traces[key].gaps -= 1
 
-    def describe(self, key: str, states: Sequence[KeyedState]) -> None:
-        """No step may be running on `states`."""
-        start = time.monotonic()
-        trace = self._traces.get(key)
-        if trace is None or start < trace.describe_after:
-            return
-        for state in states:
-            if (models := state.in_memory(key)) is not None:
+    def describe(self, followed: Collection[str], states: Sequence[KeyedState]) -> None:
+        """Read the followed keys' models, if that is due. No step may be running on `states`."""
+        for key, state in product(followed, states):
+            if (models := state.in_memory(key)) is None:
+                continue
+            start, trace = time.monotonic(), self._trace(key, followed)
+            if start >= trace.describe_after:
                 trace.describe_after = start + _DESCRIBE_SECONDS
-                inputs = np.array([point.numbers[self._first_input :] for point in trace.points])
+                inputs = self._numbers(trace.points)[:, self._first_input :]
                 trace.models = [
                     (learner.nbytes, self._description(learner, target, inputs))
                     for learner, target in zip(models.learners, self._step.targets, strict=True)
@@ -107,7 +107,7 @@ class ModelPanel:
     def content(self, key: str | None) -> dict[str, Any]:
         step, trace = self._step, self._traces.get(key or "", Trace())
         points, models = trace.points.copy(), trace.models
-        numbers = np.array([point.numbers for point in points]).reshape(len(points), len(self._fields))
+        numbers = self._numbers(points)
         times = [point.time for point in points]
         targets = []
         for place, meter in enumerate(step.meter.targets):
@@ -144,16 +144,22 @@ class ModelPanel:
         names = [f"{output}_quality" for output in self._step.outputs]
         now = time.time()
         for row, record, own in zip(rows, records, numbers, strict=True):
-            if (trace := self._traces.get(key := batch.keys[row])) is None:
-                if len(self._traces) >= MOST_KEYS:
-                    idle = (each for each in self._traces if each not in followed)
-                    del self._traces[min(idle, key=self.updated)]
-                trace = self._traces[key] = Trace()
+            trace = self._trace(batch.keys[row], followed)
             if trace.gaps != self._gaps:
                 trace.points.clear()
                 trace.gaps = self._gaps
             trace.points.append(Point(record["_time"], [record.get(name) for name in names], own.copy()))
             trace.updated = now
+
+    def _trace(self, key: str, followed: Collection[str]) -> Trace:
+        if key not in self._traces:
+            if len(self._traces) >= MOST_KEYS:
+                del self._traces[min(self._traces.keys() - followed, key=self.updated)]
+            self._traces[key] = Trace()
+        return self._traces[key]
+
+    def _numbers(self, points: Collection[Point]) -> Floats:
+        return np.array([point.numbers for point in points]).reshape(len(points), len(self._fields))
 
     def _description(self, learner: Any, target: str, inputs: Floats) -> Any:
         if self._has_rules:

@@ -75,6 +75,7 @@ class FlowView:
             "is_finite": self._flow.is_finite,
             "tasks": len(self._flow.meter.tasks),
             "updated": max((panel.updated(key) for panel in self._models.values()), default=0.0),
+            "camera_problem": getattr(getattr(self._flow.source, "meter", None), "problem", None),
             "steps": steps,
             "dead_letters": list(self._flow.meter.recent_dead_letters.copy()),
         }
@@ -82,12 +83,11 @@ class FlowView:
     def _describe_models(self) -> None:
         for name, panel in self._models.items():
             states = [task.states[name] for task in self._flow.meter.tasks if task.busy_since is None]
-            for key in self._followed:
-                try:
-                    panel.describe(key, states)
-                except Exception:
-                    # Looking at a flow must never be what stops it.
-                    log.exception("the live page cannot show the model of step %s", name)
+            try:
+                panel.describe(self._followed, states)
+            except Exception:
+                # Looking at a flow must never be what stops it.
+                log.exception("the live page cannot show the model of step %s", name)
 
 
 def combined(views: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -5,8 +5,11 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
+
+import pytest
 
 from tests.kafka.clients import produce, records
 from tests.streamcell.running import STREAMCELL, Command, kafka_config, samples
@@ -81,7 +84,14 @@ async def test_the_compose_pipeline_runs_on_what_the_feeder_sends(tmp_path, brok
     assert (await records(brokers, f"{name}-predictions", 100))[-1]["prediction"] > 0
 
 
-async def test_the_images_command_runs_as_a_stranger_who_can_write_nowhere(tmp_path, brokers, name):
+@pytest.fixture
+def public_folder():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)
+
+
+async def test_the_images_command_runs_as_a_stranger_who_can_write_nowhere(public_folder, brokers, name):
     assert json.loads(instruction("ENTRYPOINT")) == ["streamcell"]
     program, (user, group) = [STREAMCELL], instruction("USER").split(":")
     assert int(user) > 0
@@ -96,11 +106,11 @@ async def test_the_images_command_runs_as_a_stranger_who_can_write_nowhere(tmp_p
             *reading,
             STREAMCELL,
         ]
-    read_only = tmp_path / "root"
+    read_only = public_folder / "root"
     read_only.mkdir(mode=0o555)
     variables = dict(pair.split("=") for pair in instruction("ENV").split() if not pair.startswith("PATH="))
     variables |= {name: str(read_only / "missing") for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")}
-    config = kafka_config(tmp_path, brokers, name)
+    config = kafka_config(public_folder, brokers, name)
     arguments = [*json.loads(instruction("CMD"))[:-1], config]
 
     await produce(brokers, f"{name}-in", samples(20))

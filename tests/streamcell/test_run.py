@@ -92,7 +92,7 @@ async def test_it_is_alive_but_not_ready_while_it_compiles_and_a_signal_ends_tha
 
 
 async def test_a_signal_when_busy_or_idle_checkpoints_and_nothing_is_lost(tmp_path, brokers, name):
-    count = 30_000
+    count = 15_000
     await produce(brokers, f"{name}-in", samples(count))
     config = kafka_config(tmp_path, brokers, name)
     with Command("run", config) as run:

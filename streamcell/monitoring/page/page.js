@@ -154,7 +154,7 @@ class FlowSection {
   draw(view) {
     this.drawHead(view);
     for (const step of view.steps) {
-      if (step.type === "edges") this.drawCamera(step);
+      if (step.type === "edges") this.drawCamera(step, view);
       else for (const target of step.targets) this.drawModel(step, target);
     }
     const letters = this.card("letters");
@@ -168,6 +168,7 @@ class FlowSection {
       [!latest("broker_connected", name), "cannot reach Kafka", "bad"],
       [!latest("ready", name), "starting", "warn"],
       [!latest("tasks", name), view.is_finite ? "standing by or finished" : "standing by", ""],
+      [latest("camera_connected", name) === 0, "camera down", "bad"],
       [true, latest("tasks", name) > 1 ? plural(latest("tasks", name), "task") : "running", "good"],
     ].find(([holds]) => holds);
     badge(parts.state, ...state.slice(1));
@@ -202,13 +203,14 @@ class FlowSection {
     if (isFuzzy) drawRules(side, target.model ?? [], target.strongest, size);
     else drawRegions(side, target, size);
     const late = this.card("series", step.name, target.target, "late");
+    late.root.classList.replace("wide", "full");
     late.root.hidden = !target.late.served.length;
     if (!late.root.hidden) {
       drawSeries(late, `Late labels of ${target.target}`, "each beside the value served for its sample", "Served then", target.late);
     }
   }
 
-  drawCamera(step) {
+  drawCamera(step, view) {
     const card = this.card("camera", step.name);
     const { frame } = step;
     write(card, { subtitle: frame ? `frame ${number(frame.number)}, ${frame.width} × ${frame.height}` : "waiting for a frame" });
@@ -218,7 +220,7 @@ class FlowSection {
     const facts = [["Edge density", frame ? `${number(100 * frame.density, 3)}%` : "–"]];
     if (latest("camera_frames_total", this.name) !== undefined) {
       facts.unshift(
-        ["Connection", latest("camera_connected", this.name) ? "up" : "down"],
+        ["Connection", latest("camera_connected", this.name) ? "up" : view.tasks ? "down" : "not read here"],
         ["Frames received per second", number(rate("camera_frames_total", this.name), 3)],
         ["Age of the newest frame", duration(latest("camera_frame_age_seconds", this.name))],
         ["Dropped frames", number(latest("camera_dropped_frames_total", this.name))],
@@ -226,7 +228,9 @@ class FlowSection {
         ["Reconnects", number(latest("camera_reconnects_total", this.name))],
       );
     }
-    fill(this.card("health", step.name).list, facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]));
+    const health = this.card("health", step.name);
+    write(health, { subtitle: view.camera_problem ?? "" });
+    fill(health.list, facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]));
   }
 }
 

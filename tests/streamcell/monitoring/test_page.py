@@ -64,7 +64,7 @@ async def test_the_page_draws_models_and_cameras_and_users_text_stays_text():
         await expect(page.locator("#status")).to_have_text("live")
         await expect(prediction).to_contain_text("Waiting for records")
 
-        await page.get_by_label(MARKUP).fill("u0")
+        await page.get_by_role("combobox", name=MARKUP).fill("u0")
         await page.keyboard.press("Enter")
         await expect(page.locator("h3", has_text="Prediction of")).to_contain_text(target)
         await page.wait_for_event("response", lambda response: "main=u0" in response.url)
@@ -79,7 +79,7 @@ async def test_the_page_draws_models_and_cameras_and_users_text_stays_text():
         await expect(page.locator("td").last).to_have_text(MARKUP)
         await expect(page.locator("[data-part=read]").first).to_have_text("1,601")
 
-        await page.get_by_label(MARKUP).fill(other_key)
+        await page.get_by_role("combobox", name=MARKUP).fill(other_key)
         await page.keyboard.press("Enter")
         await page.wait_for_event("response", lambda response: "main=u1" in response.url)
         await plant.source.pour(records[:10])
