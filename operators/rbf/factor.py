@@ -33,7 +33,7 @@ def aligned_zeros(*shape: int) -> Floats:
         # NumPy would ask for huge pages, and the first write to one can stall a stream for milliseconds.
         return np.frombuffer(mmap.mmap(-1, 8 * size, access=mmap.ACCESS_COPY)).reshape(shape)
     block = np.zeros(size + WIDTH)
-    start = -block.ctypes.data // 8 % WIDTH
+    start = -block.__array_interface__["data"][0] // 8 % WIDTH
     return block[start : start + size].reshape(shape)
 
 
@@ -89,7 +89,8 @@ def extend(
 ) -> tuple[float, float]:
     """Give K the row (column, diagonal) and z the entry `target`, and bring `weights` up to date.
 
-    Returns the new entry's variance given the earlier ones, never below `floor`, and its residual.
+    Returns the new entry's variance given the earlier ones, which in exact arithmetic is `floor` at least,
+    and its residual.
     """
     block, lane = count // WIDTH, count % WIDTH
     start = block * (block + 1) // 2 * TILE
@@ -103,9 +104,11 @@ def extend(
     for at in range(0, count, WIDTH):
         fitted = fma(load(column, at), load(weights, at), fitted)
     variance, residual = diagonal - explained, target - total(fitted)
-    if not variance > floor:
-        # Rounding has swamped the entry. Counting it as known keeps it from spoiling the others.
-        variance = floor if variance > 0.5 * floor else diagonal
+    if not variance > 0.5 * floor:
+        # Rounding has swamped the entry, so the others explain it wholly. It is left out of the solution.
+        variance, residual = diagonal, 0.0
+        for at in range(0, count + 1, WIDTH):
+            store(scratch, at, spread(0.0))
     root, step = 1.0 / math.sqrt(variance), residual / variance
     for tile in range(block + 1):
         part = load(scratch, tile * WIDTH)

@@ -78,7 +78,10 @@ def describe(
     for at in range(INPUTS, direct, WIDTH):
         store(out, at, load(signals, at - INPUTS + 1))
     for at in range(0, taps, WIDTH):
-        store(out, direct + at, load(signals, at) - load(signals, first_tap + at))
+        # Rounded to 24 bits by Veltkamp's split, so that waiting receipts can be stored as float32.
+        change = load(signals, at) - load(signals, first_tap + at)
+        scaled = change * (2.0**29 + 1.0)
+        store(out, direct + at, scaled - (scaled - change))
     for feature in range(direct + taps, len(out)):
         out[feature] = 0.0
 
@@ -87,9 +90,12 @@ def describe(
 def step(memory: Floats, plan: Floats, signals: Floats) -> None:
     """Move every tap one row on, from the `signals` that `describe` has just used."""
     first_tap = int(plan[SIZES, _SIGNALS])
-    for at in range(0, int(plan[SIZES, _TAPS]), WIDTH):
+    taps = int(plan[SIZES, _TAPS])
+    for at in range(0, taps, WIDTH):
         held, rates = load(signals, first_tap + at), load(plan, _RATE * plan.shape[1] + at)
         store(memory, TAPS + at, fma(load(signals, at) - held, rates, held))
+    for padding in range(TAPS + taps, len(memory)):
+        memory[padding] = 0.0
     memory[HAS_HISTORY] = 1.0
 
 

@@ -165,7 +165,7 @@ class RidgeLearner:
             if learned >= times["check"]:
                 times["check"] = learned + _CHECK_INTERVAL
                 if self._has_changed():
-                    times["refit"] = learned
+                    times["refit"], times["began"] = learned, max(times["began"], learned - 900)
                     self._settings = unsettled(self._settings)
             if self._refit is None and learned >= times["refit"] and times["refresh"] == math.inf:
                 self._start_refit()

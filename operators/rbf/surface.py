@@ -38,7 +38,7 @@ def _footprint(capacity: int, n_inputs: int) -> int:
     return capacity * (2 + b.PROJECTIONS + r.NODE_INPUTS + 2 * n_inputs) + factor_size(capacity)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _capacities(n_inputs: int, budget: int) -> tuple[int, ...]:
     """The room in each region that fits in `budget` bytes.
 
@@ -57,9 +57,21 @@ def _capacities(n_inputs: int, budget: int) -> tuple[int, ...]:
         capacities.append(capacity)
 
 
+@functools.lru_cache(maxsize=256)
+def _layout(n_inputs: int, capacities: tuple[int, ...]) -> tuple[Floats, int]:
+    """A tree of one empty region that holds each region's places in the heap, and the heap's size."""
+    sizes, ends = np.array(capacities), np.cumsum([_footprint(size, n_inputs) for size in capacities])
+    tree = np.zeros((len(sizes), r.TREE_WIDTH))
+    tree[0, kd.LOWER], tree[1:, r.WEIGHTS] = ~0, ends[:-1]
+    tree[:, r.POINTS] = tree[:, r.WEIGHTS] + sizes
+    tree[:, r.NODES] = tree[:, r.POINTS] + sizes * (n_inputs + b.PROJECTIONS + 1)
+    tree[:, r.FACTOR] = tree[:, r.NODES] + sizes * (r.NODE_INPUTS + n_inputs)
+    return tree, int(ends[-1])
+
+
 class Surface:
-    """Regions split as they fill until the budget is spent. After that a full region takes the place of two
-    idle ones, which merge, or else drops its least useful nodes."""
+    """Regions split as they fill until the budget is spent. After that a full region takes the place of an
+    idle one, which merges with a neighbour, or else drops its least useful nodes."""
 
     def __init__(self, n_inputs: int, budget: int) -> None:
         self.n_inputs = n_inputs
@@ -67,11 +79,11 @@ class Surface:
         self.bases = np.zeros((2, b.basis_size(n_inputs)))
         # Until the first refit the surface is flat, at the labels' mean.
         self.bases[:, b.A0], self.bases[:, b.NOISE] = 1e6, 1.0
-        b.columns(self.bases[0])[[b.LOW, b.HIGH]] = [[-np.inf], [np.inf]]
+        table = b.columns(self.bases[0])
+        table[b.LOW], table[b.HIGH] = -np.inf, np.inf
         self.generation = 0
         self.size = 1
-        self._allocate([_FIRST_CAPACITY])
-        self.tree[0, kd.LOWER] = ~0
+        self._allocate((_FIRST_CAPACITY,))
 
     @property
     def limit(self) -> int:
@@ -148,28 +160,16 @@ class Surface:
             if self.tree[region, r.COUNT] < self.limit:  # it has just been merged
                 continue
             if self.size == 1 and self.limit + 1 < self.capacities[0]:
-                self._move([min(2 * (self.limit + 1), self.capacities[0])])
+                nodes = self.nodes(0)
+                self._allocate((min(2 * (self.limit + 1), self.capacities[0]),))
+                self._place(0, nodes)
             elif not self._split(region):
                 self._place(region, self._most_useful(region, self.limit // 2))
 
-    def _allocate(self, capacities: Any) -> None:
-        sizes = np.array(capacities)
-        ends = np.cumsum(_footprint(sizes, self.n_inputs))  # type: ignore[arg-type]
-        self.heap = aligned_zeros(int(ends[-1]))
-        self.tree = tree = np.zeros((len(sizes), r.TREE_WIDTH))
-        tree[1:, r.WEIGHTS] = ends[:-1]
-        tree[:, r.POINTS] = tree[:, r.WEIGHTS] + sizes
-        tree[:, r.NODES] = tree[:, r.POINTS] + sizes * (self.n_inputs + b.PROJECTIONS + 1)
-        tree[:, r.FACTOR] = tree[:, r.NODES] + sizes * (r.NODE_INPUTS + self.n_inputs)
-
-    def _move(self, capacities: Any) -> None:
-        """Move the only region to a new heap."""
-        tree, heap = self.tree, self.heap
-        self._allocate(capacities)
-        self.tree[0, : r.WEIGHTS] = tree[0, : r.WEIGHTS]
-        starts = tree[0, r.WEIGHTS :].astype(int).tolist()
-        for part, old in zip(np.split(heap, starts[1:]), self.tree[0, r.WEIGHTS :].astype(int), strict=True):
-            self.heap[old : old + len(part)] = part
+    def _allocate(self, capacities: tuple[int, ...]) -> None:
+        """Start again with one empty region, and room for as many as there are `capacities`."""
+        tree, size = _layout(self.n_inputs, capacities)
+        self.tree, self.heap = tree.copy(), aligned_zeros(size)
 
     def _train(self, region: int) -> None:
         r.train(self.tree[region], self.heap, self.bases, 0, scratch(self.n_inputs + WIDTH))
@@ -193,8 +193,8 @@ class Surface:
 
     def _split(self, region: int) -> bool:
         """Cut a region near its median, across the input along which the surface varies most in it."""
-        pair = self._idle_pair() if self.size == len(self.capacities) else None
-        if self.size == len(self.capacities) and pair is None:
+        idle = self._idle_region() if self.size == len(self.capacities) else None
+        if self.size == len(self.capacities) and idle in (None, region):
             return False
         nodes, axes = self.nodes(region).copy(), self.n_inputs + b.PROJECTIONS
         start, count = int(self.tree[region, r.POINTS]), len(nodes)
@@ -220,13 +220,13 @@ class Surface:
             return False
         band = max(_BAND * (values[-1 - count // 8] - values[count // 8]), values[below] - position, 1e-200)
 
-        if pair is None:
+        if idle is None:
             if len(self.tree) == 1:
-                self._move(self.capacities)
+                self._allocate(self.capacities)
             cut = spare = self.size
             self.size += 1
         else:
-            cut, spare = pair, self._merge(pair)
+            cut, spare = self._dissolve(idle, busy=region), idle
         beyond = nodes[:, r.NODE_INPUTS + axis] - position
         sides = [region, spare] if below >= count // 2 else [spare, region]
         kd.redirect(self.tree, ~region, cut)
@@ -237,24 +237,28 @@ class Surface:
             self._place(side, nodes[shared if shared.sum() <= 0.8 * room else is_own][-room:])
         return True
 
-    def _idle_pair(self) -> int | None:
-        """The cut between two regions that have both gone longest, and very long, without a label."""
+    def _idle_region(self) -> int | None:
+        """The region that has gone longest without a label, if that is far longer than its share explains."""
         touched = self.tree[: self.size, r.TOUCHED]
-        idle = touched[touched.argmax()] - 16 * self.size - 2 * self.limit
-        if touched[touched.argmin()] > idle or self.size == 1:
-            return None
-        sides = self.tree[1 : self.size, kd.LOWER : kd.UPPER + 1].astype(np.intp)
-        last = np.where(sides < 0, touched[~np.minimum(sides, -1)], np.inf).max(axis=1)
-        return int(last.argmin()) + 1 if last.min() <= idle else None
+        region, newest = int(touched.argmin()), touched[touched.argmax()]
+        return region if newest - touched[region] > 64 * self.size + 2 * self.limit else None
 
-    def _merge(self, cut: int) -> int:
-        """Join a cut's two regions. Returns the one that is now free."""
-        kept, freed = (~int(side) for side in self.tree[cut, kd.LOWER : kd.UPPER + 1])
-        nodes = np.concatenate([self._most_useful(region, self.limit * 3 // 8) for region in (kept, freed)])
-        self._place(kept, nodes[np.unique(nodes[:, r.NODE_SERIAL], return_index=True)[1]])
-        kd.redirect(self.tree, cut, ~kept)
-        self.tree[cut, kd.LOWER : kd.UPPER + 1] = 0
-        return freed
+    def _dissolve(self, region: int, busy: int) -> int:
+        """Give a region's box and its most useful nodes to a neighbour. Returns the cut that is now free."""
+        nodes, tree = self._most_useful(region, self.limit // 4), self.tree
+        cut, side = np.argwhere(tree[:, kd.LOWER : kd.UPPER + 1] == ~region)[0].tolist()
+        branch = int(tree[cut, kd.UPPER - side])
+        kd.redirect(tree, cut, branch)
+        tree[cut, kd.LOWER : kd.UPPER + 1] = 0
+        centre = nodes[:, r.NODE_INPUTS :].mean(axis=0)
+        while branch >= 0:
+            branch = int(
+                tree[branch, kd.LOWER + (centre[int(tree[branch, kd.AXIS])] > tree[branch, kd.POSITION])]
+            )
+        if ~branch != busy:
+            nodes = np.concatenate([nodes, self._most_useful(~branch, self.limit // 2)])
+            self._place(~branch, nodes[np.unique(nodes[:, r.NODE_SERIAL], return_index=True)[1]])
+        return int(cut)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -273,7 +277,7 @@ class Surface:
         self.generation, self.size, room = state["generation"], len(tree), state["room"]
         require(self.generation in (0, 1) and 1 <= self.size <= len(self.capacities), "regions")
         require(room in range(WIDTH, self.capacities[0] + 1, WIDTH), "regions")
-        self._allocate(self.capacities if self.size > 1 else [room])
+        self._allocate(self.capacities if self.size > 1 else (room,))
         counts, rooms = tree[:, r.COUNT], (self.tree[:, r.POINTS] - self.tree[:, r.WEIGHTS])[: self.size]
         require(
             np.all((counts >= 0) & (counts <= rooms - 2))

@@ -22,7 +22,7 @@ from operators.rbf.lanes import WIDTH, fma, load, padded, spread, store, total
 # The experts, which fill one lane. SHORT is a regression with a short memory, and LONG is three with a long one.
 SURFACE, HOLD_LAST, MEAN_LABEL, PLANE, SHORT, LONG = range(6)
 _MEMORIES = (1000.0, 80.0, 4000.0)  # of PLANE, SHORT and LONG, in labels
-_USUAL_SHARES = (0.8, 0.0, 0.0, 0.2, 0.0, 0.0, 0.0, 0.0)
+_USUAL_SHARES = (0.7, 0.0, 0.0, 0.3, 0.0, 0.0, 0.0, 0.0)
 _HANDICAPS = (0.0, 0.1, 0.02, 0.0, 0.0, 0.0, 0.0, 0.0)  # for experts that ignore the inputs
 _MIXTURE_MEMORY, _ERROR_MEMORY = 1000.0, 200.0
 
@@ -46,7 +46,7 @@ def receipt_width(plan: Floats) -> int:
 
 def new_tracker(plan: Floats) -> Floats:
     tracker = np.concatenate([np.zeros(MEMORY), f.new_memory(plan)])
-    tracker[[LOWEST, HIGHEST, SHARES + SURFACE]] = np.inf, -np.inf, 1.0
+    tracker[LOWEST], tracker[HIGHEST], tracker[SHARES + SURFACE] = np.inf, -np.inf, 1.0
     return tracker
 
 

@@ -25,10 +25,11 @@ _MOST = np.log([1e5] * 8 + [10, 0.1, 2])
 _LOG_SPREAD, _BEND_SPREAD, _SCALE_SPREAD, _WEIGHT_SPREAD = 2.0, 0.5, 3.0, 1.2
 
 _RATE = 0.3
+_STEEPEST = 1e4
 _BLOCK = 160  # nodes
 
 # Noise is at least this share of the signal, so that repeated points leave K positive definite.
-_NOISE_FLOOR = 1e-11
+_NOISE_FLOOR = 1e-10
 
 
 def settings_size(n_inputs: int) -> int:
@@ -59,6 +60,10 @@ def tune(job: Job) -> tuple[Floats, Floats]:
     mean, square = np.zeros((2, len(settings)))
     for step in range(steps := job["steps"]):
         gradient = problem.loss(settings, order[step % len(order)])[1] * problem.unit
+        if not np.abs(gradient).max() < _STEEPEST:
+            # Only rounding gives such a slope: the nodes are too dense for so little noise.
+            problem.least[b.NOISE] = settings[b.NOISE] = min(np.log(10 * basis[b.NOISE]), _MOST[b.NOISE])
+            continue
         mean += 0.3 * (gradient - mean)
         square += 0.1 * (gradient * gradient - square)
         rate = _RATE * min(1, 1.5 * (1 - step / steps)) / (1 - 0.7 ** (step + 1))
@@ -139,7 +144,7 @@ def _ridge(features: Floats, labels: Floats) -> Floats:
     for part, wanted in zip(np.array_split(features, 4, axis=1), np.array_split(labels, 4), strict=True):
         errors += ((slopes(gram - part @ part.T, moments - part @ wanted) @ part - wanted) ** 2).sum(axis=1)
     # Of penalties that do about as well, the largest.
-    return slopes(gram, moments)[np.flatnonzero(errors <= errors.min() * (1 + 10 / len(labels)))[-1]]
+    return slopes(gram, moments)[np.flatnonzero(errors <= errors.min() * (1 + 5 / len(labels)))[-1]]
 
 
 def _weigh_cuts(basis: Floats) -> None:
