@@ -1,5 +1,7 @@
 """`streamcell backtest`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -62,6 +64,9 @@ def backtest(
     day_first: Annotated[bool | None, Option("--day-first/--month-first", help="For 01/02/2024.")] = None,
     time_unit: Annotated[str | None, Option(help="Of numeric times: s, ms, us, ns or spreadsheet.")] = None,
     time_format: Annotated[str | None, Option(help="As for strptime.")] = None,
+    lab_time_unit: Annotated[str | None, Option(help="As --time-unit, for the lab sheet.")] = None,
+    lab_time_format: Annotated[str | None, Option(help="As --time-format, for the lab sheet.")] = None,
+    lab_sheet: Annotated[str | None, Option(help="The lab workbook's sheet.")] = None,
     missing: Missing = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -78,7 +83,7 @@ def backtest(
     from streamcell.config import build
 
     def time_field(name: str | None, **own: Any) -> TimeField | None:
-        given = {"field": name, "zone": zone, "day_first": day_first} | own
+        given = {"field": name, "zone": zone, "day_first": None if own["format"] else day_first} | own
         return build(TimeField, given, "time") if name else None
 
     for output in filter(None, (report, save)):
@@ -95,9 +100,10 @@ def backtest(
             waited = None if lab_delay is None else duration_of(lab_delay)
         except InputError as error:
             raise InputError(f"--lab-delay: {error}") from None
-        times = (time_field(name, zone=lab_zone or zone) for name in (sampled, arrived))
-        lab_table = Table(labels, missing=missing, decimal=decimal, encoding=encoding)
-        lab = Lab(lab_table, label_id, next(times), next(times), waited)
+        form = {"zone": lab_zone or zone, "unit": lab_time_unit, "format": lab_time_format}
+        lab_table = Table(labels, missing=missing, decimal=decimal, encoding=encoding, sheet=lab_sheet)
+        with _naming_options("--lab-"):
+            lab = Lab(lab_table, label_id, time_field(sampled, **form), time_field(arrived, **form), waited)
     settings = {
         "lags": _numbers(lags, int, "--lags"),
         "averages": _numbers(averages, int, "--averages"),
@@ -111,17 +117,32 @@ def backtest(
         "new_if_changed": new_if_changed,
         "freeze_if": freeze_if,
     }
-    plan = Plan(
-        samples,
-        target,
-        None if inputs is None else _names(inputs, samples.columns),
-        kind,
-        delay,
-        time_field(time, clock=clock, unit=time_unit, format=time_format),
-        lab,
-        {name: value for name, value in settings.items() if value is not None},
-    )
+    with _naming_options("--"):
+        plan = Plan(
+            samples,
+            target,
+            None if inputs is None else _names(inputs, samples.columns),
+            kind,
+            delay,
+            time_field(time, clock=clock, unit=time_unit, format=time_format),
+            lab,
+            {name: value for name, value in settings.items() if value is not None},
+        )
     run_in_terminal(plan, report, save, as_json)
+
+
+@contextmanager
+def _naming_options(prefix: str) -> Iterator[None]:
+    """Messages about times name a configuration's settings."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error).replace(
+            "the time's `day_first` to true or false", "--day-first or --month-first"
+        )
+        for setting, option in (("zone", "zone"), ("unit", "time-unit"), ("format", "time-format")):
+            message = message.replace(f"the time's `{setting}`", prefix + option)
+        raise InputError(message) from None
 
 
 def _check_output(path: Path, overwrite: bool, others: list[Path | None]) -> None:

@@ -243,3 +243,14 @@ def test_findings_do_not_grow():
 def test_a_mistake_gets_one_line(backtest, arguments, message):
     lab_sheet(plant(50))
     assert message in backtest(plant(50), *arguments, fails=True)
+
+
+def test_a_lab_sheets_spreadsheet_dates_get_the_option_that_reads_them(backtest):
+    frame = plant(1000)
+    lab = lab_sheet(frame)
+    options = ["--time", "when", "--labels", "lab.csv", "--sampled", "taken", "--lab-delay", "1h", "--json"]
+    expected = backtest(frame, *options)
+    days = (pd.to_datetime(lab.taken) - datetime(1899, 12, 30, tzinfo=UTC)) / timedelta(days=1)
+    lab.assign(taken=days).to_csv("lab.csv", index=False)
+    assert "set --lab-time-unit to" in backtest(frame, *options, fails=True)
+    assert backtest(frame, *options, "--lab-time-unit", "spreadsheet", "--zone", "UTC") == expected
