@@ -195,7 +195,7 @@ def _blame(fired: Array, targets: Array, first: int, variance: float) -> float:
             store(
                 fired, (slot, block, DISTANCE), multiply_add(by_weight, -math.log(2) * unit, cover) * weight
             )
-    return squares / batch
+    return float(squares / batch)
 
 
 @helper()

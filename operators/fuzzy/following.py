@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from operators.fuzzy.compiling import entry, helper
+from operators.fuzzy.compiling import FIRST, constant, entry, helper
 from operators.fuzzy.filters import (
     LEVEL_DOUBT,
     LEVEL_DRIFT,
@@ -81,6 +81,7 @@ TEMPERAMENTS = np.array(
     ]
 )
 _EARLY_DOUBTS = np.maximum(TEMPERAMENTS, 1.0)  # before the first rebuild every plane starts from nothing
+_FIRST_INPUT = constant(INPUTS)
 _MEAN_MEMORY = np.array([1.0, 8.0, 500.0])  # labels, for LAST, RECENT_MEAN and LONG_MEAN
 _MIX_MEMORY, _ERROR_MEMORY = 400.0, 20.0  # labels
 _CAUTION = 4.0  # labels' worth of belief in equal shares
@@ -143,7 +144,7 @@ def advance(
                 count = int(ledger[LABELS] - notes[BACKLOG]) + (corrected < 0)
                 slot = slot_of(count - 1) if corrected < 0 else corrected
                 _widen(sensor, history[slot])
-                strongest = fire_rules(sensor, history, slot, np.intp(INPUTS), fired, vectors)
+                strongest = fire_rules(sensor, history, slot, _FIRST_INPUT, fired, vectors)
                 forecast(sensor, fired, vectors)
                 _follow(sensor, history[slot], change, count, strongest, fired, vectors)
                 notes[BACKLOG] -= corrected < 0
@@ -154,7 +155,7 @@ def advance(
         elif row == len(inputs):
             return -1, -1
         else:
-            strongest = fire_rules(sensor, inputs, row, np.intp(0), fired, vectors)
+            strongest = fire_rules(sensor, inputs, row, FIRST, fired, vectors)
             if len(receipts) or vectors[MIX, AS_BUILT] != 1:
                 forecast(sensor, fired, vectors)
             answer(sensor, inputs, row, strongest, vectors, answers)

@@ -5,6 +5,8 @@ import numpy as np
 from operators.fuzzy.descent import assign, fire
 from operators.fuzzy.firing import CENTRE, HIGH, HIGH_STEEPNESS, LOW, LOW_STEEPNESS, PARTS, SLOPE, Array
 
+_OUTWARDS = np.array([1, -1], np.float32)  # the sign of (edge - z) beyond the low side and the high side
+_FAINT = 0.2  # a distance that leaves 87% of the membership
 _FEWEST_TO_SPLIT = 10  # rows
 _CUTS = np.array([-0.7, 0.0, 0.7], np.float32)  # spreads from a rule's centre
 
@@ -76,6 +78,14 @@ def _gains(points: Array, misses: Array, owners: Array, rules: int) -> tuple[Arr
     return gains.reshape(rules, len(_CUTS), inputs), centres, spreads
 
 
+def open_faint_sides(rules: Array, extremes: Array) -> Array:
+    """A quick pruning, in place, of sides that hardly fade within `extremes` [input, lowest or highest]."""
+    beyond = np.maximum((rules[:, :-1, LOW : HIGH + 1] - extremes) * _OUTWARDS, 0)
+    steepness = rules[:, :-1, LOW_STEEPNESS : HIGH_STEEPNESS + 1]
+    steepness[steepness * beyond * beyond < _FAINT] = 0
+    return rules
+
+
 def prune(rules: Array, points: Array, allowance: float) -> Array:
     """Drop the rules, conditions and slopes that matter least.
 
@@ -88,7 +98,7 @@ def prune(rules: Array, points: Array, allowance: float) -> Array:
     gaps = _planes(rules, points) - values[:, None]
     edges = parts[:, :, LOW : HIGH + 1].astype(np.float32)
     steepness = parts[:, :, LOW_STEEPNESS : HIGH_STEEPNESS + 1]
-    beyond = np.maximum((edges - points[:, None, :, None]) * np.float32([1, -1]), 0)
+    beyond = np.maximum((edges - points[:, None, :, None]) * _OUTWARDS, 0)
     sides = beyond * beyond * steepness.astype(np.float32)  # [point, rule, input, side]
     distances = sides.sum(axis=(2, 3))
     distances -= distances.min(axis=1, keepdims=True)

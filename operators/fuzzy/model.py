@@ -66,9 +66,12 @@ class FuzzyApproximator(SampleModel):
             raise InputError(f"eps is a share of the target's range, above 0 and at most 1, not {eps!r}")
         if classify and not latent:
             raise InputError("classes need a network that decides: set latent=True")
-        self.method, self.max_rules, self.eps, self.membership = method, max_rules, eps, membership
+        self.method: str = method
+        self.max_rules: int = max_rules
+        self.latent: bool = latent
+        self.classify: bool | None = classify
+        self.eps, self.membership = eps, membership
         self.planes, self.cutting, self.fusion, self.blend = planes, cutting, fusion, blend
-        self.latent, self.classify = latent, classify
         super().__init__()
 
     # Training
@@ -91,9 +94,8 @@ class FuzzyApproximator(SampleModel):
                 f"X has {len(inputs)} row(s) and y has {len(labels)}; use NaN for a missing label"
             )
         _check_width(inputs.shape[1])
-        is_usable = (np.abs(labels) <= LARGEST_NUMBER) & (np.abs(inputs) <= LARGEST_NUMBER).all(axis=1)[
-            :, None
-        ]
+        is_complete = np.all(np.abs(inputs) <= LARGEST_NUMBER, axis=1, keepdims=True)
+        is_usable = (np.abs(labels) <= LARGEST_NUMBER) & is_complete
         has_folds = self.latent or wants_values
         fewest, found = FEWEST_ROWS * (1 + has_folds), min(is_usable.sum(axis=0), default=0)
         if found < fewest:
@@ -280,7 +282,7 @@ class FuzzyApproximator(SampleModel):
 
     def warm_up(self) -> None:
         inputs = np.sin(np.arange(160.0).reshape(80, 2) ** 2)
-        settings = self.get_params() | {"latent": False, "classify": None}
+        settings: dict[str, Any] = self.get_params() | {"latent": False, "classify": None}
         FuzzyApproximator(**settings).partial_fit(inputs, np.abs(inputs[:, 0])).rules()
         for learner in self.learners if self.latent else ():
             sample, label = np.zeros((1, self._n_inputs)), np.array([[1.0, 0.0, 0.0, math.nan]])

@@ -54,7 +54,7 @@ class Net1(NamedTuple):
 
         def loss(numbers: Floats) -> tuple[float, Floats]:
             weights, latent = np.split(numbers, [first.size + second.size])
-            first.flat, second.flat = np.split(weights, [first.size])
+            first.flat[:], second.flat[:] = np.split(weights, [first.size])
             if tunes_last:
                 design[:, -2] = latent * latent_unit
             hidden = np.tanh(design @ first)

@@ -49,7 +49,7 @@ def read_rules(
     for number, rule in enumerate(rules):
         conditions = tuple(
             _condition(names[j], rule[j], frame[MEAN, j], 1 / frame[GAIN, j])
-            for j in np.flatnonzero(rule[:-1, LOW_STEEPNESS] + rule[:-1, HIGH_STEEPNESS])
+            for j in np.flatnonzero(rule[:-1, LOW_STEEPNESS] + rule[:-1, HIGH_STEEPNESS]).tolist()
         )
         slopes = rule[:-1, SLOPE] * frame[GAIN]
         intercept = float(rule[-1, SLOPE] - slopes @ frame[MEAN])

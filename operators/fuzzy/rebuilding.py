@@ -6,7 +6,7 @@ import numpy as np
 
 from operators.fuzzy.descent import HASTY, assign, evaluate, tune
 from operators.fuzzy.firing import SLOPE, Array
-from operators.fuzzy.growth import fit_plane, grow, single_rule, with_ones
+from operators.fuzzy.growth import fit_plane, grow, open_faint_sides, single_rule, with_ones
 from operators.fuzzy.history import LABEL
 from operators.fuzzy.scaling import CEILING, FLOOR, ROUNDING, find_frame, on_grid, reframed, to_points
 from operators.fuzzy.training import train
@@ -15,6 +15,7 @@ from operators.learning.learner import INPUTS, ROW
 _ROWS_FOR_TRAINING = 100_000  # with labels this sparse, there is time to train as `fit` does
 _VISITS_AT_LEAST, _VISITS_PER_ROW, _VISITS_AT_MOST = 4000, 14, 400_000
 _PRICE_OF_DOUBLING = 0.95  # twice the rules must lower the squared error to this share
+_MOST_EVIDENCE = 1000  # rows: with no committee, only the penalties hold planes steady where rows are few
 _SHORTEST_ERA, _MOST_ERAS = 128, 8
 
 
@@ -82,7 +83,7 @@ def rebuild(job: dict[str, Any]) -> Built:
 
     plane = single_rule(fit_plane(*known, 0.01))
     effort = min(_VISITS_AT_LEAST + _VISITS_PER_ROW * job["new_rows"], _VISITS_AT_MOST)
-    evidence = len(order) ** 2 / (len(order) + 300)
+    evidence = min(len(order) ** 2 / (len(order) + 300), _MOST_EVIDENCE)
     size = min(max(2 * len(current), 4), job["max_rules"], len(order) // (2 * inputs.shape[1] + 8))
     visits = effort / ((len(current) > 1) + (size > len(current)) or 1)
     candidates = [plane]
@@ -90,6 +91,10 @@ def rebuild(job: dict[str, Any]) -> Built:
         candidates += [current, tune(current, *known, visits, evidence, HASTY)]
     if size > len(current):
         candidates.append(tune(grow(candidates[-1], *known, size), *known, visits, evidence, HASTY))
+    columns = np.ascontiguousarray(points.T)
+    extremes = np.column_stack([columns.min(axis=1), columns.max(axis=1)])
+    for rules in candidates[1:]:
+        open_faint_sides(rules, extremes)
     rules = min(candidates, key=lambda rules: _cost(rules, *held))
     if rules is plane:
         rules = single_rule(fit_plane(points, targets, 0.01))

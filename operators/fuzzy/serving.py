@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.compiling import helper
+from operators.fuzzy.compiling import FIRST, constant, helper
 from operators.fuzzy.filters import dot
 from operators.fuzzy.firing import WEIGHT, Array, blend, measure, strongest_of
 from operators.fuzzy.history import LABELS, ROWS
@@ -62,12 +62,11 @@ LEVEL, LOWEST, HIGHEST, REACH, LAST_ROW, USUAL_AGE, SQUARED_ERROR, SCORED, IS_BU
 NOTES_SIZE = 10
 
 # Rows of `mixes`: the shares among all forecasts, those among the steady ones, then the products of misses.
-ALL_MIX, STEADY_MIX, PRODUCTS = np.arange(3)
+ALL_MIX, STEADY_MIX, PRODUCTS = map(constant, range(3))
 
 # Rows of `vectors`, which is scratch. GAINS is followed by one row for each rule.
-POINT, SHIFT, TERM_VALUES, FORECAST_VALUES, MIX, GAINS = np.arange(6)
+POINT, SHIFT, TERM_VALUES, FORECAST_VALUES, MIX, GAINS = map(constant, range(6))
 
-_ONLY = np.intp(0)
 _SUPPORT_MARGIN = 1.25  # standard deviations
 
 
@@ -97,11 +96,11 @@ def fire_rules(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array,
         x = frame[FLOOR, j] if x < frame[FLOOR, j] else frame[CEILING, j] if x > frame[CEILING, j] else x
         vectors[POINT, j] = (x - frame[MEAN, j]) * frame[GAIN, j]
     vectors[POINT, inputs] = 1.0
-    measure(sensor.table, vectors, POINT, fired, _ONLY)
-    vectors[TERM_VALUES, BUILT] = blend(fired, _ONLY)
+    measure(sensor.table, vectors, POINT, fired, FIRST)
+    vectors[TERM_VALUES, BUILT] = blend(fired, FIRST)
 
     store(vectors, (FORECAST_VALUES, 0), spread(vectors[TERM_VALUES, BUILT] + sensor.notes[LEVEL]))
-    return strongest_of(fired, _ONLY)
+    return strongest_of(fired, FIRST)
 
 
 @helper()

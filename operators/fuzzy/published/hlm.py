@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from operators.fuzzy.compiling import entry
+from operators.fuzzy.compiling import FIRST, entry
 from operators.fuzzy.firing import PLANE, Array, measure
 from operators.fuzzy.lanes import WIDTH
 from operators.fuzzy.published.boxes import cluster_planes, cut_boxes, fuse
@@ -109,7 +109,8 @@ class Hlm(Network):
         return found[0], found[1].astype(np.intp), found[2] >= _FIRES
 
     def rule_values(self, point: Floats) -> Floats:
-        return self.planes[self.labels] @ np.append(point, 1)
+        values: Floats = self.planes[self.labels] @ np.append(point, 1)
+        return values
 
     def rules(self, names: Sequence[Hashable], target: Hashable, shares: Floats) -> list[Rule]:
         planes = [self.read_plane(number, names) for number in range(len(self.planes))]
@@ -119,7 +120,7 @@ class Hlm(Network):
             (low, high), half = (smallest + width * box).tolist(), (width / (2 * self.gamma)).tolist()
             conditions = tuple(
                 Condition(names[j], low[j], high[j], low[j] - half[j], high[j] + half[j], width[j] / 100)
-                for j in np.flatnonzero((box[1] - box[0] < 1) & (width > 0))
+                for j in np.flatnonzero((box[1] - box[0] < 1) & (width > 0)).tolist()
             )
             slopes, intercept, plane = planes[label]
             text = sentence(conditions, target, plane, self.parts == 1)
@@ -144,7 +145,7 @@ def _run(
     """Writes each point's value, its winning box, and that one's membership."""
     _, inputs, boxes = edges.shape
     for row in range(len(points)):
-        measure(table, points, row, fired, np.intp(0))
+        measure(table, points, row, fired, FIRST)
         for box in range(boxes):
             memberships[box] = inputs
         for j in range(inputs):

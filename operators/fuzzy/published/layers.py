@@ -36,7 +36,8 @@ def find_ranges(inputs: Floats, labels: Floats) -> Floats:
 
 
 def to_unit(values: Floats, ranges: Floats) -> Floats:
-    return np.clip((values - ranges[0]) / np.where(ranges[1], ranges[1], np.inf), -1, 2)
+    scaled: Floats = (values - ranges[0]) / np.where(ranges[1], ranges[1], np.inf)
+    return scaled.clip(-1, 2)
 
 
 class Network(ABC):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from operators.fuzzy.compiling import entry
+from operators.fuzzy.compiling import FIRST, entry
 from operators.fuzzy.firing import PLANE, Array, measure
 from operators.fuzzy.lanes import WIDTH
 from operators.fuzzy.published.layers import Network, find_ranges, least_squares, misses_of, to_unit
@@ -108,7 +108,7 @@ def _run(
 ) -> None:
     """Writes each point's value, its winning cluster, and that one's membership."""
     for row in range(len(points)):
-        measure(table, points, row, fired, np.intp(0))
+        measure(table, points, row, fired, FIRST)
         nearest = math.inf
         for cluster in range(len(peaks)):
             away = abs(fired[0, cluster // WIDTH, PLANE, cluster % WIDTH] - peaks[cluster]) / eps
