@@ -50,7 +50,9 @@ class Blocks:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         lab = plan.lab
-        feed = lab and Feed(FileSource(path=lab.table.path), id=lab.id and "id", sample_id=plan.sample_id)
+        feed = None
+        if lab:
+            feed = Feed(FileSource(path=lab.table.path), id=lab.id and "id", sample_id=plan.sample_id)
         validity = Validity(lab.table.missing if lab else ())
         self._reader = Reader(plan.step, plan.step.meter, "the backtest", feed, validity)
         self.waits = bool(plan.delay or plan.step.dead_time or plan.step.window or (lab and lab.is_timed))
