@@ -31,7 +31,7 @@ def fetch(address: str) -> bytes:
 
 
 @contextmanager
-def started(broker: str, models: Sequence[str], *options: str, is_cold: bool = False) -> Iterator[Started]:
+def started(broker: str, models: Sequence[str], is_cold: bool = False) -> Iterator[Started]:
     """A new pipeline with a flow for each model, once it is ready."""
     name, (port,) = new_name(), free_ports(1)
     text = f'name = "{name}"\nkafka.brokers = ["{broker}"]\nhttp.port = {port}\n'
@@ -49,9 +49,7 @@ def started(broker: str, models: Sequence[str], *options: str, is_cold: bool = F
         Path(folder, "bench.toml").write_text(text)
         variables = os.environ | ({"NUMBA_CACHE_DIR": folder} if is_cold else {})
         start = time.perf_counter()
-        process = subprocess.Popen(
-            [STREAMCELL, "run", "bench.toml", *options], cwd=folder, env=variables, stderr=log
-        )
+        process = subprocess.Popen([STREAMCELL, "run", "bench.toml"], cwd=folder, env=variables, stderr=log)
         try:
             while process.poll() is None:
                 time.sleep(0.03)

@@ -13,7 +13,7 @@ from operators.learning.learner import LARGEST_NUMBER, Floats
 from operators.samples.step import SampleStep
 from stream.batch import Batch
 from stream.state import KeyedState
-from stream.values import numbers_of
+from stream.values import column_of, number_of
 from streamcell.monitoring.region_map import region_map
 
 POINTS = 300
@@ -25,12 +25,13 @@ _UNSEEN_RATE, _UNSEEN_BURST = 2, 64
 _DESCRIBE_SECONDS = 1.0
 # Describing a model holds up the engine, which gives it no more than this share of its time.
 _DESCRIBE_SHARE = 0.02
+_PLAIN = frozenset({float, type(None)})
 
 
 class Point(NamedTuple):
     time: int | None
-    qualities: list[str | None]
-    numbers: Floats
+    qualities: tuple[str | None, ...]
+    numbers: tuple[float | None, ...]
     """Each target's label, served value and detail, then the inputs."""
 
 
@@ -56,9 +57,12 @@ class ModelPanel:
         self._fields = [name for target, output in pairs for name in (target, output, f"{output}_{detail}")]
         self._first_input = len(self._fields)
         self._fields += step.inputs
+        self._qualities = [f"{output}_quality" for output in step.outputs]
         self._traces: dict[str, Trace] = {}
         self._gaps = 0
         self._spent_until = 0.0
+        self.rests_until = 0.0
+        """Until then, `take` would keep nothing of keys that are not followed."""
 
     @property
     def keys(self) -> list[str]:
@@ -88,6 +92,8 @@ class ModelPanel:
             if (key := batch.keys[row := self._gaps % len(batch)]) not in followed:
                 self._keep(batch, [row], followed)
                 self._traces[key].gaps -= 1
+        if not followed:
+            self.rests_until = self._spent_until + 1 / _UNSEEN_RATE
 
     def describe(self, followed: Collection[str], states: Sequence[KeyedState]) -> None:
         """Read the followed keys' models, if that is due. No step may be running on `states`."""
@@ -139,16 +145,18 @@ class ModelPanel:
 
     def _keep(self, batch: Batch, rows: Sequence[int], followed: Collection[str]) -> None:
         records = [batch.records[row] for row in rows]
-        numbers = numbers_of(records, self._fields)
-        numbers[~(np.abs(numbers) <= LARGEST_NUMBER)] = np.nan
-        names = [f"{output}_quality" for output in self._step.outputs]
+        numbers = zip(*[column_of(records, name) for name in self._fields], strict=True)
+        qualities = zip(*[column_of(records, name) for name in self._qualities], strict=True)
         now = time.time()
-        for row, record, own in zip(rows, records, numbers, strict=True):
-            trace = self._trace(batch.keys[row], followed)
+        for row, own, quality in zip(rows, numbers, qualities, strict=True):
+            trace = self._traces.get(batch.keys[row]) or self._trace(batch.keys[row], followed)
             if trace.gaps != self._gaps:
                 trace.points.clear()
                 trace.gaps = self._gaps
-            trace.points.append(Point(record["_time"], [record.get(name) for name in names], own.copy()))
+            # Any other value may be large, and is not held on to.
+            if not _PLAIN.issuperset(map(type, own)):
+                own = tuple(map(number_of, own))
+            trace.points.append(Point(batch.records[row]["_time"], quality, own))
             trace.updated = now
 
     def _trace(self, key: str, followed: Collection[str]) -> Trace:
@@ -159,7 +167,8 @@ class ModelPanel:
         return self._traces[key]
 
     def _numbers(self, points: Collection[Point]) -> Floats:
-        return np.array([point.numbers for point in points]).reshape(len(points), len(self._fields))
+        numbers = np.array([point.numbers for point in points], float).reshape(-1, len(self._fields))
+        return np.where(np.abs(numbers) <= LARGEST_NUMBER, numbers, np.nan)
 
     def _description(self, learner: Any, target: str, inputs: Floats) -> Any:
         if self._has_rules:

@@ -37,21 +37,20 @@ class FlowView:
         self._cameras = {
             each.state_name: CameraPanel(each) for each in operators if isinstance(each, EdgeStep)
         }
-        self._looking_until = 0.0
+        self._looking_until = self._next_description = 0.0
         self._followed: dict[str, float] = {}
         """The keys that viewers have chosen, and until when. It is replaced whole, never changed."""
 
     def watch(self, step: str, batch: Batch) -> None:
-        if not batch:
-            return
         now = time.monotonic()
         is_seen = now < self._looking_until
-        if camera := self._cameras.get(step):
-            camera.record = batch.records[-1].copy() if is_seen else None
-        elif panel := self._models.get(step):
-            panel.take(batch, self._followed if is_seen else (), now)
-            if is_seen:
+        if panel := self._models.get(step):
+            if is_seen or now >= panel.rests_until:
+                panel.take(batch, self._followed if is_seen else (), now)
+            if is_seen and now >= self._next_description:
                 self._describe_models()
+        elif (camera := self._cameras.get(step)) and batch:
+            camera.record = batch.records[-1].copy() if is_seen else None
 
     async def content(self, key: str | None) -> dict[str, Any]:
         now = time.monotonic()
@@ -81,6 +80,8 @@ class FlowView:
         }
 
     def _describe_models(self) -> None:
+        # Each try misses the tasks that are in a step, so there are several for each description that is due.
+        self._next_description = time.monotonic() + 0.1
         for name, panel in self._models.items():
             states = [task.states[name] for task in self._flow.meter.tasks if task.busy_since is None]
             try:

@@ -93,6 +93,13 @@ def test_unseen_a_slow_stream_is_kept_whole_and_a_fast_one_is_not_kept():
     assert fast.content("")["targets"][0]["actual"] == list(range(600_000, 600_200))
 
 
+def test_only_usable_numbers_are_charted():
+    panel = ModelPanel(rbf())
+    labels = [1, "2.5", None, "x" * 10_000, 1e308, float("nan"), 10**400, {"y": 1}]
+    panel.take(Batch.of([{"_time": None, "y": label} for label in labels]), (), now=1000)
+    assert np.array_equal(panel.content("")["targets"][0]["actual"], [1, 2.5] + [np.nan] * 6, equal_nan=True)
+
+
 def test_endless_keys_take_bounded_room_and_never_push_out_a_followed_one():
     panel = ModelPanel(rbf())
     for number in range(10 * MOST_KEYS):
