@@ -20,7 +20,7 @@ ACCEPTED, HELD, CONFIRMED = range(3)
 
 # HELD_COUNT is how many labels were held and never confirmed, the one still waiting included.
 HELD_COUNT, HELD_LABEL, _HELD_ERROR, _HELD_AGE, _COUNT, _MEAN, _VARIANCE, _SQUARED_ERROR, _LAST = range(9)
-_LOWEST, _HIGHEST, HELD_RECEIPT = range(9, 12)
+_LOWEST, _HIGHEST, _STRIKES, HELD_RECEIPT = range(9, 13)
 
 _FEWEST_LABELS = 5
 _MEMORY = 200.0  # labels
@@ -29,9 +29,23 @@ _DEVIATIONS = 2.5  # and this many of the labels' standard deviations.
 _FAMILIAR_ERRORS = 30.0  # A value that has been seen before needs this many errors: plants do have upsets.
 _RANGE_MEMORY = 50_000.0  # labels
 
+# Wild labels that keep coming are part of the process. This many in the last thousand or so end the holding.
+_MOST_STRIKES, _STRIKE_MEMORY = 5.0, 1000.0
+
 
 def new_guard(receipt_width: int) -> Floats:
     return np.zeros(HELD_RECEIPT + receipt_width)
+
+
+def prime(guard: Floats, labels: Floats, squared_error: float) -> None:
+    """Start a new guard from a table that was learned without it."""
+    guard[[_COUNT, _MEAN, _VARIANCE, _SQUARED_ERROR]] = (
+        len(labels),
+        labels.mean(),
+        labels.var(),
+        squared_error,
+    )
+    guard[[_LAST, _LOWEST, _HIGHEST]] = labels.mean(), labels.min(), labels.max()
 
 
 @kernel()
@@ -51,6 +65,10 @@ def screen(guard: Floats, receipt: Floats, label: float, spread: float) -> int:
     limit *= 1.0 + _FEWEST_LABELS / max(count, 1.0)
     is_wild = count >= _FEWEST_LABELS and abs(error) > limit and abs(label - guard[_LAST]) > 0.5 * limit
 
+    # Labels that have never varied give no scale to judge by, so there the second exception is believed.
+    guard[_STRIKES] *= 1.0 - 1.0 / _STRIKE_MEMORY
+    is_wild &= guard[_STRIKES] < (_MOST_STRIKES - 0.5 if guard[_VARIANCE] > 0.0 else 0.5)
+
     verdict = HELD if is_wild else ACCEPTED
     if guard[_HELD_ERROR] != 0.0:
         if guard[HELD_RECEIPT + ROW] == receipt[ROW]:  # corrected
@@ -58,13 +76,12 @@ def screen(guard: Floats, receipt: Floats, label: float, spread: float) -> int:
         elif guard[_HELD_AGE] == 0 and error / guard[_HELD_ERROR] > 0.4:
             verdict = CONFIRMED
             guard[HELD_COUNT] -= 1
+            guard[_STRIKES] = max(guard[_STRIKES] - 1.0, 0.0)
             guard[_HELD_ERROR] = 0.0
         guard[_HELD_AGE] += 1
 
     if verdict == HELD:
-        if guard[_HELD_ERROR] != 0.0 and guard[_HELD_AGE] == 1:
-            # Wild labels in a row that disagree: the noise has grown, and must not shut out every label.
-            guard[_SQUARED_ERROR] = max(4.0 * guard[_SQUARED_ERROR], (0.02 * error) ** 2)
+        guard[_STRIKES] += 1.0
         guard[HELD_COUNT] += 1
         guard[HELD_LABEL], guard[_HELD_ERROR], guard[_HELD_AGE] = label, error, 0.0
         for column in range(len(receipt)):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from operators.learning.learner import (
     ANSWER_WIDTH,
     DETAIL,
+    LARGEST_NUMBER,
     QUALITY,
     QUALITY_NAMES,
     VALUE,
@@ -78,7 +79,8 @@ class SampleModel(ABC):
         inputs, input_names = as_matrix(X, None, "input")
         labels, target_names = as_matrix(y, None, "target")
         _check_table(inputs, labels)
-        if not np.isfinite(labels[np.isfinite(inputs).all(axis=1)]).any(axis=0).all():
+        is_usable = (np.abs(inputs) <= LARGEST_NUMBER).all(axis=1)
+        if not (np.abs(labels[is_usable]) <= LARGEST_NUMBER).any(axis=0).all():
             raise InputError("fit needs a row whose inputs and label are all numbers, and there is none")
         learners = [self._fit_learner(inputs, np.ascontiguousarray(column)) for column in labels.T]
         self._begin(learners, inputs.shape[1], input_names, target_names, _is_flat(y, target_names))

@@ -10,9 +10,7 @@ from stream.errors import InputError
 
 def require(condition: Any, what: str) -> None:
     if not condition:
-        raise InputError(
-            f"the stored {what} of the model do not fit together; restore it from a copy"
-        )
+        raise InputError(f"the stored {what} of the model do not fit together; restore it from a copy")
 
 
 def checked(array: Any, shape: tuple[int | None, ...], what: str, finite: bool = True) -> Floats:

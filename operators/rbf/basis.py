@@ -15,6 +15,8 @@ The three terms are the lasting, drifting and passing parts of the surface. A pl
 node has noise. These numbers are one flat array, a basis: SCALARS of them, then STRIDE for each coordinate.
 """
 
+# mypy: warn-return-any=False
+
 from typing import Any
 
 from operators.learning.learner import Floats

@@ -1,7 +1,7 @@
 """A local RBF network: a k-d tree of regions, each with its own small network."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -70,19 +70,19 @@ class LocalRBF(SampleModel):
         _require_between(
             "region_size", region_size, 2, math.inf if kernel == "gaussian" else _LARGEST_DENSE_REGION
         )
-        if not isinstance(region_size, Integral):
+        if region_size % 1:
             raise InputError(f"region_size must be a whole number, not {region_size!r}")
         if solver == "ridge" and (region_size, q, alpha, tolerance) != (128, 0.9, 0.9, 1e-6):
             raise InputError(
                 "region_size, q, alpha and tolerance need solver 'hdh' or 'qhdh'; 'ridge' tunes itself"
             )
-        self.solver, self.max_megabytes, self.kernel, self.region_size = (
-            solver,
-            max_megabytes,
-            kernel,
-            region_size,
-        )
-        self.q, self.alpha, self.tolerance = q, alpha, tolerance
+        self.solver: str = solver
+        self.max_megabytes: float = max_megabytes
+        self.kernel: str = kernel
+        self.region_size: int = region_size
+        self.q: float = q
+        self.alpha: float = alpha
+        self.tolerance: float = tolerance
         super().__init__()
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -117,7 +117,7 @@ class LocalRBF(SampleModel):
             return RidgeLearner(n_inputs, budget)
         numbers = float(self.q), float(self.alpha), float(self.tolerance)
         method = Method(self.solver == "qhdh", KERNELS.index(self.kernel), *numbers)
-        return InterpolatingLearner(n_inputs, budget, method, self.region_size)
+        return InterpolatingLearner(n_inputs, budget, method, int(self.region_size))
 
     def restore_learner(self, state: dict[str, Any]) -> RBFLearner:
         try:

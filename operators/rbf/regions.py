@@ -7,6 +7,8 @@ that holds the point has weight 1, so the blend is continuous everywhere.
 Each region has a stretch of one heap: its weights, points, nodes and factor, in that order.
 """
 
+# mypy: warn-return-any=False
+
 from operators.learning.learner import Floats
 from operators.rbf.basis import (
     AMPLITUDE,
@@ -44,7 +46,7 @@ _MOST_BLENDED = 64
 
 @inlined
 def _n_inputs(bases: Floats) -> int:
-    return (bases.shape[1] - SCALARS) // STRIDE - PROJECTIONS  # type: ignore[no-any-return]
+    return (bases.shape[1] - SCALARS) // STRIDE - PROJECTIONS
 
 
 @inner

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.guard import HELD_COUNT, new_guard
+from operators.learning.guard import HELD_COUNT, new_guard, prime
 from operators.learning.learner import (
     ANSWER_WIDTH,
     INPUTS,
     LABEL,
+    LARGEST_NUMBER,
     RECEIPT,
     REPLACES,
     ROW,
     SCHEDULE_WIDTH,
-    SERVED,
     VALUE,
     Floats,
 )
@@ -32,7 +32,7 @@ from operators.rbf.relevance import relevance
 from operators.rbf.stepping import FIRST_REFIT, LEARNED
 from operators.rbf.surface import Surface, scratch
 from operators.rbf.tree import Region, describe
-from operators.rbf.tuning import settings_size, tune, unsettled
+from operators.rbf.tuning import is_tame, landmarks, settings_size, tune, unsettled
 
 _NOTHING = np.empty((0, SCHEDULE_WIDTH))
 
@@ -61,8 +61,8 @@ class RidgeLearner:
         self.ranges[:] = np.inf, -np.inf
         self._settings = np.empty(0)
         self._refit: Refit[tuple[Floats, Floats]] | None = None
-        # In labels learned: when the stream began, when the next refit starts, when the next stale region is
-        # refreshed, and when to look for a change next; and the surface's error when the last refit began.
+        # In labels learned: when the stream began or last changed, when the next refit starts, when the next stale
+        # region is refreshed, and when to look for a change next. Beside them, the surface's usual squared error.
         self._times = {
             "began": 0,
             "refit": FIRST_REFIT,
@@ -124,17 +124,20 @@ class RidgeLearner:
     def fit(self, inputs: Floats, labels: Floats) -> None:
         """Learn a table as a new learner. Its rows all get one row number, since their order means nothing."""
         self._counters[[stepping.NEXT_ROW, stepping.TICK]] = -1, 0
-        order = np.random.default_rng(0).permutation(len(labels))
+        usable = np.flatnonzero((np.abs(np.column_stack([inputs, labels])) <= LARGEST_NUMBER).all(axis=1))
+        tame = usable[is_tame(labels[usable], *landmarks(np.sort(labels[None, usable])))[0]]
+        order = np.random.default_rng(0).permutation(tame)
         for rows in np.array_split(order, len(order) // 4096 + 1):
             WaitingLabels.none(self).advance(self, inputs[rows], labels[rows], 0)
         self._counters[[stepping.NEXT_ROW, stepping.TICK]] = 0, 1
         learned = self.labels_learned
         self._refit = None
-        if learned:
-            self._install(tune(self._job(steps=4 * _STEPS if learned >= FIRST_REFIT else 0)))
-            while self.surface.refresh():
-                pass
-            self._calibrate()
+        self._install(tune(self._job(steps=4 * _STEPS if learned >= FIRST_REFIT else 0)))
+        while self.surface.refresh():
+            pass
+        self._calibrate()
+        prime(self._guard, labels[tame], self._tracker[t.USUAL_VARIANCE])
+        self._guard[HELD_COUNT] = len(usable) - len(tame)
         if learned >= _FIRST_TRACKING:
             self._start_tracking()
         self._tracker[t.MEMORY :][[f.HAS_HISTORY, f.LAST_ROW]] = 0, -np.inf
@@ -148,11 +151,14 @@ class RidgeLearner:
     def relevance(self) -> Floats:
         return relevance(self.values, self.surface.sample(500)[:, r.NODE_INPUTS :])
 
+    def _scratch(self) -> Floats:
+        return scratch(self.receipt_width + 2 * WIDTH)
+
     def _run(self, *arguments: Any) -> tuple[int, int, int]:
         surface = self.surface
         return stepping.run(
             self._counters, surface.tree, surface.heap, surface.bases, self._guard, self._tracker, self._plan,
-            self._regressions, scratch(self.receipt_width + 2 * WIDTH), *arguments,
+            self._regressions, self._scratch(), *arguments,
         )  # fmt: skip
 
     def _maintain(self, is_full: bool) -> None:
@@ -201,7 +207,7 @@ class RidgeLearner:
         wait = 0 if learned < _FIRST_TRACKING else min(age // 8 + 2, 256)
         job = self._job(steps=_STEPS if wait else 0)
         self._refit = Refit(
-            tune, job, learned + wait, background=bool(wait and self._counters[stepping.TICK])
+            tune, job, learned + int(wait), background=bool(wait and self._counters[stepping.TICK])
         )
         error = float(self._tracker[t.SURFACE_ERROR])
         self._times |= {
@@ -255,12 +261,14 @@ class RidgeLearner:
             )
 
     def _correct(self, receipt: Floats, old: float, new: float) -> bool:
-        """Replace a label that was learned. False if it was held, or its node has been dropped."""
+        """Replace a label that was learned. False if it was held, or is not a node."""
         serial = self.surface.relabel(receipt[ROW], old, new)
         if serial < 0:
             return False
         own, since = receipt[INPUTS + self.n_inputs :], self.labels_learned - 1 - serial
         t.relabel(self._tracker, self._plan, self._regressions, own, since, old, new)
+        if self._tracker[t.SCORED]:
+            t.solve_due(self._tracker, self._plan, self._regressions, self._scratch())
         return True
 
     def state(self) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """The loop of the `ridge` solver: answer each sample, and learn each label as it falls due."""
 
+# mypy: warn-return-any=False
+
 import math
 
-from operators.learning.guard import CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
+from operators.learning.guard import ACCEPTED, CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
 from operators.learning.learner import (
     BAD_INPUT,
     DECISION,
@@ -28,7 +30,9 @@ from operators.rbf.basis import HIGH, LEVEL, LOW, SCALARS, STRIDE
 from operators.rbf.factor import inner, lean
 from operators.rbf.regions import SCRATCH_ROWS, blend, insert
 
-# The counters. TICK is how far each sample moves the row number. The loop returns to its caller when LEARNED
+# The counters. TICK is how far each sample moves the row number: 1 in a stream and 0 in a table. KEPT is the
+# share of labels that become nodes, and NOVELTY the logarithm of the variance, in usual ones, that they need.
+# The loop returns to its caller when LEARNED
 # reaches PAUSE or a region's count reaches LIMIT. OUTSIDE counts labels beyond the basis's bounds.
 # From RANGES on are the least and the greatest value learned of each input.
 NEXT_ROW, TICK, LEARNED, PAUSE, LIMIT, REACH, GENERATION, IS_EXACT, KEPT, OUTSIDE, NOVELTY, RANGES = range(12)
@@ -80,7 +84,8 @@ def run(
             if not math.isnan(schedule[entry, REPLACES]) and entry != as_new:
                 return CORRECTION, sample, entry
             entry += 1
-            verdict = screen(guard, receipt, label, t.leeway(receipt[SERVED], receipt[own:]))
+            leeway = t.leeway(receipt[SERVED], receipt[own:])
+            verdict = screen(guard, receipt, label, leeway) if counters[TICK] else ACCEPTED
             is_full = False
             for turn in range(0 if verdict == CONFIRMED else 2 if verdict == HELD else 1, 2):
                 taken, value = (receipt, label) if turn else (guard[HELD_RECEIPT:], guard[HELD_LABEL])

@@ -1,5 +1,7 @@
 """The regions of the `ridge` solver: their memory, and how they split, merge and forget."""
 
+# mypy: warn-return-any=False
+
 import functools
 import threading
 from typing import Any
@@ -13,6 +15,7 @@ from operators.rbf import regions as r
 from operators.rbf import tree as kd
 from operators.rbf.factor import aligned_zeros, factor_size, inverse_diagonal
 from operators.rbf.lanes import WIDTH, padded
+from stream.errors import InputError
 
 # In nodes.
 _LARGEST_REGION, _SMALLEST_REGION, _FIRST_CAPACITY = 384, 96, 16
@@ -275,7 +278,9 @@ class Surface:
         nodes = checked(state["nodes"], (None, r.NODE_INPUTS + self.n_inputs), "nodes")
         self.bases = checked(state["bases"], self.bases.shape, "bases", finite=False)
         self.generation, self.size, room = state["generation"], len(tree), state["room"]
-        require(self.generation in (0, 1) and 1 <= self.size <= len(self.capacities), "regions")
+        if self.size > len(self.capacities) or room not in (*self.capacities, 16, 32, 64, 128, 256):
+            raise InputError("the stored model was learned with another max_megabytes; set that back")
+        require(self.generation in (0, 1) and self.size, "regions")
         require(room in range(WIDTH, self.capacities[0] + 1, WIDTH), "regions")
         self._allocate(self.capacities if self.size > 1 else (room,))
         counts, rooms = tree[:, r.COUNT], (self.tree[:, r.POINTS] - self.tree[:, r.WEIGHTS])[: self.size]

@@ -9,6 +9,8 @@ Corrections shrink towards none, not towards a flat answer, so the response to a
 unless the labels show otherwise. They fade when the last label is much older than usual.
 """
 
+# mypy: warn-return-any=False
+
 import math
 
 import numpy as np
@@ -16,7 +18,7 @@ import numpy as np
 from operators.learning.learner import Floats
 from operators.rbf import features as f
 from operators.rbf import regression as r
-from operators.rbf.factor import inner
+from operators.rbf.factor import inner, lean
 from operators.rbf.lanes import WIDTH, fma, load, padded, spread, store, total
 
 # The experts, which fill one lane. SHORT is a regression with a short memory, and LONG is three with a long one.
@@ -192,18 +194,31 @@ def score(
     _mix(tracker, own[VALUES:], label, weight * max(4.0 / (count + 3.0), 1.0 / _MIXTURE_MEMORY), persistence)
     start = 0
     for which in range(3):
-        sizes, memory = plan[f.SIZES, 3 * which : 3 * which + 3], _MEMORIES[which]
-        regression, features = regressions[start:], own[FEATURES + (0 if which else f.INPUTS) :]
-        start += r.size(int(sizes[2]))
+        size, regression = int(plan[f.SIZES, 3 * which + 2]), regressions[start:]
+        start += r.size(size)
         if count == 1:
             regression[r.NEXT_SOLVE] = 0.0
             regression[r.SEEN] *= which == 0  # the plane does not depend on how late labels are
-        r.observe(regression, features, int(sizes[2]), missed if which else label, weight, memory, scratch[0])
+        features, target = (own[FEATURES:], missed) if which else (own[FEATURES + f.INPUTS :], label)
+        r.observe(regression, features, size, target, weight, _MEMORIES[which], scratch[0])
+    solve_due(tracker, plan, regressions, scratch)
+
+
+@lean
+def solve_due(tracker: Floats, plan: Floats, regressions: Floats, scratch: Floats) -> None:
+    """Solve the regressions that have learned enough since their last solve."""
+    start, count, persistence = 0, tracker[SCORED], tracker[PERSISTENCE]
+    for which in range(3):
+        sizes, memory, regression = (
+            plan[f.SIZES, 3 * which : 3 * which + 3],
+            _MEMORIES[which],
+            regressions[start:],
+        )
+        start += r.size(int(sizes[2]))
         if count >= max(regression[r.NEXT_SOLVE], _FEWEST_SCORED if which else 0):
             regression[r.NEXT_SOLVE] = count + min(count / 16.0, memory / 8.0, 128.0)
-            labels = min(regression[r.SEEN], 2.0 * memory)
-            caution = persistence if which else 0.1 * persistence
-            r.refit(regression, sizes, labels, caution, f.INPUTS if which else 0, scratch)
+            caution, own_units = (persistence, f.INPUTS) if which else (0.1 * persistence, 0)
+            r.refit(regression, sizes, min(regression[r.SEEN], 2.0 * memory), caution, own_units, scratch)
 
 
 @inner

@@ -3,7 +3,10 @@
 Adam descends the regions' loss, one block of neighbouring nodes a step, so the work is fixed in advance.
 """
 
+# mypy: warn-return-any=False
+
 import numpy as np
+from numpy.typing import NDArray
 
 from operators.learning.learner import Floats
 from operators.learning.refit import Job
@@ -17,12 +20,12 @@ from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
 # weights, each input's bend, and the projections.
 _LOGS = b.FAST + 1
 _HEAD = b.SMOOTHNESS + 1
-_USUAL = np.log([0.1, 0.5, 0.2, 0.1, 0.01, 0.02, 0.02, 0.02, 0.05, 1 / 500, 1 / 10])
+_USUAL = np.log([0.1, 0.5, 0.2, 0.1, 0.03, 0.05, 0.02, 0.05, 0.1, 1 / 1500, 1 / 20])
 _LEAST = np.log([1e-12] * 9 + [1e-6, 1e-3])
 _MOST = np.log([1e5] * 8 + [10, 0.1, 2])
 
 # The prior's standard deviations: of A0 to FAST, of a bend, of the weights' mean, and of each about it.
-_LOG_SPREAD, _BEND_SPREAD, _SCALE_SPREAD, _WEIGHT_SPREAD = 2.0, 0.5, 3.0, 1.2
+_LOG_SPREAD, _BEND_SPREAD, _SCALE_SPREAD, _WEIGHT_SPREAD = 2.0, 0.5, 1.5, 1.2
 
 _RATE = 0.3
 _STEEPEST = 1e4
@@ -90,19 +93,27 @@ def _blocks(job: Job) -> list[Floats]:
     return [block for block in blocks if len(block)]
 
 
+def landmarks(ordered: Floats) -> tuple[Floats, Floats, Floats]:
+    """Columns of each sorted row's first percentile, median and last percentile."""
+    count = ordered.shape[1]
+    trim = max(1, count // 100) if count >= 8 else 0
+    return ordered[:, [trim]], ordered[:, [count // 2]], ordered[:, [-1 - trim]]
+
+
+def is_tame(values: Floats, low: Floats, median: Floats, high: Floats) -> NDArray[np.bool_]:
+    """False for the few values that lie so far from the rest that they must not set a scale."""
+    return (np.abs(values - median) <= 10 * (high - low)) | (high == low)
+
+
 def frame(sample: Floats) -> Floats:
     """A basis with the inputs' centres, scales, bends and bounds, and the trend."""
     inputs, labels = np.ascontiguousarray(sample[:, NODE_INPUTS:].T), sample[:, NODE_LABEL]
-    n_inputs, count = inputs.shape
+    n_inputs = len(inputs)
     basis = np.zeros(b.basis_size(n_inputs))
     table = b.columns(basis)[:, :n_inputs]
 
-    # A few wild values must not set the scale.
-    ordered = np.sort(inputs)
-    trim = max(1, count // 100) if count >= 8 else 0
-    low, median, high = ordered[:, [trim]], ordered[:, [count // 2]], ordered[:, [-1 - trim]]
-    is_tame = (np.abs(inputs - median) <= 10 * (high - low)) | (high == low)
-    tame = np.where(is_tame, inputs, median)
+    low, median, high = landmarks(np.sort(inputs))
+    tame = np.where(is_tame(inputs, low, median, high), inputs, median)
     least, most = tame.min(axis=1), tame.max(axis=1)
     varies = most - least > 1e-13 * np.abs(most) + 1e-150
     table[b.LOW], table[b.HIGH] = 2 * least - most, 2 * most - least

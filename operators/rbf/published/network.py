@@ -1,5 +1,7 @@
 """One region's interpolating network, trained by HDH or, for nodes on a grid, by QHDH."""
 
+# mypy: warn-return-any=False
+
 import functools
 from dataclasses import dataclass
 
@@ -29,13 +31,13 @@ def new_nodes(inputs: Floats, labels: Floats) -> Floats:
 
 def rounding(inputs: Floats) -> Floats:
     """For each input, the difference below which two values count as one."""
-    return 1e-12 * np.abs(inputs).max(axis=0) + 1e-100  # type: ignore[no-any-return]
+    return 1e-12 * np.abs(inputs).max(axis=0) + 1e-100
 
 
 def grid_steps(inputs: Floats) -> Floats:
     """Each input's least step between distinct values, or infinity if it has one value."""
     gaps = np.diff(np.sort(inputs, axis=0), axis=0)
-    return np.where(gaps > rounding(inputs), gaps, np.inf).min(axis=0, initial=np.inf)  # type: ignore[no-any-return]
+    return np.where(gaps > rounding(inputs), gaps, np.inf).min(axis=0, initial=np.inf)
 
 
 @functools.cache
@@ -61,7 +63,7 @@ class Network:
         units, centres = self._centres()
         radii, weights = nodes[:, RADIUS].copy(), nodes[:, WEIGHT].copy()
         if method.on_grid:
-            radii[:] = grid_radius(max(np.count_nonzero(units), 1), method.q)
+            radii[:] = grid_radius(int(np.count_nonzero(units)) or 1, method.q)
         else:
             kernels.choose_radii(method.shape, centres, radii, known, method.q, method.alpha)
         targets = nodes[:, LABEL] - nodes[:, LABEL].mean()

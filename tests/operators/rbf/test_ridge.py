@@ -209,3 +209,29 @@ def test_nothing_compiles_after_warm_up():
         model = LocalRBF(max_megabytes=1).partial_fit(np.asfortranarray(X * 99).astype(int), y)
         copy_of(model).predict(X[::2]), model.relevance(), model.fit(X[:50], y[:50])
     assert not recorder.buffer
+
+
+def test_fit_learns_rare_events_and_leaves_out_a_wild_label():
+    X = friedman(3000)[0][:, :2]
+    assert LocalRBF().fit(X, X[:, 0] > 0.97).predict([[0.99, 0.5], [0.5, 0.5]]) == pytest.approx(
+        [1, 0], abs=0.1
+    )
+    y = 8.5 + X[:, 0]
+    y[7] = 85
+    model = LocalRBF().fit(X, y)
+    assert model.predict(X[7:8]) == pytest.approx(8.5 + X[7, 0], abs=1e-3)
+    assert model.partial_fit(X[:1], [85]).learners[0].labels_held == 2
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 13])
+def test_fit_on_a_tiny_table_and_then_a_stream(count):
+    X, y = friedman(400)
+    model = LocalRBF().fit(X[:count], y[:count])
+    assert np.isfinite(model.predict(X, return_std=True)).all()
+    assert rmse(model.predict_learn(X[count:], y[count:])[-100:], y[-100:]) < 1.5
+
+
+def test_a_smaller_memory_cap_is_named_when_state_does_not_fit():
+    state = LocalRBF().partial_fit(*friedman(900)).learners[0].state()
+    with pytest.raises(InputError, match="max_megabytes"):
+        LocalRBF(max_megabytes=1).restore_learner(state)
