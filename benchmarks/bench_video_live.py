@@ -106,7 +106,7 @@ def on_one_core(*arguments):
     return asyncio.run(watch(*arguments))
 
 
-def measure(url, brokers, cameras, step=EdgeStep, seconds=5):
+def measure(url, brokers, cameras, step=EdgeStep, seconds=4):
     """In a process of its own, so that the memory is this run's."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(on_one_core, url, brokers, cameras, step, seconds).result()
@@ -126,7 +126,7 @@ def report(readings):
             "cores",
             "MB",
         ],
-        [(load, *reading) for load, reading in readings.items()],
+        [(load, *reading) for load, reading in readings],
     )
 
 
@@ -134,20 +134,21 @@ def run(data: Path) -> None:
     with broker() as brokers, rtsp_server() as server:
         server.publish("gate", clip(data, CAMERA_CLIP))
         url = server.url("gate")
-        one = measure(url, brokers, 1, seconds=10)
+        one = measure(url, brokers, 1, seconds=8)
         slowed = measure(url, brokers, 1, SlowedStep)
-        full = measure(url, brokers, int(1.2 / one.cores))
-        while full.dropped > MOST_DROPPED and full.cameras > 1:
-            full = measure(url, brokers, full.cameras - 1)
-        crowded = measure(url, brokers, 3 * full.cameras)
-    report(
-        {"one camera": one, "step slowed threefold": slowed, "a full core": full, "three times that": crowded}
-    )
+        rising = [one]
+        while rising[-1].dropped < MOST_DROPPED:
+            rising.append(measure(url, brokers, len(rising) + 1))
+        crowded = measure(url, brokers, round(3 / one.cores))
+    overloads = [("step slowed threefold", slowed), ("work for three cores", crowded)]
+    report([*(("as it comes", reading) for reading in rising), *overloads])
+    added = (crowded.megabytes - one.megabytes) / (crowded.cameras - 1)
     print_table(
         "Capacity",
         ["measure", "figure", "target"],
         [
-            ("cameras that one core holds, with under 1% dropped", full.cameras, ""),
-            ("MB per added camera", (crowded.megabytes - one.megabytes) / (crowded.cameras - 1), "under 100"),
+            ("cameras that one core holds with under 1% dropped", len(rising) - 1, ""),
+            ("the same by CPU time alone", 1 / one.cores, ""),
+            ("MB per added camera", added, "under 100"),
         ],
     )

@@ -60,8 +60,9 @@ def read_edges(record: Mapping[str, Any]) -> NDArray[np.uint8]:
 def overlay(picture: Picture, record: Mapping[str, Any]) -> NDArray[np.uint8]:
     """The picture, dimmed, with the record's edges drawn where they were found."""
     edges = read_edges(record)
-    drawn = picture.rgb()
-    drawn = drawn - (drawn >> 2)
+    original = picture.rgb()
+    drawn = original >> 2
+    np.subtract(original, drawn, out=drawn)
     whole = (0, 0, drawn.shape[1], drawn.shape[0])
     x, y, width, height = map(record.get, REGION_FIELDS, whole)
     if edges.shape != (height, width):

@@ -24,6 +24,7 @@ MOST_PIXELS = 8192 * 4320
 SIZE_LIMIT = f"the limit is 8K ({LONGEST_SIDE} a side, {MOST_PIXELS:,} pixels)"
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 JPEG_QUALITY = 90
+_STRIP_ROWS = 32
 _STILL_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
 
 # By the signs of the display matrix's upper left corner.
@@ -187,4 +188,9 @@ def _grey_or_rgb(image: Any) -> NDArray[np.uint8]:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
     if image.mode not in ("L", "RGB"):
         image = image.convert("L" if image.mode == "1" else "RGB")
-    return np.asarray(image)
+    # All at once, Pillow makes two more copies, and fresh memory for them costs as much as decoding a JPEG.
+    pixels = np.empty((image.height, image.width, 3)[: 2 + (image.mode == "RGB")], np.uint8)
+    for top in range(0, image.height, _STRIP_ROWS):
+        bottom = min(top + _STRIP_ROWS, image.height)
+        pixels[top:bottom] = image.crop((0, top, image.width, bottom))
+    return pixels

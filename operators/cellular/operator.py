@@ -18,7 +18,7 @@ from stream.batch import Batch, Record
 from stream.contracts import Operator
 from stream.cpus import available_cpus
 from stream.edge_maps import REGION_FIELDS, Encoding, edges_as_bits, edges_as_png, strength_as_image
-from stream.errors import InputError
+from stream.errors import InputError, shown
 from stream.flow import Flow
 from stream.picture import JPEG_START, PNG_START, Filter, Picture, ResultBytes, Still, filtered, size_of
 from stream.settings import FieldName, beside_configuration, settings
@@ -175,7 +175,7 @@ def _as_picture(value: Any, field: str) -> Picture:
     if isinstance(value, bytes):
         return Still(value)
     if not isinstance(value, str):
-        raise InputError(f"the field {field!r} holds {value!r:.40}, not a JPEG or PNG")
+        raise InputError(f"the field {field!r} holds {shown(value)}, not a JPEG or PNG")
     try:
         return Still(base64.b64decode(value.rpartition(",")[2]))
     except ValueError:
