@@ -28,12 +28,12 @@ _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 def decode(values: Sequence[bytes | None], form: Format) -> list[Record | InputError]:
     """A record for each value, or why there is none. A bare JPEG or PNG is the record `{"image": bytes}`."""
-    try:
-        records: list[Any] = list(map(orjson.loads if form == "json" else _from_msgpack, values))  # type: ignore[arg-type]
-        if set(map(type, records)) == {dict}:
-            return records
-    except (ValueError, TypeError, OverflowError):
-        pass
+    with suppress(ValueError, TypeError, OverflowError):
+        present: Any = values  # a null value raises TypeError
+        if max(map(len, present)) <= LARGEST_RECORD:
+            records: list[Any] = list(map(orjson.loads if form == "json" else _from_msgpack, present))
+            if set(map(type, records)) == {dict}:
+                return records
     return [_decode_one(value, form) for value in values]
 
 

@@ -32,6 +32,8 @@ class TaskContext:
     """Whether a sink may replace a file that no checkpoint accounts for."""
     only_recovers: bool = False
     """The task will replay its log and read nothing new."""
+    has_started: bool = False
+    """Some task of the flow has met a usable record, so its settings are known to work."""
 
 
 @dataclass(slots=True)
@@ -46,7 +48,7 @@ class Chunk:
     """Where the next chunk starts."""
     backlog: int
     """About how many more records can be read at once. While there are any, other lanes wait for this one."""
-    times: Sequence[int] | None = None
+    times: Sequence[int | None] | None = None
     """Milliseconds since the epoch. Lanes merge by them, and they are the default `_time`."""
     message_keys: list[bytes | None] | None = None
     ranks: Sequence[int] | None = None

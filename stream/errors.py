@@ -1,5 +1,10 @@
 """Errors that a user can mend. The command line prints them as one line."""
 
+import reprlib
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 60, 60
+
 
 class StreamcellError(Exception):
     """A mistake or a refusal. The message names the cause and the mend."""
@@ -15,3 +20,8 @@ class UnreadableRecord(InputError):
     def __init__(self, reason: str, original: bytes | None = None) -> None:
         super().__init__(reason)
         self.original = original
+
+
+def shown(value: object) -> str:
+    """A user's value for a message. `repr` would fail on one that is nested deeply enough."""
+    return f"{_BRIEF.repr(value):.80}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, StrictBool, StrictInt
 
-from stream.errors import InputError
+from stream.errors import InputError, shown
 from stream.settings import FieldName, settings
 
 # "Good", "Good_LocalOverride", "OK (0x0)", and Telegraf's "The operation succeeded. StatusGood (0x0)".
@@ -38,7 +38,7 @@ class QualityFlags:
         if _GOOD_TEXT.search(text) if self._good is None else text in self._good:
             return None
         hint = " (if that is good, list it in quality.good)" if self._good is None and text.isdigit() else ""
-        return f"has the quality flag {flag!r:.60}{hint}"
+        return f"has the quality flag {shown(flag)}{hint}"
 
     def bad_rows(self, flags: Sequence[Any]) -> list[int]:
         try:

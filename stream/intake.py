@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream.batch import Batch
-from stream.errors import InputError
+from stream.errors import InputError, shown
 from stream.flow import Feed
 from stream.merge import Order, Slice
 
@@ -112,13 +112,13 @@ def _read_keys(batch: Batch, feed: Feed) -> dict[int, str]:
             continue
         keys[row] = key_text(key)
         if not keys[row]:
-            found = "missing" if key is None else f"{key!r:.40}"
+            found = "missing" if key is None else shown(key)
             reasons[row] = (
                 f"the key field {feed.key!r} is {found}; "
                 f"it must be a whole number or 1 to {LONGEST_KEY} characters of text"
             )
     if None in batch.message_keys:
         batch.message_keys = [
-            given or key.encode() for given, key in zip(batch.message_keys, keys, strict=True)
+            given or key.encode() or None for given, key in zip(batch.message_keys, keys, strict=True)
         ]
     return reasons

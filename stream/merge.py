@@ -68,6 +68,10 @@ class Buffer:
             )
         return np.maximum.accumulate(self._times[self._taken : self._taken + count])
 
+    def offset_of(self, ahead: int) -> int:
+        """That of the record so far ahead in the chunk; with none left, where the next read starts."""
+        return self.chunk.offsets[self._taken + ahead] if self.remaining else self.position
+
     def pop(self, count: int) -> slice:
         rows = slice(self._taken, self._taken + count)
         self._advance(count)

@@ -50,9 +50,12 @@ class Outputs:
     async def write(self, name: str, batch: Batch) -> None:
         if name not in self._writers or not batch:
             return
-        if not self.has_started:
+        if self.has_started:
+            await self._write_now(name, batch)
+        else:
             self._held.append((name, batch.copy()))
-            return
+
+    async def _write_now(self, name: str, batch: Batch) -> None:
         refused = await self._writers[name].write(batch)
         if name == DEAD_LETTERS:
             if refused:
@@ -76,7 +79,9 @@ class Outputs:
             log.warning(
                 "flow %s cannot use %s: %s", self._task.flow.name, letters[0]["_id"], letters[0]["reason"]
             )
-        await self.write(DEAD_LETTERS, Batch.of(letters))
+        batch = Batch.of(letters)
+        batch.message_keys = [rejection.id.encode() for rejection in rejections]
+        await self.write(DEAD_LETTERS, batch)
 
     async def judge(self, records: int, problem: str | None) -> None:
         """Take the outcome of a batch in a flow that has not started: why none of it was usable, or None."""
@@ -91,11 +96,11 @@ class Outputs:
             self.unusable += records
             if self.unusable >= TRIAL_RECORDS:
                 raise self.nothing_usable()
-        elif records or (self._held and (is_proven or not self.unusable)):
-            self.has_started = True
-            held, self._held = self._held, []
-            for name, batch in held:
-                await self.write(name, batch)
+            return
+        # Labels and queries alone prove nothing about the samples, but what they gave need not wait.
+        self.has_started = bool(records or (is_proven and self.unusable))
+        while self._held and not self.is_holding:
+            await self._write_now(*self._held.pop(0))
 
     def nothing_usable(self) -> StreamcellError:
         return StreamcellError(
@@ -122,7 +127,10 @@ class Outputs:
 def _dead_letter(rejection: Rejection, was_learned: bool) -> Record:
     original = rejection.original
     if isinstance(original, dict):
-        original = orjson.dumps(original, default=repr, option=orjson.OPT_NON_STR_KEYS)
+        try:
+            original = orjson.dumps(original, default=repr, option=orjson.OPT_NON_STR_KEYS)
+        except orjson.JSONEncodeError:
+            original = None
     elif not isinstance(original, bytes):
         original = getattr(original, "original", None)
     reason = rejection.reason[:_LONGEST_REASON]

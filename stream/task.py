@@ -37,6 +37,7 @@ class Task:
         self.context = context
         self._flow = context.flow
         self._budget = budget
+        self._gate = gate
         self._steps: Sequence[Step] = [Step(gate), *self._flow.steps] if gate else self._flow.steps
         self._batch_limit = 4
         self.states: dict[str, KeyedState] = {}
@@ -90,7 +91,7 @@ class Task:
                 raise input_is_lost(self._flow, f"{feed.source.identity} no longer starts as it did")
         self.merge = Merge(lanes)
         stack.push_async_callback(self.merge.close)
-        self.outputs = Outputs(self.context, last.has_started)
+        self.outputs = Outputs(self.context, last.has_started or self.context.has_started)
         await self.outputs.open(stack, last.marks)
         self.committer = Committer(self.context, self.states, self.merge, self.outputs)
         for commit in commits[1:]:
@@ -116,11 +117,14 @@ class Task:
         logged = np.array([numbers.get(name, 0) for name in names], np.uint16)[commit.order]
         while len(logged):
             order = self.merge.by_log(logged[: self._batch_limit])
-            buffer = self.merge.buffers[logged[0]]
-            if buffer.has_ended or buffer.position >= commit.positions[buffer.name]:
-                raise input_is_lost(
-                    self._flow, f"records that recovery needs are gone from {buffer.lane.name}"
-                )
+            # The next lane in the log is checked even while it has nothing, or recovery would wait for ever.
+            for lane in {logged[0], *np.unique(order)}:
+                buffer = self.merge.buffers[lane]
+                last_offset = buffer.offset_of(max(int(np.count_nonzero(order == lane)) - 1, 0))
+                if buffer.has_ended or last_offset >= commit.positions[buffer.name]:
+                    raise input_is_lost(
+                        self._flow, f"records that recovery needs are gone from {buffer.lane.name}"
+                    )
             if len(order):
                 await self._process(order, is_replay=True)
                 logged = logged[len(order) :]
@@ -167,12 +171,10 @@ class Task:
     async def _pass_steps(self, batch: Batch) -> float:
         """Returns the seconds that the steps took."""
         samples = 0 if batch.is_query else len(batch) + len(batch.rejections)
-        labels, rejections, is_query, is_replay = (
-            batch.labels,
-            batch.rejections,
-            batch.is_query,
-            batch.is_replay,
-        )
+        labels, rejections = batch.labels, batch.rejections
+        is_query, is_replay = batch.is_query, batch.is_replay
+        undecoded = len(rejections)
+        is_claimed_elsewhere = False
         if self.context.number > 0:
             # Every task reads all labels and queries, and the first reports those that nobody can decode.
             for shared in (labels, batch if is_query else None):
@@ -188,6 +190,7 @@ class Task:
             seconds += time.monotonic() - self.busy_since
             self.busy_since = None
             problem = problem or batch.unusable
+            is_claimed_elsewhere |= step.operator is self._gate and len(rejections) > undecoded
             if not (is_replay or is_query):
                 for watch in self._flow.meter.watchers:
                     watch(name, batch)
@@ -199,7 +202,7 @@ class Task:
                 rejections + (labels.rejections if labels is not None else [])
             )
             if not self.outputs.has_started:
-                if samples and len(rejections) >= samples:
+                if samples and len(rejections) >= samples and not is_claimed_elsewhere:
                     problem = rejections[0].reason
                 await self.outputs.judge(samples, problem if samples else None)
         return seconds

@@ -11,7 +11,7 @@ from operator import floordiv, sub
 from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from stream.errors import InputError
+from stream.errors import InputError, shown
 from stream.settings import FieldName, settings
 from stream.values import column_of, number_of
 
@@ -127,7 +127,7 @@ class TimeField:
                 if self.format
                 else ("is not a time in a known form; write it as ISO 8601, or set the time's `format`")
             )
-        return InputError(f"the time field {self.field!r} is {value!r:.60}, which {problem}")
+        return InputError(f"the time field {self.field!r} is {shown(value)}, which {problem}")
 
     def _of_value(self, value: Any) -> int:
         if isinstance(value, datetime):

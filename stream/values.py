@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stream.errors import shown
+
 # Stricter than float(), which reads "1_0" as ten.
 _NUMBER = re.compile(r"\s*[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*")
 _NOT_IN_NUMBERS = re.compile(r"[^-+.0-9eE ]")
@@ -65,7 +67,7 @@ def why_no_number(record: dict[str, Any], name: str) -> str:
         return f"{name} is null"
     if isinstance(value, str) and not value.strip():
         return f"{name} is empty"
-    return f"{name} is not a usable number: {value!r:.40}"
+    return f"{name} is not a usable number: {shown(value)}"
 
 
 def _extend(numbers: "array[float]", values: list[Any]) -> None:

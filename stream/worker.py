@@ -24,6 +24,8 @@ class Home(ABC):
     """Where a flow's state lives, and what decides which of its tasks run here."""
 
     flow: Flow
+    has_started = False
+    """Whether the stored state that was checked shows a usable record in any task."""
 
     async def prepare(self) -> None:  # noqa: B027
         """Checks and set-up that can go on while kernels compile."""

@@ -20,7 +20,7 @@ from stream.errors import StreamcellError
 from stream.flow import Flow
 from stream.state import MemoryBudget
 from stream.task import Task
-from stream.worker import warm_up
+from stream.worker import Home, warm_up
 from streamcell.pipeline import Pipeline
 
 # Enough for the steps to notice what is wrong only over many records, such as pooled units.
@@ -72,7 +72,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
         stand_ins = _replace_sinks(flow, shown)
         if can_read:
             await warm_up([flow])
-            await _dry_run(flow, [*states, *[TaskState()] * tasks][:tasks], shown)
+            await _dry_run(home, [*states, *[TaskState()] * tasks][:tasks], shown)
         is_new = not any(state.commits for state in states)
         print(
             "  nothing is stored yet" if is_new else f"  the stored state fits, and has {models:,} model(s)"
@@ -113,8 +113,8 @@ def _replace_sinks(flow: Flow, shown: int) -> list[_StandIn]:
     return [sink for sink in (*flow.sinks, flow.dead_letters) if isinstance(sink, _StandIn)]
 
 
-async def _dry_run(flow: Flow, states: list[TaskState], shown: int) -> None:
-    meter = flow.meter
+async def _dry_run(home: Home, states: list[TaskState], shown: int) -> None:
+    flow, meter = home.flow, home.flow.meter
     camera = getattr(flow.source, "meter", None)
 
     def has_seen_enough(task: Task) -> bool:
@@ -122,8 +122,10 @@ async def _dry_run(flow: Flow, states: list[TaskState], shown: int) -> None:
             return meter.records_in >= max(shown, 1) or bool(camera and camera.problem)
         return meter.records_in >= _RECORDS or not task.merge.lag
 
+    has_started, failure = home.has_started, None
     for number, state in enumerate(states):
-        task = Task(TaskContext(flow, _ReadOnlyStore(state), number, len(states)), MemoryBudget())
+        context = TaskContext(flow, _ReadOnlyStore(state), number, len(states), has_started=has_started)
+        task = Task(context, MemoryBudget())
         stop = asyncio.Event()
         run = asyncio.create_task(task.run(stop))
         while not (run.done() or task in meter.tasks):
@@ -134,11 +136,14 @@ async def _dry_run(flow: Flow, states: list[TaskState], shown: int) -> None:
         problem = camera and camera.problem
         stop.set()
         await run
+        has_started |= task.outputs.has_started
         if task.outputs.is_holding:
-            raise task.outputs.nothing_usable()
+            failure = task.outputs.nothing_usable()
         if flow.is_live and not meter.records_in:
             raise StreamcellError(
                 f"flow {flow.name}: {problem or f'no frame came in {_CAMERA_SECONDS:.0f} s'}"
             )
         if meter.records_in >= _RECORDS:
-            return
+            break
+    if failure and not has_started:
+        raise failure

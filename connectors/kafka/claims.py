@@ -5,6 +5,7 @@ agree on whose claim came first. A message's key is msgpack [kind, name] and its
 """
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
@@ -16,7 +17,11 @@ from connectors.kafka.outbox import BATCH_BYTES, Outbox, open_outbox
 from connectors.kafka.settings import Kafka
 from stream.batch import Batch
 from stream.contracts import Operator
+from stream.errors import shown
 from stream.state import KeyedState
+
+# A task that lags by more queries about unknown keys than this may answer one a second time.
+_REMEMBERED_QUERIES = 100_000
 
 Claim = tuple[str, str]
 """("key", a key), or ("query", its id) for a query about a key that nobody has yet."""
@@ -33,6 +38,7 @@ class Claims:
     def __init__(self, consumer: AIOKafkaConsumer, outbox: Outbox, topic: str) -> None:
         self.first: dict[Claim, tuple[int, int]] = {}
         """The offset and the task of the first claim to each."""
+        self._queries: deque[Claim] = deque()
         self._consumer = consumer
         self._outbox = outbox
         self._partition = TopicPartition(topic, 0)
@@ -49,6 +55,10 @@ class Claims:
         for message in (await self._consumer.getmany(timeout_ms=2000)).get(self._partition, ()):
             claim = msgpack.unpackb(message.key, use_list=False)
             self.first.setdefault(claim, (message.offset, msgpack.unpackb(message.value)))
+            if claim[0] == "query":
+                self._queries.append(claim)
+        while len(self._queries) > _REMEMBERED_QUERIES:
+            self.first.pop(self._queries.popleft(), None)
         self._has_read.set()
 
     async def settle(self, claims: Collection[Claim], task: int) -> None:
@@ -92,7 +102,7 @@ class OwnKeys(Operator):
         self._own.update(key for key in new if self._owner(key) == self._task)
         return batch.reject(
             {
-                row: f"the key {key!r:.100} has its model in partition {self._owner(key)} and also turned up in "
+                row: f"the key {shown(key)} has its model in partition {self._owner(key)} and also turned up in "
                 f"partition {self._task}; produce each key to one partition, or set one_task = true in the flow"
                 for row, key in enumerate(batch.keys)
                 if key not in self._own

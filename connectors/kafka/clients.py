@@ -1,6 +1,7 @@
 """aiokafka's clients with safe settings, deadlines, and errors that say what to do."""
 
 import asyncio
+import logging
 import ssl
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from connectors.kafka.settings import Kafka
 from stream.errors import StreamcellError
@@ -25,9 +27,20 @@ _REFUSALS = (
     errors.ClusterAuthorizationFailedError,
 )
 
+# A failed client leaves its error in futures of its own, each of which asyncio would log with a traceback.
+logging.getLogger("asyncio").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], errors.KafkaError))
+)
+
 
 class BrokerFault(StreamcellError):
     """May pass by itself. What was in flight has an unknown outcome, so a task starts again from its checkpoint."""
+
+
+def _is_abort_marker(control_batch: Any) -> bool:
+    """Compaction can leave a control batch empty, on which aiokafka's own test raises."""
+    record = next(control_batch, None)
+    return record is not None and ControlRecord.parse(record.key) == ABORT_MARKER
 
 
 class _Unwrapped(OrderedDict[TopicPartition, Any]):
@@ -39,6 +52,7 @@ class _Unwrapped(OrderedDict[TopicPartition, Any]):
     def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
         if isinstance(fetched, FetchResult):
             fetched._partition_records._consumer_record = lambda _, record: record
+            fetched._partition_records._contains_abort_marker = _is_abort_marker
         super().__setitem__(partition, fetched)
 
 

@@ -16,11 +16,13 @@ from connectors.kafka.settings import FlowNames, Kafka, OnKafka
 from connectors.kafka.sink import KafkaSink
 from connectors.kafka.source import KafkaSource
 from connectors.kafka.state_log import StateLog
-from stream.checkpoint import Entry, TaskState
+from connectors.kafka.store import state_is_gone
+from stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
+from stream.contracts import TaskContext
 from stream.errors import StreamcellError
 from stream.flow import Flow
 from stream.outputs import DEAD_LETTER_FIELDS
-from stream.recovery import check_fit, state_is_lost
+from stream.recovery import check_fit
 from stream.state import MemoryBudget
 from stream.threads import unless_stopped
 from stream.worker import Home
@@ -72,17 +74,15 @@ class KafkaHome(Home):
         offsets = await admin.group_offsets(self.names.group)
         has_state = set()
         async with open_consumer(self.kafka) as consumer:
-            for number in range(min(partitions, tasks)):
+            for number in range(partitions):
                 state = StateLog(TopicPartition(self.names.state_topic, number), 0)
                 if last := await state.last_checkpoint(consumer):
                     check_fit(last[0], self.flow, tasks)
                     has_state.add(number)
+                    self.has_started |= last[0].has_started
         for partition in offsets:
             if partition.topic in self.topics and (partition.partition if tasks > 1 else 0) not in has_state:
-                cause = (
-                    f"it has read {partition.topic} before, but its state is not in {self.names.state_topic}"
-                )
-                raise state_is_lost(self.flow, cause)
+                raise state_is_gone(self.flow, self.names)
 
     async def run(self, budget: MemoryBudget, stop: asyncio.Event, overwrite: bool) -> None:
         back_off = BackOff(self.flow, self.kafka)
@@ -90,8 +90,10 @@ class KafkaHome(Home):
             try:
                 if not (self._tasks or await unless_stopped(self._prepare(), stop)):
                     return
-                owner = Owner(self.flow, self.kafka, self.names, self._tasks, budget, overwrite)
-                await owner.run(self._turn, stop)
+                context = TaskContext(
+                    self.flow, NoStore(), 0, self._tasks, overwrite, has_started=self.has_started
+                )
+                await Owner(context, self.kafka, self.names, budget).run(self._turn, stop)
                 return
             except BrokerFault as fault:
                 self._tasks = 0
@@ -115,13 +117,17 @@ class KafkaHome(Home):
             await self._require_stopped(admin)
             await admin.ensure_lasting(names.state_topic, len(states))
             # Every task is fenced, in case a worker that left the group is still alive.
-            for number in reversed(range(await admin.partition_count(names.state_topic))):
+            partitions = await admin.partition_count(names.state_topic)
+            for number in reversed(range(partitions)):
                 await stack.aclose()
                 transaction = await stack.enter_async_context(
                     open_outbox(self.kafka, names.transactional_id(number))
                 )
             if len(states) > 1:
                 await self._rewrite_claims(admin, states)
+            # Partitions left over from a layout with more tasks are emptied.
+            unused = TaskState(commits=[Checkpoint(states[0].commits[-1].identity)])
+            states = [*states, *[unused] * (partitions - len(states))]
             limit = await admin.message_limit(names.state_topic)
             logs = [
                 StateLog(TopicPartition(names.state_topic, number), limit) for number in range(len(states))
@@ -141,7 +147,8 @@ class KafkaHome(Home):
     async def catch_up(self, task: int, tasks: int) -> None:
         async with open_admin(self.kafka) as admin:
             await self._require_stopped(admin)
-        await Owner(self.flow, self.kafka, self.names, tasks, MemoryBudget(), overwrite=False).catch_up(task)
+        context = TaskContext(self.flow, NoStore(), count=tasks, only_recovers=True)
+        await Owner(context, self.kafka, self.names, MemoryBudget()).catch_up(task)
 
     async def _count_tasks(self, admin: Admin) -> int:
         if not (self.splits and isinstance(self.flow.source, KafkaSource)):

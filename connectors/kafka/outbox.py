@@ -24,12 +24,12 @@ MOST_RECORDS = 2**30
 
 
 class _Batch(BatchBuilder):  # type: ignore[misc]
-    def fill(self, keys: Sequence[bytes | None], values: Sequence[bytes], start: int) -> int:
+    def fill(self, keys: Sequence[bytes | None], values: Sequence[bytes], start: int, timestamp: int) -> int:
         """Append from `start` on until the batch is full. Returns the index of the first left over."""
         # The inner, compiled builder takes half the time of `append`.
-        append, now, shift = self._builder.append, int(time.time() * 1000), self.record_count() - start
+        append, shift = self._builder.append, self.record_count() - start
         for index in range(start, len(values)):
-            if append(index + shift, now, keys[index], values[index], _HEADERS) is None:
+            if append(index + shift, timestamp, keys[index], values[index], _HEADERS) is None:
                 break
         else:
             index = len(values)
@@ -73,20 +73,22 @@ class Outbox:
         keys: Sequence[bytes | None],
         values: Sequence[bytes],
         message_limit: int,
+        timestamp: int | None = None,
     ) -> None:
         if not values:
             return
+        timestamp = int(time.time() * 1000) if timestamp is None else timestamp
         batches = self._parcels[-1].batches.setdefault(partition, deque())
         done = 0
         if batches:
             self.queued_bytes -= batches[-1].size()
-            done = batches[-1].fill(keys, values, 0)
+            done = batches[-1].fill(keys, values, 0, timestamp)
             self.queued_bytes += batches[-1].size()
         while done < len(values):
             batches.append(
                 _Batch(min(BATCH_BYTES, message_limit), 0, is_transactional=self._is_transactional)
             )
-            done = batches[-1].fill(keys, values, done)
+            done = batches[-1].fill(keys, values, done, timestamp)
             self.queued_bytes += batches[-1].size()
         self._has_work.set()
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Any
 
 from connectors.kafka.claims import Claims, OwnKeys, open_claims
@@ -50,13 +51,12 @@ class BackOff:
 
 
 class Owner:
-    def __init__(
-        self, flow: Flow, kafka: Kafka, names: FlowNames, tasks: int, budget: MemoryBudget, overwrite: bool
-    ) -> None:
-        self._flow, self._kafka, self._names = flow, kafka, names
-        self._tasks = tasks
+    def __init__(self, context: TaskContext, kafka: Kafka, names: FlowNames, budget: MemoryBudget) -> None:
+        """Each task gets `context` with its own store and number."""
+        self._context = context
+        self._flow, self._tasks = context.flow, context.count
+        self._kafka, self._names = kafka, names
         self._budget = budget
-        self._overwrite = overwrite
         self._claims: Claims | None = None
         self._running: dict[int, asyncio.Task[None]] = {}
         # These only ever end in an error.
@@ -86,7 +86,7 @@ class Owner:
     async def catch_up(self, number: int) -> None:
         async with AsyncExitStack() as stack:
             await self._follow_claims(stack)
-            await (await self._open_task(stack, number, only_recovers=True)).catch_up()
+            await (await self._open_task(stack, number)).catch_up()
 
     async def _join(self, stack: AsyncExitStack, turn: int) -> None:
         await self._follow_claims(stack)
@@ -133,7 +133,7 @@ class Owner:
             except BrokerFault as fault:
                 await back_off.after(fault, stop)
 
-    async def _open_task(self, stack: AsyncExitStack, number: int, only_recovers: bool = False) -> Task:
+    async def _open_task(self, stack: AsyncExitStack, number: int) -> Task:
         store = await stack.enter_async_context(open_store(self._flow, self._kafka, self._names, number))
-        context = TaskContext(self._flow, store, number, self._tasks, self._overwrite, only_recovers)
+        context = replace(self._context, store=store, number=number)
         return Task(context, self._budget, OwnKeys(self._claims, number) if self._claims else None)

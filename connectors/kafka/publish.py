@@ -1,7 +1,8 @@
 """Sending to a topic: which partition a key goes to, and what fits."""
 
 import functools
-from collections.abc import AsyncIterator, Sequence
+import zlib
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -19,6 +20,9 @@ def java_hash(key: bytes) -> int:
     return int(murmur2(key)) & 0x7FFFFFFF
 
 
+PARTITIONERS: dict[str, Callable[[bytes], int]] = {"murmur2": java_hash, "crc32": zlib.crc32}
+
+
 @dataclass
 class Publisher:
     outbox: Outbox
@@ -28,36 +32,46 @@ class Publisher:
     keyless_partition: int = 0
     """Messages without a key all go to one partition, which keeps their order."""
     queue_bytes: int = QUEUE_BYTES
+    needs_keys: bool = False
+    """The topic is compacted, and would reject a whole batch for one message without a key."""
 
     @classmethod
     async def to(cls, topic: str, admin: Admin, outbox: Outbox) -> "Publisher":
-        return cls(outbox, topic, await admin.ensure(topic), await admin.message_limit(topic))
+        partitions, settings = await admin.ensure(topic), await admin.settings(topic)
+        limit, is_compacted = int(settings["max.message.bytes"]), "compact" in settings["cleanup.policy"]
+        return cls(outbox, topic, partitions, limit, needs_keys=is_compacted)
 
     async def send(
-        self, keys: Sequence[bytes | None], values: Sequence[bytes], partition: int | None = None
+        self,
+        keys: Sequence[bytes | None],
+        values: Sequence[bytes],
+        partition: int | None = None,
+        timestamp: int | None = None,
     ) -> dict[int, str]:
-        """Queue the messages, waiting for room. Returns those too large for the topic, with the reason."""
+        """Queue the messages, waiting for room. Returns those that the topic would refuse, with the reason."""
         refused = self._too_large(keys, values)
+        if self.needs_keys:
+            reason = f"the topic {self.topic} is compacted and the record has no Kafka key; use another topic"
+            refused |= {row: reason for row, key in enumerate(keys) if key is None}
         if refused:
             kept = [row for row in range(len(values)) if row not in refused]
             keys, values = [keys[row] for row in kept], [values[row] for row in kept]
         await self.outbox.wait_for_room(self.queue_bytes)
+
+        def add(number: int, keys: Sequence[bytes | None], values: Sequence[bytes]) -> None:
+            place = TopicPartition(self.topic, number % self.partitions)
+            self.outbox.add(place, keys, values, self.message_limit, timestamp)
+
         if partition is not None or self.partitions == 1 or not any(keys):
-            self._add(
-                (self.keyless_partition if partition is None else partition) % self.partitions, keys, values
-            )
+            add(self.keyless_partition if partition is None else partition, keys, values)
             return refused
         rows: dict[int, list[int]] = {}
         for row, key in enumerate(keys):
-            rows.setdefault((java_hash(key) if key else self.keyless_partition) % self.partitions, []).append(
-                row
-            )
+            number = java_hash(key) if key else self.keyless_partition
+            rows.setdefault(number % self.partitions, []).append(row)
         for number, own in rows.items():
-            self._add(number, [keys[row] for row in own], [values[row] for row in own])
+            add(number, [keys[row] for row in own], [values[row] for row in own])
         return refused
-
-    def _add(self, partition: int, keys: Sequence[bytes | None], values: Sequence[bytes]) -> None:
-        self.outbox.add(TopicPartition(self.topic, partition), keys, values, self.message_limit)
 
     def _too_large(self, keys: Sequence[bytes | None], values: Sequence[bytes]) -> dict[int, str]:
         room = self.message_limit - FRAMING_BYTES

@@ -1,7 +1,8 @@
 """Reading a topic outside any flow: to look at it, or to send its dead letters back."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
+from functools import partial
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
@@ -10,9 +11,10 @@ from connectors.kafka.admin import Admin, open_admin
 from connectors.kafka.clients import offset_range, open_consumer, read_range, translated
 from connectors.kafka.outbox import open_outbox
 from connectors.kafka.publish import Publisher
-from connectors.kafka.settings import FlowNames, Kafka
+from connectors.kafka.settings import FlowNames, Kafka, OnKafka
 from connectors.kafka.source import partition_of
 from stream.errors import InputError
+from stream.flow import Feed
 
 
 async def read_topic(
@@ -38,9 +40,9 @@ async def read_topic(
 
 
 async def replay_dead_letters(
-    kafka: Kafka, names: FlowNames, sources: list[str], to: str | None
+    kafka: Kafka, names: FlowNames, feeds: Sequence[Feed], to: str | None
 ) -> Counter[str]:
-    """Send each letter's original to its own partition, or to the topic `to`, once. Returns the outcomes."""
+    """Send each letter's original to its own partition, or a sample to the topic `to`, once. Gives the outcomes."""
     group = names.replay_group
     outcomes: Counter[str] = Counter()
     async with (
@@ -48,33 +50,46 @@ async def replay_dead_letters(
         open_consumer(kafka) as consumer,
         open_outbox(kafka, group) as outbox,
     ):
-        publishers = {topic: await Publisher.to(to or topic, admin, outbox) for topic in sources}
+        sender = _Sender()
+        for feed in feeds:
+            if isinstance(feed.source, OnKafka):
+                topic = to if to and feed.role == "samples" else feed.source.topic
+                sender.routes[feed.source.topic] = feed, await Publisher.to(topic, admin, outbox)
         present = await _offsets(admin, consumer, names.dead_topic)
         done = await admin.group_offsets(group)
         for partition, offsets in present.items():
             unread = range(max(offsets.start, done.get(partition, 0)), offsets.stop)
             async for messages in read_range(consumer, partition, unread):
                 for message in messages:
-                    outcomes[
-                        await _send_back(decode_either(message.value), publishers, keep_partition=not to)
-                    ] += 1
+                    outcomes[await sender.send_back(decode_either(message.value))] += 1
                 if messages:
                     reached = {partition: messages[-1].offset + 1}
-                    await outbox.seal(lambda: outbox.producer.send_offsets_to_transaction(reached, group))  # noqa: B023
+                    await outbox.seal(partial(outbox.producer.send_offsets_to_transaction, reached, group))
     return outcomes
 
 
-async def _send_back(letter: object, publishers: dict[str, Publisher], keep_partition: bool) -> str:
-    if not isinstance(letter, dict) or letter.get("data") is None:
-        return "left, having no original"
-    if letter["was_learned"]:
-        return "left, because the models have learned them already"
-    lane = letter["_id"].rpartition(":")[0]
-    if (publisher := publishers.get(lane.rpartition(":")[0])) is None:
-        return "left, not being from one of the flow's topics"
-    partition = partition_of(lane).partition if keep_partition else None
-    refused = await publisher.send([letter["key"]], [letter["data"]], partition)
-    return "left, being too large" if refused else f"sent to {publisher.topic}"
+class _Sender:
+    def __init__(self) -> None:
+        self.routes: dict[str, tuple[Feed, Publisher]] = {}
+        self._sent: set[str] = set()
+
+    async def send_back(self, letter: object) -> str:
+        if not isinstance(letter, dict) or letter.get("data") is None:
+            return "left, having no original"
+        if letter["was_learned"]:
+            return "left, because the models have learned them already"
+        if letter["_id"] in self._sent:
+            return "left, being repeats"
+        lane = letter["_id"].rpartition(":")[0]
+        if (topic := lane.rpartition(":")[0]) not in self.routes:
+            return "left, not being from one of the flow's topics"
+        feed, publisher = self.routes[topic]
+        partition = partition_of(lane).partition if publisher.topic == topic else None
+        # Without a time field, a record's time is its Kafka timestamp.
+        timestamp = None if feed.time else letter["_time"]
+        self._sent.add(letter["_id"])
+        refused = await publisher.send([letter["key"]], [letter["data"]], partition, timestamp)
+        return f"left, because {refused[0]}" if refused else f"sent to {publisher.topic}"
 
 
 async def _offsets(admin: Admin, consumer: AIOKafkaConsumer, topic: str) -> dict[TopicPartition, range]:

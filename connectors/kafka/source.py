@@ -26,6 +26,7 @@ _FETCH_BYTES = 16 * 2**20
 # How soon added partitions are noticed.
 _CHECK_SECONDS = 5.0
 _SILENT_BROKER_SECONDS = 5
+_NO_TIME = -1
 _OFFSET, _TIME, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
 
 
@@ -131,14 +132,16 @@ class _PartitionLane(Lane):
         if time.monotonic() > self._next_check:
             self._check_broker(has_records=bool(fetched))
         records = fetched.get(partition, ())
+        times = list(map(_TIME, records))
         return Chunk(
             self.name,
             list(map(_OFFSET, records)),
             list(map(_VALUE, records)),
             position,
             max(self.end - position, 0),
-            list(map(_TIME, records)),
+            [None if stamp == _NO_TIME else stamp for stamp in times] if _NO_TIME in times else times,
             list(map(_KEY, records)),
+            ranks=times,
         )
 
     def _check_broker(self, has_records: bool) -> None:

@@ -11,16 +11,22 @@ from connectors.kafka.admin import Admin, open_admin
 from connectors.kafka.clients import BrokerFault, open_consumer
 from connectors.kafka.outbox import Outbox, open_outbox
 from connectors.kafka.settings import FlowNames, Kafka
-from connectors.kafka.source import KafkaSource, partition_of
+from connectors.kafka.source import KafkaSource, PartitionsChanged, partition_of
 from connectors.kafka.state_log import StateLog
 from stream.checkpoint import Checkpoint, Entry, EntryName, Store
+from stream.errors import StreamcellError
 from stream.flow import Flow
+from stream.recovery import state_is_lost
 
 log = logging.getLogger("streamcell")
 
 # A model of the default size is queued whole, so that its snapshot does not hold up the stream.
 _STATE_QUEUE_BYTES = 80 * 2**20
 _TRIM_BYTES = 2**20
+
+
+def state_is_gone(flow: Flow, names: FlowNames) -> StreamcellError:
+    return state_is_lost(flow, f"it has run before, but its state is not in {names.state_topic}")
 
 
 class KafkaStore(Store):
@@ -41,7 +47,7 @@ class KafkaStore(Store):
         self.state = state
         self._transaction = transaction
         self._kafka = kafka
-        self._group = names.group
+        self._flow, self._names = flow, names
         self._topic_roles = {feed.role for feed in flow.feeds[:1] if isinstance(feed.source, KafkaSource)}
         self._trimmed_at = -_TRIM_BYTES
         self.committing: asyncio.Future[None] | None = None
@@ -52,8 +58,14 @@ class KafkaStore(Store):
 
     async def load(self) -> AsyncIterator[Entry | Checkpoint]:
         async with open_consumer(self._kafka, max_partition_fetch_bytes=8 * 2**20) as consumer:
+            is_empty = True
             async for item in self.state.load(consumer):
+                is_empty = False
                 yield item
+        if is_empty:
+            offsets = await self.admin.group_offsets(self._names.group)
+            if self.state.first or any(read.partition == self.state.partition.partition for read in offsets):
+                raise state_is_gone(self._flow, self._names)
 
     async def put(self, entry: Entry) -> None:
         await self._transaction.wait_for_room(_STATE_QUEUE_BYTES)
@@ -75,7 +87,7 @@ class KafkaStore(Store):
                 await delivered
             if offsets:
                 # For lag monitors, and to notice a lost state topic. Recovery goes by the checkpoint.
-                await self._transaction.producer.send_offsets_to_transaction(offsets, self._group)
+                await self._transaction.producer.send_offsets_to_transaction(offsets, self._names.group)
 
         self.state.put_checkpoint(self._transaction, checkpoint)
         self.committing = asyncio.ensure_future(self._finish(self._transaction.seal(last_step)))
@@ -97,6 +109,9 @@ async def open_store(flow: Flow, kafka: Kafka, names: FlowNames, task: int) -> A
     """Fences the task's previous owner. Only after that is what the state partition holds final."""
     async with AsyncExitStack() as stack:
         admin = await stack.enter_async_context(open_admin(kafka))
+        if await admin.partition_count(names.state_topic) <= task:
+            raise PartitionsChanged(f"the topic {names.state_topic} is gone")
+        await admin.require_lasting(names.state_topic)
         transaction = outputs = await stack.enter_async_context(
             open_outbox(kafka, names.transactional_id(task))
         )

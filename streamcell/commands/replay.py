@@ -12,7 +12,7 @@ def replay(
     config: Config,
     flow: FlowName,
     to: Annotated[
-        str | None, typer.Option(help="Send them to this topic, not to where they came from.")
+        str | None, typer.Option(help="Send samples to this topic, not to where they came from.")
     ] = None,
 ) -> None:
     """Send a flow's dead letters back as they first came. Each is sent once, however often this is run."""
@@ -21,12 +21,12 @@ def replay(
     from streamcell.config import load_pipeline
 
     pipeline = load_pipeline(config)
-    topics = [feed.source.topic for feed in pipeline.flow(flow).feeds if isinstance(feed.source, OnKafka)]
-    if not (topics and pipeline.kafka):
+    feeds = pipeline.flow(flow).feeds
+    if not (pipeline.kafka and any(isinstance(feed.source, OnKafka) for feed in feeds)):
         raise InputError(
             f"flow {flow} reads no topic; mend the records in its file, which its dead letters name"
         )
-    outcomes = run_async(replay_dead_letters(pipeline.kafka, FlowNames(pipeline.name, flow), topics, to))
+    outcomes = run_async(replay_dead_letters(pipeline.kafka, FlowNames(pipeline.name, flow), feeds, to))
     print(
         "\n".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
         or "There are no new dead letters."

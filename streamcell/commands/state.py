@@ -20,6 +20,9 @@ app = typer.Typer(
 
 StepName = Annotated[str | None, typer.Option("--step", help="A step's name, which defaults to its output.")]
 Key = Annotated[str | None, typer.Option(help="A value of the flow's key.")]
+Partitioner = Annotated[
+    Literal["murmur2", "crc32"], typer.Option(help="The producer's: murmur2 in Java, crc32 in librdkafka.")
+]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
 
@@ -64,14 +67,22 @@ def export(
 
 @app.command("import")
 def import_models(
-    config: Config, flow: FlowName, file: Path, step: StepName = None, key: Key = None, yes: Yes = False
+    config: Config,
+    flow: FlowName,
+    file: Path,
+    step: StepName = None,
+    key: Key = None,
+    partitioner: Partitioner = "murmur2",
+    yes: Yes = False,
 ) -> None:
     """Restore a whole flow's backup, or with --step put one model file in place."""
     from streamcell.state import models
 
     home = _home(config, flow, step, key)
     _confirm(f"Replace {f'the model of step {step}' if step else f'all that flow {flow} has stored'}", yes)
-    run_async(models.import_model(home, step, key, file) if step else models.import_backup(home, file))
+    run_async(
+        models.import_model(home, step, key, file, partitioner) if step else models.import_backup(home, file)
+    )
     print(f"Imported {file}.")
 
 
@@ -94,7 +105,9 @@ def reset(
         _confirm(f"Forget those models of flow {flow}", yes)
         print(f"Forgot {run_async(models.reset_models(home, step, key))} stored item(s).")
         return
-    afterwards = "goes on where it was" if keep_positions else "reads, and outputs, everything again"
+    afterwards = (
+        "goes on where it was" if keep_positions else "starts as a new flow, which can repeat its output"
+    )
     _confirm(f"Forget all models of flow {flow}, which then {afterwards}", yes)
     run_async(models.reset_flow(home, keep_positions))
     print(f"Flow {flow} has no models, and {afterwards}.")
@@ -118,10 +131,7 @@ def skip(
 def repartition(
     config: Config,
     flow: FlowName,
-    partitioner: Annotated[
-        Literal["murmur2", "crc32"],
-        typer.Option(help="The producer's: murmur2 in Java, crc32 in librdkafka."),
-    ] = "murmur2",
+    partitioner: Partitioner = "murmur2",
 ) -> None:
     """Move keyed models to where their records now go, after partitions were added or one_task changed."""
     from streamcell.state import positions

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from connectors.kafka.publish import java_hash
+from connectors.kafka.publish import PARTITIONERS
+from connectors.kafka.source import partition_of
 from operators.samples.step import SampleStep
 from stream import stored
-from stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, TaskState
+from stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, LaneName, TaskState
 from stream.errors import InputError
 from stream.flow import Flow
 from stream.recovery import check_fit
@@ -52,14 +53,14 @@ async def export_model(home: Home, step_name: str, key: str | None, path: Path) 
     raise _no_model(step_name, key)
 
 
-async def import_model(home: Home, step_name: str, key: str | None, path: Path) -> None:
+async def import_model(home: Home, step_name: str, key: str | None, path: Path, partitioner: str) -> None:
     step, name = _sample_step(home.flow, step_name), (step_name, _key(home.flow, key))
     value = step.state_from(type(step.template).load(path))
     states = await caught_up(home)
     if not any(state.commits for state in states):
         states = [TaskState() for _ in range(await home.task_count())]
     owners = [state for state in states if any(known == name[1] for _, known in state.entries)]
-    owner = owners[0] if owners else states[java_hash(name[1].encode()) % len(states)]
+    owner = owners[0] if owners else states[PARTITIONERS[partitioner](name[1].encode()) % len(states)]
     if owner.commits:
         check_fit(owner.commits[-1], home.flow, len(states))
         owner.commits[-1].identity = home.flow.identity(len(states))
@@ -90,16 +91,38 @@ async def reset_models(home: Home, step: str | None, key: str | None) -> int:
 
 
 async def reset_flow(home: Home, keep_positions: bool) -> None:
-    if not keep_positions:
-        await rewrite(home, [TaskState() for _ in range(await home.task_count())])
-        return
-    states = await home.read()
-    for state in states:
-        state.entries = {}
-        drop_log(state)
-        for checkpoint in state.commits:
-            checkpoint.identity |= {"key": home.flow.key, "steps": {}}
-    await rewrite(home, states)
+    tasks = await home.task_count()
+    old = [state.commits[-1] for state in await home.read() if state.commits] if keep_positions else []
+    if old and old[0].identity["source"] != home.flow.source.identity:
+        raise InputError(
+            f"the stored positions are in {old[0].identity['source']}; leave out --keep-positions"
+        )
+    await rewrite(home, lay_out(home.flow, old, joint_positions(old), tasks))
+
+
+def joint_positions(checkpoints: list[Checkpoint]) -> dict[LaneName, int]:
+    """Tasks read labels and queries each at its own pace. From the earliest place, none is lost."""
+    positions: dict[LaneName, int] = {}
+    for checkpoint in checkpoints:
+        for lane, offset in checkpoint.positions.items():
+            positions[lane] = min(offset, positions.get(lane, offset))
+    return positions
+
+
+def lay_out(flow: Flow, old: list[Checkpoint], positions: dict[LaneName, int], tasks: int) -> list[TaskState]:
+    """Tasks without models, each with its share of the positions."""
+    marks, has_started = old[0].marks if old else {}, any(checkpoint.has_started for checkpoint in old)
+    states = []
+    for number in range(tasks):
+        own = {
+            (role, lane): offset
+            for (role, lane), offset in positions.items()
+            if tasks == 1 or role != "samples" or partition_of(lane).partition == number
+        }
+        states.append(
+            TaskState(commits=[Checkpoint(flow.identity(tasks), own, marks, has_started=has_started)])
+        )
+    return states
 
 
 async def caught_up(home: Home) -> list[TaskState]:

@@ -1,16 +1,15 @@
 """Moving a flow past lost input, and moving its models to new partitions."""
 
-import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from aiokafka import TopicPartition
 
 from connectors.kafka.admin import open_admin
 from connectors.kafka.clients import offset_range, open_consumer, read_range
-from connectors.kafka.publish import java_hash
+from connectors.kafka.publish import PARTITIONERS
 from connectors.kafka.source import KafkaSource, lane_name, partition_of
-from stream.checkpoint import Checkpoint, LaneName, NoStore, TaskState
+from stream.checkpoint import LaneName, NoStore
 from stream.contracts import TaskContext
 from stream.errors import InputError, StreamcellError
 from stream.flow import Feed, Flow
@@ -18,9 +17,7 @@ from stream.intake import key_text
 from stream.recovery import InputLost, check_fit
 from stream.values import column_of
 from stream.worker import Home, warm_up
-from streamcell.state.models import caught_up, drop_log, rewrite
-
-PARTITIONERS: dict[str, Callable[[bytes], int]] = {"murmur2": java_hash, "crc32": zlib.crc32}
+from streamcell.state.models import caught_up, drop_log, joint_positions, lay_out, rewrite
 
 
 async def skip_lost_input(home: Home, to_end: bool) -> list[str]:
@@ -33,10 +30,16 @@ async def skip_lost_input(home: Home, to_end: bool) -> list[str]:
             with suppress(InputLost):
                 await home.catch_up(number, len(states))
     states = await home.read()
+    stored = {
+        lane: offset
+        for state in states
+        for last in state.commits[-1:]
+        for lane, offset in last.positions.items()
+    }
     present = {
         (feed.role, lane): offsets
         for feed in flow.feeds
-        for lane, offsets in (await _lanes(flow, feed)).items()
+        for lane, offsets in (await _lanes(flow, feed, stored)).items()
     }
     changes = []
     for state in states:
@@ -70,14 +73,11 @@ async def repartition(home: Home, partitioner: str) -> int:
     if not checkpoints:
         raise InputError(f"flow {flow.name} has stored nothing yet")
     present = await _topic_lanes(source)
-    positions: dict[LaneName, int] = {}
     for checkpoint in checkpoints:
         check_fit(checkpoint, flow, len(old))
-        # Tasks read labels each at its own pace. From the earliest, none is lost, and a repeated one is ignored.
-        positions |= {
-            lane: min(offset, positions.get(lane, offset)) for lane, offset in checkpoint.positions.items()
-        }
-    positions = {("samples", lane): offsets.start for lane, offsets in present.items()} | positions
+    positions = {("samples", lane): offsets.start for lane, offsets in present.items()} | joint_positions(
+        checkpoints
+    )
 
     def place(key: str) -> int:
         return PARTITIONERS[partitioner](key.encode()) % tasks
@@ -90,18 +90,9 @@ async def repartition(home: Home, partitioner: str) -> int:
                     f"to {place(key)}; if the producer uses the other --partitioner, say so. Otherwise set "
                     "one_task = true, repartition, run until the flow has caught up, unset it and repartition again"
                 )
-    new = []
-    for number in range(tasks):
-        own = {
-            lane: offset
-            for lane, offset in positions.items()
-            if tasks == 1 or lane[0] != "samples" or partition_of(lane[1]).partition == number
-        }
-        has_started = any(checkpoint.has_started for checkpoint in checkpoints)
-        checkpoint = Checkpoint(flow.identity(tasks), own, checkpoints[0].marks, has_started=has_started)
-        new.append(
-            TaskState({name: data for name, data in old[0].entries.items() if name[1] is None}, [checkpoint])
-        )
+    new = lay_out(flow, checkpoints, positions, tasks)
+    for state in new:
+        state.entries = {name: data for name, data in old[0].entries.items() if name[1] is None}
     for state in old:
         for (step, stored_key), data in state.entries.items():
             if stored_key is not None:
@@ -110,11 +101,12 @@ async def repartition(home: Home, partitioner: str) -> int:
     return tasks
 
 
-async def _lanes(flow: Flow, feed: Feed) -> dict[str, range] | dict[str, None]:
+async def _lanes(flow: Flow, feed: Feed, stored: dict[LaneName, int]) -> dict[str, range] | dict[str, None]:
     """The feed's lanes, with the offsets that each holds where that is known."""
     if isinstance(feed.source, KafkaSource):
         return await _topic_lanes(feed.source)
-    async with feed.source.open(TaskContext(flow, NoStore()), feed, {}) as lanes:
+    own = {lane: offset for (role, lane), offset in stored.items() if role == feed.role}
+    async with feed.source.open(TaskContext(flow, NoStore()), feed, own) as lanes:
         return dict.fromkeys(lane.name for lane in lanes)
 
 

@@ -1,9 +1,11 @@
 import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 
 from connectors.memory import MemorySink, MemorySource, SimulatedCrash
 from connectors.state_file import FileStore
+from stream.contracts import Chunk, Lane
 from stream.errors import StreamcellError, UnreadableRecord
 from stream.flow import Feed, Flow, Step
 from streamcell.pipeline import Pipeline
@@ -148,3 +150,42 @@ async def test_one_failing_flow_checkpoints_the_others(tmp_path):
     (stored,) = await both.home(flows[0]).read()
     assert stored.commits[-1].is_snapshot
     assert 0 < stored.commits[-1].positions["samples", "samples"] == len(sink.records) < 50_000
+
+
+async def test_a_record_nested_too_deeply_to_print_is_one_dead_letter():
+    deep = []
+    for _ in range(1500):
+        deep = [deep]
+    sink, dead = MemorySink(), MemorySink()
+    await pipeline(MemorySource([*samples(1), {"x": 1, "unit": deep}]), sink, dead, key="unit").run()
+    assert (len(sink.records), dead.column("_id")) == (1, ["samples:1"])
+
+
+async def test_a_bad_label_does_not_end_the_trial_of_a_new_flow():
+    labels = Feed(MemorySource([UnreadableRecord("torn")] * 5, times=[0] * 5))
+    source = MemorySource([{}] * 300, batch_size=1, times=range(1, 301))
+    flow = pipeline(source, MemorySink(), key="unit", labels=labels)
+    with pytest.raises(StreamcellError, match="none of its first 100"):
+        await flow.run()
+
+
+class Compacted(MemorySource):
+    """Records whose `x` is their offset, with gaps."""
+
+    @asynccontextmanager
+    async def open(self, task, feed, positions):
+        class Gapped(Lane):
+            name, start = "samples", positions.get("samples", 0)
+
+            async def read(self):
+                return Chunk("samples", [record["x"] for record in left], left, left[-1]["x"] + 1, 0)
+
+        left = [record for record in self.records if record["x"] >= Gapped.start]
+        yield [Gapped()]
+
+
+async def test_recovery_never_takes_new_records_for_lost_ones(tmp_path, eager_commits):
+    with pytest.raises(SimulatedCrash):
+        await outputs(MemorySource(samples(20), 10, crash_at=10), state_dir=tmp_path)
+    with pytest.raises(StreamcellError, match="records that recovery needs are gone"):
+        await outputs(Compacted(samples(15)[:1] + samples(15)[11:]), state_dir=tmp_path)

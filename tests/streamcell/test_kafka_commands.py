@@ -104,7 +104,9 @@ async def test_replay_sends_each_dead_letter_back_once(command, tmp_path, broker
         f"2 sent to {name}-in\n1 left, having no original\n",
     )
     assert await command("replay", config, "main") == (0, "There are no new dead letters.\n")
-    held = [(message.key, message.value) for message in await messages(brokers, f"{name}-in")]
+    held = [
+        (message.key, message.value, message.timestamp) for message in await messages(brokers, f"{name}-in")
+    ]
     assert held[6:] == held[3:5]
 
 
@@ -141,8 +143,10 @@ async def test_a_replaced_file_stops_its_flow_and_skip_keeps_the_model(command, 
         source = { type = "file", path = "in.jsonl" }
         steps = [{ type = "rbf", inputs = ["a", "b"], target = "y", sink = { type = "file", path = "out.jsonl" } }]
     """)
-    table.write_bytes(b"\n".join(map(orjson.dumps, samples(100))))
-    await load_pipeline(config).run()
+    for rows in (20, 100):
+        table.write_bytes(b"\n".join(map(orjson.dumps, samples(rows))))
+        await load_pipeline(config).run()
+    assert await command("state", "skip", config, "main") == (0, "There is nothing to skip.\n")
     table.write_bytes(b"\n".join(map(orjson.dumps, samples(5, first=40))))
     assert "state skip" in (await command("check", config))[1]
     assert "is gone" in (await command("state", "skip", config, "main"))[1]

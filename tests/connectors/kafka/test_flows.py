@@ -6,7 +6,7 @@ import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from connectors.kafka import outbox
+from connectors.kafka import clients, outbox
 from connectors.kafka.sink import KafkaSink
 from connectors.kafka.source import KafkaSource
 from stream.errors import StreamcellError
@@ -232,3 +232,28 @@ async def test_a_partition_with_only_bad_records_does_not_hold_them_back(brokers
     async with running(worker(key="unit")):
         (letter,) = await records(brokers, f"{name}.f.dead", 1)
     assert letter["_id"] == f"{name}-in:1:0"
+
+
+async def test_keys_from_another_workers_partition_do_not_stop_a_new_task(brokers, name, worker):
+    await create_topic(brokers, f"{name}-in", 2)
+    workers = [worker(key="unit") for _ in range(2)]
+    async with running(workers[0]), running(workers[1]):
+        await eventually(lambda: [len(each.flows[0].meter.tasks) for each in workers] == [1, 1])
+        for partition, topic in enumerate([f"{name}-out", f"{name}.f.dead"]):
+            await produce(brokers, f"{name}-in", samples(150), partition=lambda _: partition)  # noqa: B023
+            assert len(await records(brokers, topic, 150)) == 150
+
+
+async def test_a_compacted_sink_takes_what_has_a_key(brokers, name, worker):
+    for topic in (f"{name}-out", f"{name}.f.dead"):
+        await create_topic(brokers, topic, settings={"cleanup.policy": "compact"})
+    await produce(brokers, f"{name}-in", samples(1), key="unit")
+    await produce(brokers, f"{name}-in", [{"x": 1}])
+    async with running(worker()):
+        (letter,) = await records(brokers, f"{name}.f.dead", 1)
+    assert "is compacted" in letter["reason"]
+    assert len(await records(brokers, f"{name}-out")) == 1
+
+
+def test_an_emptied_transaction_marker_is_no_abort():
+    assert not clients._is_abort_marker(iter(()))

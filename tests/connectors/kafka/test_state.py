@@ -214,3 +214,28 @@ async def test_a_flow_without_a_key_takes_up_added_partitions(brokers, name, wor
         await add_partitions(brokers, name, worker(), 2)
         await produce(brokers, f"{name}-in", [{"x": 2}], partition=lambda _: 1)
         assert by_x(await records(brokers, f"{name}-out", 2)) == [1, 33]
+
+
+async def test_one_task_is_refused_though_the_first_partition_was_never_used(brokers, name, worker):
+    await create_topic(brokers, f"{name}-in", 2)
+    await produce(brokers, f"{name}-in", samples(5), partition=lambda _: 1)
+    await run_until(worker(key="unit"), brokers, name, 5)
+    with pytest.raises(StreamcellError, match="in 2 partitions and now has 1"):
+        await worker(key="unit", one_task=True).run()
+    await models.reset_flow(home_of(worker()), keep_positions=True)
+    await produce(brokers, f"{name}-in", [{"x": 5}])
+    assert by_x(await run_until(worker(), brokers, name, 6)) == [0, 1, 2, 3, 35, 5]
+
+
+async def test_state_lost_under_a_running_worker_stops_it_at_its_next_recovery(brokers, name, worker):
+    await produce(brokers, f"{name}-in", samples(5))
+    pipeline = worker()
+    run = asyncio.create_task(pipeline.run())
+    await records(brokers, f"{name}-out", 5)
+    home = home_of(worker())
+    async with open_store(home.flow, home.kafka, home.names, 0):
+        await delete_before(brokers, f"{name}.f.state", -1)
+    await produce(brokers, f"{name}-in", [{"x": 5}])
+    with pytest.raises(StreamcellError, match="has run before, but its state is not in"):
+        await run
+    assert len(await records(brokers, f"{name}-out")) == 5
