@@ -16,7 +16,7 @@ from operators.preparation.durations import Duration, milliseconds, spelled
 from operators.samples.notices import PoolingWatch
 from stream.batch import Batch, Record
 from stream.contracts import Operator
-from stream.errors import InputError
+from stream.errors import InputError, shown
 from stream.flow import Feed, Flow, Reading
 from stream.intake import key_text
 from stream.settings import FieldName, settings
@@ -325,4 +325,4 @@ def _fault_of(value: object) -> str | None:
         return "has a message without a value"
     if isinstance(value, float | int) or (isinstance(value, str) and len(value) <= _LONGEST_TEXT):
         return None
-    return f"is not a single value: {value!r:.40}"
+    return f"is not a single value: {shown(value)}"
