@@ -1,4 +1,4 @@
-"""Lags and moving averages of a model's inputs, counted in rows of one key."""
+"""Lags, moving averages and changes of a model's inputs, counted in rows of one key."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,27 +20,31 @@ Lengths = _Lengths | dict[FieldName, _Lengths]
 """Numbers of rows, for every input or for the inputs named."""
 
 # Columns of a plan, which has a row for each derived feature.
-_INPUT, _ROWS, _IS_AVERAGE = range(3)
+_INPUT, _ROWS, _KIND = range(3)
+_LAG, _AVERAGE, _CHANGE = range(3)
+_NAMES = ("{}[t-{}]", "mean({}, {})", "change({}, {})")
 
 
 class Features:
-    """What a model takes: the inputs, then their lags, then their moving averages."""
+    """What a model takes: the inputs, then their lags, their moving averages, and their changes over lags."""
 
-    def __init__(self, inputs: Sequence[str], lags: Lengths, averages: Lengths) -> None:
+    def __init__(self, inputs: Sequence[str], lags: Lengths, averages: Lengths, changes: Lengths) -> None:
         self.names = list(inputs)
         plan = []
-        for is_average, (setting, lengths) in enumerate((("lags", lags), ("averages", averages))):
+        for kind, (setting, lengths) in enumerate(
+            (("lags", lags), ("averages", averages), ("changes", changes))
+        ):
             table = lengths if isinstance(lengths, Mapping) else dict.fromkeys(inputs, lengths)
             if unknown := [name for name in table if name not in inputs]:
                 raise InputError(f"{setting} names {unknown[0]!r}, which is not one of the inputs")
             for column, name in enumerate(inputs):
-                for rows in sorted(set(table.get(name, ())) - {is_average}):
-                    plan.append((column, rows, is_average))
-                    self.names.append(f"mean({name}, {rows})" if is_average else f"{name}[t-{rows}]")
+                for rows in sorted(set(table.get(name, ())) - {int(kind == _AVERAGE)}):
+                    plan.append((column, rows, kind))
+                    self.names.append(_NAMES[kind].format(name, rows))
         self.plan = np.array(plan, np.int64).reshape(-1, 3)
         self.sources: list[int] = [*range(len(inputs)), *self.plan[:, _INPUT].tolist()]
         """For each feature, the input that it comes from."""
-        self.depth = int(np.max(self.plan[:, _ROWS] - self.plan[:, _IS_AVERAGE], initial=0))
+        self.depth = int(np.max(self.plan[:, _ROWS] - (self.plan[:, _KIND] == _AVERAGE), initial=0))
         """How many earlier rows they reach back."""
         self._inputs = len(inputs)
 
@@ -105,8 +109,9 @@ def _extend(plan: NDArray[np.int64], past: Floats, sums: Floats, seen: int, inpu
         for feature in range(len(plan)):
             column, rows = plan[feature, _INPUT], plan[feature, _ROWS]
             leaving = past[slot - rows, column]
-            if not plan[feature, _IS_AVERAGE]:
-                features[row, width + feature] = leaving
+            if plan[feature, _KIND] != _AVERAGE:
+                is_change = plan[feature, _KIND] == _CHANGE
+                features[row, width + feature] = latest[column] - leaving if is_change else leaving
                 continue
             total = sums[feature] + (latest[column] - leaving)
             # Summing afresh stops rounding errors from piling up, or staying behind a spike.
@@ -134,12 +139,13 @@ def _suppose(plan: NDArray[np.int64], past: Floats, seen: int, inputs: Floats, h
             column, rows = plan[feature, _INPUT], plan[feature, _ROWS]
             value = inputs[row, column]
             if not math.isnan(past[0, column]):
-                if plan[feature, _IS_AVERAGE]:
+                if plan[feature, _KIND] == _AVERAGE:
                     total = value * min(held + 1, rows)
                     for back in range(1, rows - held):
                         total += past[slot - back, column]
                     value = total / rows
                 elif rows > held:
                     value = past[slot - (rows - held), column]
-            features[row, width + feature] = value
+            is_change = plan[feature, _KIND] == _CHANGE
+            features[row, width + feature] = inputs[row, column] - value if is_change else value
     return features

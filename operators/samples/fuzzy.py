@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import StrictInt
 
 from operators.fuzzy.model import FuzzyApproximator
-from operators.fuzzy.targets import class_indexes
+from operators.fuzzy.targets import class_codes
 from operators.learning.learner import DECISION, DETAIL, Floats
 from operators.samples.step import SampleStep
 from stream.settings import FieldName, settings
@@ -32,7 +32,7 @@ class FuzzyStep(SampleStep):
     def label_numbers(self, labels: list[Any]) -> Floats:
         if not self._model.classes:
             return super().label_numbers(labels)
-        return class_indexes([None if isinstance(y, list | dict) else y for y in labels], self._model.classes)
+        return class_codes([None if isinstance(y, list | dict) else y for y in labels], self._model.classes)
 
     def details(self, output: str, answers: Floats) -> dict[str, Any]:
         model = self._model

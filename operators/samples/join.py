@@ -99,10 +99,7 @@ class Join:
         rows = slice(self.oldest, self.end)
         return {
             "samples": self.samples[rows, :STORED_SAMPLE_WIDTH],
-            # In pages, for packing makes several copies of each array.
-            "receipts": [
-                np.split(own[rows], range(_PAGE, self.end - self.oldest, _PAGE)) for own in self.receipts
-            ],
+            "receipts": [_pages(receipts[rows]) for receipts in self.receipts],
             "notes": self.notes[:, :, rows],
             "clock": self.clock,
             "early": self.early[:, :MET],
@@ -114,7 +111,9 @@ class Join:
         self._make_room(count)
         self.samples[:count, :STORED_SAMPLE_WIDTH] = state["samples"]
         for receipts, stored in zip(self.receipts, state["receipts"], strict=True):
-            np.concatenate(stored, out=receipts[:count])
+            for first, (is_short, short, long) in zip(range(0, count, _PAGE), stored, strict=True):
+                page = receipts[first : min(first + _PAGE, count)]
+                page[:, is_short], page[:, ~is_short] = short, long
         self.notes[:, :, :count], self.clock[:] = state["notes"], state["clock"]
         self.early = np.zeros((len(state["early"]), CLAIM_WIDTH))
         self.early[:, :MET] = state["early"]
@@ -152,6 +151,18 @@ class Join:
         self._buckets = np.full(size, -1, np.int32)
         matching.index(samples, self._blocks, self._buckets, 0, count)
         self.nbytes = sum(array.nbytes for array in (samples, notes, self._buckets, *self.receipts))
+
+
+def _pages(receipts: Floats) -> list[tuple[Any, Any, Floats]]:
+    """In pages, for packing copies each array several times. Columns that lose nothing by it take four bytes."""
+    pages = []
+    for first in range(0, len(receipts), _PAGE):
+        page = receipts[first : first + _PAGE]
+        with np.errstate(over="ignore", invalid="ignore"):
+            short = page.astype(np.float32)
+        is_short = (short == page).all(axis=0)
+        pages.append((is_short, short.compress(is_short, axis=1), page.compress(~is_short, axis=1)))
+    return pages
 
 
 def new_claims(

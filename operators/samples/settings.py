@@ -34,6 +34,7 @@ class SampleSettings(Operator, ABC):
     """A model file from which each new key starts."""
     lags: Lengths = Field(default_factory=list)
     averages: Lengths = Field(default_factory=list)
+    changes: Lengths = Field(default_factory=list)
 
     learn: StrictBool = True
     freeze_if: FieldName | None = None
@@ -64,12 +65,12 @@ class SampleSettings(Operator, ABC):
         for setting, names in (("inputs", self.inputs), ("target", self.targets)):
             if twins := [name for name in names if names.count(name) > 1]:
                 raise InputError(f"{twins[0]!r} is listed twice in {setting}")
-        self.derived = Features(self.inputs, self.lags, self.averages)
+        self.derived = Features(self.inputs, self.lags, self.averages, self.changes)
         self.features = self.derived.names
         """The names of the model's inputs."""
         if len(self.features) > MOST_INPUTS:
             raise InputError(
-                f"with its lags and averages the model has {len(self.features)} inputs; the limit is {MOST_INPUTS}"
+                f"with lags, averages and changes the model has {len(self.features)} inputs; the limit is {MOST_INPUTS}"
             )
         if sum(map(bool, (self.repeats != "auto", self.new_if, self.new_if_changed, self.sampled_at))) > 1:
             raise InputError("set only one of repeats, new_if, new_if_changed and sampled_at")

@@ -223,7 +223,7 @@ class SampleStep(SampleSettings):
         if model.input_names not in (None, self.features):
             raise InputError(
                 f"{origin} is for the inputs {model.input_names}, not {self.features}; "
-                "give the step the same inputs, lags and averages, in that order"
+                "give the step the same inputs, lags, averages and changes, in that order"
             )
         if model.target_names not in (None, self.targets) or len(model.learners) != len(self.targets):
             wanted = model.target_names or f"{len(model.learners)} unnamed"
@@ -375,4 +375,4 @@ class SampleStep(SampleSettings):
         reasons = [self._reader.validity.why_unusable(batch.records[row], name) for name in bad[:_MOST_NAMED]]
         if len(bad) > _MOST_NAMED:
             reasons.append(f"and {len(bad) - _MOST_NAMED} more")
-        return BAD_INPUT, "; ".join(reasons) or "an average of the inputs is too large"
+        return BAD_INPUT, "; ".join(reasons) or "an average or a change of the inputs is too large"

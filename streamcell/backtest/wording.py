@@ -33,7 +33,7 @@ def setting(replay: Replay) -> str:
     plan, step, lab = replay.plan, replay.plan.step, replay.plan.lab
     derived = len(step.features) - len(step.inputs)
     inputs = f"{len(step.inputs)} input{'s' * (len(step.inputs) > 1)}"
-    inputs += f" and {derived} lags or averages" * bool(derived)
+    inputs += f" and {derived} terms of their past" * bool(derived)
     arrival = (
         f"{plan.delay:,} row{'s' * (plan.delay > 1)} late" if plan.delay else "known just after their own row"
     )

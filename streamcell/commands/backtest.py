@@ -33,6 +33,7 @@ def backtest(
         str | None, Option(help="Also use each input as it was so many rows ago.", metavar="2,5")
     ] = None,
     averages: Annotated[str | None, Option(help="Also use means over so many rows.", metavar="10,60")] = None,
+    changes: Annotated[str | None, Option(help="Also use changes over so many rows.", metavar="1,4")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report.")] = None,
     save: Annotated[Path | None, Option(help="Write the model, for a live step to start from.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as one JSON object.")] = False,
@@ -107,6 +108,7 @@ def backtest(
     settings = {
         "lags": _numbers(lags, int, "--lags"),
         "averages": _numbers(averages, int, "--averages"),
+        "changes": _numbers(changes, int, "--changes"),
         "tolerance": tolerance,
         "dead_time": dead_time,
         "window": window,

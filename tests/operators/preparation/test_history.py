@@ -9,7 +9,7 @@ from tests.operators.samples.kit import pupil, run
 
 
 def features():
-    return Features(["a", "b"], [1, 7], {"b": [1, 3, 20]})
+    return Features(["a", "b"], [1, 7], {"b": [1, 3, 20]}, {"a": [4]})
 
 
 def test_lags_and_averages_match_pandas_whatever_the_pieces_and_gaps():
@@ -21,9 +21,9 @@ def test_lags_and_averages_match_pandas_whatever_the_pieces_and_gaps():
     made = np.concatenate([history.extend(piece) for piece in np.split(inputs, [1, 2, 50, 50, 333])])
     a, b = (pd.Series(column).ffill() for column in inputs.T)
     means = [b.rolling(rows).apply(np.mean, raw=True) for rows in (3, 20)]
-    expected = np.column_stack([inputs, a.shift(1), a.shift(7), b.shift(1), b.shift(7), *means])
+    expected = np.column_stack([inputs, a.shift(1), a.shift(7), b.shift(1), b.shift(7), *means, a.diff(4)])
     np.testing.assert_allclose(made[25:], expected[25:], atol=1e-12)
-    assert features().names[2:] == ["a[t-1]", "a[t-7]", "b[t-1]", "b[t-7]", "mean(b, 3)", "mean(b, 20)"]
+    assert features().names[2:-1] == ["a[t-1]", "a[t-7]", "b[t-1]", "b[t-7]", "mean(b, 3)", "mean(b, 20)"]
 
 
 @pytest.mark.parametrize("horizon", [0, 1, 6, 7, 19, 500])

@@ -62,6 +62,7 @@ class Case:
             "target": rng.choice(["y", ["y", "z"]]),
             "lags": rng.choice([[], [1, 4]]),
             "averages": rng.choice([[], {"x": [5]}]),
+            "changes": [2] * (seed % 2),
             "freeze_if": rng.choice([None, "stop"]),
             "max_label_age": rng.choice([None, "10m"]),
             "tolerance": rng.choice(["40s", "5m"]),
