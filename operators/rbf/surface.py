@@ -15,6 +15,7 @@ from operators.rbf import regions as r
 from operators.rbf import tree as kd
 from operators.rbf.factor import aligned_zeros, factor_size, inverse_diagonal
 from operators.rbf.lanes import WIDTH, padded
+from operators.rbf.tuning import cut_merit
 from stream.errors import InputError
 
 # In nodes.
@@ -212,13 +213,9 @@ class Surface:
             ordered = np.sort(nodes[:, r.NODE_INPUTS + candidate])
             gap = kd.middle_gap(ordered)
             evenness = min(gap[0], count - gap[0]) / (count // 2)
-            if evenness >= 0.125 and variation[candidate] * evenness > best:
-                best, axis, values, (below, position) = (
-                    variation[candidate] * evenness,
-                    candidate,
-                    ordered,
-                    gap,
-                )
+            merit = variation[candidate] * evenness * cut_merit(ordered)
+            if evenness >= 0.125 and merit > best:
+                best, axis, values, (below, position) = merit, candidate, ordered, gap
         if best < 0:
             return False
         band = max(_BAND * (values[-1 - count // 8] - values[count // 8]), values[below] - position, 1e-200)

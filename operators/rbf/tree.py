@@ -32,7 +32,8 @@ def describe(tree: Floats, counts: list[int], n_inputs: int) -> list[Region]:
             continue
         axis, position, lower, upper = cuts[branch]
         top, bottom = high.copy(), low.copy()
-        top[int(axis)] = bottom[int(axis)] = position
+        # A cut among nodes that are shared from next door can lie outside its box.
+        top[int(axis)] = bottom[int(axis)] = min(max(position, low[int(axis)]), high[int(axis)])
         pending += [(int(upper), bottom, high), (int(lower), low, top)]
     return regions
 

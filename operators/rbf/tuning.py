@@ -77,6 +77,12 @@ def tune(job: Job) -> tuple[Floats, Floats]:
     return basis, settings
 
 
+def cut_merit(ordered: Floats) -> float:
+    """Near 0 for an input with a few levels, as on a grid: slabs of two or three cannot interpolate across it."""
+    levels = int(np.count_nonzero(ordered[1:] > ordered[:-1])) + 1
+    return 1.0 if levels <= 2 else min(levels / 12, 1.0) ** 8
+
+
 def _blocks(job: Job) -> list[Floats]:
     """The regions, halved until each is cheap enough for one step."""
     pending = np.split(job["nodes"], np.cumsum(job["counts"][:-1]))
@@ -88,7 +94,8 @@ def _blocks(job: Job) -> list[Floats]:
             blocks.append(block)
         else:
             inputs = block[:, NODE_INPUTS:]
-            axis = np.argmax((inputs.std(axis=0) * table[b.PER_SCALE]) ** 2 * table[b.CUT_WEIGHT])
+            variation = (inputs.std(axis=0) * table[b.PER_SCALE]) ** 2 * table[b.CUT_WEIGHT]
+            axis = np.argmax(variation * [cut_merit(ordered) for ordered in np.sort(inputs.T)])
             pending += np.array_split(block[np.argsort(inputs[:, axis], kind="stable")], 2)
     return [block for block in blocks if len(block)]
 

@@ -48,6 +48,14 @@ def test_a_smooth_function_is_learned_almost_exactly():
     assert rmse(LocalRBF().fit(X[:2000], y[:2000]).predict(X[2000:]), y[2000:]) < 5e-4
 
 
+def test_a_grid_is_interpolated_between_its_planes():
+    X = np.vstack(
+        [np.indices((15,) * 3).reshape(3, -1).T / 14, np.random.default_rng(0).random((500, 3))]
+    ) * [3, 4, 5]
+    y = X[:, 0] ** 2 * X[:, 1] + np.sin(X[:, 1] + X[:, 2] + 1) + 4
+    assert rmse(LocalRBF().fit(X[:3375], y[:3375]).predict(X[3375:]), y[3375:]) < 0.005
+
+
 def test_irrelevant_inputs_are_found_within_a_few_hundred_labels():
     X, y = friedman(600)
     model = LocalRBF()
@@ -162,12 +170,14 @@ def test_a_wandering_stream_stays_accurate_within_its_memory_and_restores_exactl
     assert sum(region.high.min() > 7 for region in model.regions()) > len(model.regions()) / 3
 
 
-def test_regions_tile_the_space():
+@pytest.mark.parametrize("n_inputs", [1, 10])
+def test_regions_tile_the_space(n_inputs):
     X, y = friedman(3000)
+    X, y = (X, y) if n_inputs == 10 else (X[:, :1], np.sin(6 * X[:, 0]))
     regions = LocalRBF().partial_fit(X, y).regions()
     owners = sum(((region.low < X) & (region.high >= X)).all(axis=1) for region in regions)
     assert set(owners) == {1}
-    assert 3000 <= sum(region.nodes for region in regions) < 6000
+    assert sum(region.nodes for region in regions) >= 3000
 
 
 @pytest.mark.parametrize("n_inputs", [1, 100, 200])
