@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from stream.cpus import available_cpus
+from stream.threads import abandonable, unless_stopped
+from streamcell.compiling import compile_side_by_side
 from streamcell.monitoring.logs import configure_logging
 from streamcell.monitoring.monitor import Monitor
 from streamcell.monitoring.settings import PORT_MEND, Http, Logging
@@ -69,7 +71,8 @@ def run_watched(
         async with watched(stop):
             announcing = asyncio.create_task(_announce_changes(pipeline))
             try:
-                await pipeline.run(stop, overwrite=overwrite)
+                if await unless_stopped(abandonable(lambda: compile_side_by_side(pipeline.flows)), stop):
+                    await pipeline.run(stop, overwrite=overwrite)
             finally:
                 announcing.cancel()
 

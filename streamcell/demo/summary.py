@@ -17,6 +17,7 @@ from operators.samples.step import SampleStep
 from stream.batch import Batch
 from stream.edge_maps import read_edges
 from stream.flow import Flow
+from streamcell.compiling import compile_side_by_side
 from streamcell.demo import conveyor, flows, plant
 from streamcell.monitoring.logs import configure_logging
 from streamcell.monitoring.settings import Logging
@@ -35,6 +36,7 @@ def run_and_summarise() -> None:
     reactors = flows.reactors(plant.PlantSource(SAMPLES))
     camera = flows.conveyor(conveyor.ConveyorSource(FRAMES))
     console.print("Loading the kernels. The first run compiles them, which takes a while.", style="dim")
+    compile_side_by_side([reactors, camera])
     for step in (*reactors.steps, *camera.steps):
         step.operator.warm_up()
     _show_plant(console, reactors)

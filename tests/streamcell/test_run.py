@@ -5,11 +5,12 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tests.kafka.broker import free_ports
-from tests.kafka.clients import produce, records
-from tests.streamcell.running import Command, Relay, kafka_config, samples
+from tests.kafka.clients import eventually, produce, records
+from tests.streamcell.running import Command, Relay, is_running, kafka_config, samples
 
 WEDGED = """
 import time
@@ -82,12 +83,18 @@ async def test_a_busy_port_is_one_line(tmp_path):
 
 async def test_it_is_alive_but_not_ready_while_it_compiles_and_a_signal_ends_that(tmp_path):
     cold = {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
-    with Command("run", file_config(tmp_path, "http.port = 0"), env=cold) as run:
+    config = file_config(tmp_path, "http.port = 0")
+    config.write_text(
+        config.read_text() + '[[flows.main.steps]]\ntype = "fuzzy"\ninputs = ["a"]\ntarget = "y"'
+    )
+    with Command("run", config, env=cold | {"STREAMCELL_CPUS": "2"}) as run:
         await run.listening()
         await run.says("compiling")
+        (helper,) = await eventually(psutil.Process(run.process.pid).children)
         assert await run.get("/readyz") == (503, "flow main is starting\n")
         assert await run.status("/healthz") == 200
         assert await run.stopped(seconds=4) == 0
+        await eventually(lambda: not is_running(helper.pid), 4)
     assert not (tmp_path / "out.jsonl").exists()
 
 
