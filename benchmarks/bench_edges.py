@@ -24,6 +24,8 @@ Detector = Callable[[np.ndarray, float], Mask]
 TARGETS = {"fast": 0.06, "accurate": 0.11}
 THRESHOLDS = [round(0.02 * 1.15**step, 3) for step in range(28)]
 SIGMAS = (1.5, 2.0, 2.5, 3.0, 3.5, 4.0)
+MOTION = 15
+"""A pixel is still if no luma within four pixels of it changes by more than this."""
 
 
 def canny(sigma: float) -> Detector:
@@ -82,9 +84,11 @@ def ablations(photographs: list[Photograph]) -> None:
     print_table("Boundary F-score by the quick matcher", header, rows)
 
 
-def flicker_of(edges: list[Mask]) -> float:
-    """Of the edge pixels in two successive frames, the percentage that only one of them has."""
-    pairs = list(itertools.pairwise(edges))
+def flicker_of(edges: list[Mask], regions: list[Mask]) -> float:
+    """Of the edge pixels in a region of two successive frames, the percentage that only one of them has."""
+    pairs = [
+        (a[region], b[region]) for (a, b), region in zip(itertools.pairwise(edges), regions, strict=True)
+    ]
     return 100 * sum(np.sum(a ^ b) for a, b in pairs) / sum(a.sum() + b.sum() for a, b in pairs)
 
 
@@ -103,14 +107,19 @@ def flicker(data: Path) -> None:
         with av.open(data / "video" / file) as video:
             frames = list(itertools.islice(video.decode(video=0), 150))
         lumas = [frame.to_ndarray()[: frame.height] for frame in frames]
+        changes = [cv2.dilate(cv2.absdiff(*pair), np.ones((9, 9))) for pair in itertools.pairwise(lumas)]
+        regions = [change <= 255 for change in changes], [change <= MOTION for change in changes]
         for name in TARGETS:
             ours = list(map(SOCeNN.load(name, threads=1).edges, frames))
             density = float(np.mean([edges.mean() for edges in ours]))
+            both = ours, canny_at_density(lumas, density)
             rows.append(
-                [file, name, 100 * density, flicker_of(ours), flicker_of(canny_at_density(lumas, density))]
+                [file, name, 100 * density, *(flicker_of(x, region) for region in regions for x in both)]
             )
-    header = ["Video", "Network", "Edge density, %", "Flicker, %", "Canny's (sigma 2) at that density, %"]
-    print_table("Edge pixels that come or go between frames (target: fewer than Canny)", header, rows)
+    header = ["Video", "Network", "Density", "Whole frame", "Canny", "Still parts", "Canny"]
+    print_table(
+        "Edge pixels that come or go between frames, % (target: fewer than Canny at sigma 2)", header, rows
+    )
 
 
 def run(data: Path) -> None:

@@ -1,7 +1,10 @@
 """Runs a pyramid on a frame, in horizontal bands that threads take."""
 
+import contextlib
+import functools
 import itertools
 import math
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +14,7 @@ from operators.cellular.frames import Bytes, Picture
 from operators.cellular.plan import PAD, Band, Plan
 from operators.cellular.pyramid import Weights
 from operators.cellular.sweep import sweep
+from stream.cpus import available_cpus
 
 MIN_BAND_PIXELS = 250_000
 MIN_BAND_ROWS = 128
@@ -18,8 +22,16 @@ MIN_BAND_ROWS = 128
 _WAKING_PIXELS = 60_000
 """About what the calling thread gets through while a helper wakes."""
 
-_helpers = ThreadPoolExecutor(64, "socenn")  # threads start only as calls need them
 _local = threading.local()
+
+
+@functools.cache
+def _helpers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(available_cpus(), "socenn")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.cache_clear)  # a child has none of the threads
 
 
 def run(plan: Plan, picture: Picture, threads: int, threshold: float | None) -> Bytes:
@@ -45,10 +57,13 @@ def run(plan: Plan, picture: Picture, threads: int, threshold: float | None) -> 
     pairs, head_start = (height + 1) // 2, _WAKING_PIXELS // (2 * width)
     cuts = [0, *(head_start + (pairs - head_start) * band // count for band in range(1, count)), pairs]
     own, *others = (plan.band(height, width, *rows) for rows in itertools.pairwise(cuts))
-    futures = [_helpers.submit(run_band, band) for band in others]
+    futures = []
+    with contextlib.suppress(RuntimeError):  # the pool takes no work once the main thread has ended
+        for band in others:
+            futures.append(_helpers().submit(run_band, band))
     run_band(own)
-    for band, future in zip(others, futures, strict=True):
-        if future.cancel():  # no helper has started it, as on a busy machine
+    for band, future in itertools.zip_longest(others, futures):
+        if future is None or future.cancel():  # no helper has started it, as on a busy machine
             run_band(band)
         else:
             future.result()

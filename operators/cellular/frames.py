@@ -92,7 +92,7 @@ def luma(picture: Picture) -> Floats:
     else:
         values = gains[0] * pixels[:, : picture.width]
     black = 16 * gains[0] if picture.colour is _LIMITED_RANGE else 0
-    return np.clip(values - black - 1, -1, 1, dtype=np.float32)
+    return np.asarray(np.clip(values - black - 1, -1, 1), np.float32)
 
 
 def _from_array(array: NDArray[Any]) -> Picture:

@@ -108,7 +108,7 @@ class CellularNetwork:
         grid = Grid(_cells("inputs", inputs, 1.0), self._boundary)
         y = _cells("output", output, 1.0, grid.cells_shape)
         drive = grid.respond(self.b1, self.b2, self.bias, grid.inputs)
-        feedback = grid.respond(self.a1 / 2, self.a2 / 3, 0.0, grid.padded(y))
+        feedback = grid.respond(self.a1 / np.float32(2), self.a2 / np.float32(3), 0.0, grid.padded(y))
         return float(np.sum(y * (y / 2 - grid.cells(drive + feedback)), dtype=np.float64))
 
     def state(self) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils, codegen, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 from operators.jit import kernel
 
+intrinsic: Callable[[Any], Any] = numba.extending.intrinsic  # callers do not pass its first argument
 _CONFIG: Any = numba.config
 _FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
@@ -37,7 +38,7 @@ Block = Any
 
 class _BlockType(types.Type):
     def __init__(self) -> None:
-        super().__init__("Block")
+        super().__init__("Block")  # type: ignore[no-untyped-call]
 
 
 @register_model(_BlockType)
@@ -175,7 +176,7 @@ def store(_context: Any, array: Any, index: Any, block: Any) -> Any:
     return types.void(array, index, block), generate
 
 
-def _rearrangement(pairs: Callable[[list[Any], list[Any]], list[tuple[Any, Any, list[int]]]]) -> Any:
+def _rearrangement(pairs: Callable[[list[Any], list[Any]], list[tuple[Any, ...]]]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         shuffles = pairs(*_operands(context, builder, signature, arguments))
         vectors = [_shuffle(builder, *shuffle) for shuffle in shuffles]

@@ -104,7 +104,11 @@ def log_odds(parameters: Parameters, shapes: tuple[Shape, ...], pictures: jax.Ar
         twins[shape.level] = output
     readout = _READOUT_GAIN * parameters[-1]["readout"]
     fine, coarse, bias = readout[: shapes[0].planes], readout[shapes[0].planes : -1], readout[-1]
-    return (outputs[0] * fine).sum(axis=-1) + _spread(outputs[-1] @ coarse[:, None])[..., 0] + bias
+    return (
+        jnp.sum(outputs[0] * fine, axis=-1)
+        + _spread(outputs[-1] @ coarse[:, None])[..., 0]
+        + jnp.asarray(bias)
+    )
 
 
 def as_pyramid(parameters: Parameters, shapes: tuple[Shape, ...]) -> Pyramid:
@@ -173,7 +177,7 @@ def _pool(planes: Any) -> Any:
 
 
 def _spread(planes: jax.Array) -> jax.Array:
-    def interpolation(size: int) -> NDArray[np.floating]:
+    def interpolation(size: int) -> Any:
         cells, coarse = np.arange(2 * size), np.eye(size, dtype=np.float32)
         return 0.75 * coarse[cells // 2] + 0.25 * coarse[np.clip(cells // 2 + cells % 2 * 2 - 1, 0, size - 1)]
 

@@ -32,10 +32,10 @@ RECIPES = {
             Shape(3, 4, steps=1),
             Shape(2, 4),
         ),
-        steps=8000,
-        scenes=1500,
+        steps=2000,
+        scenes=1008,
         rate=0.008,
-        steadiness=0.08,
+        steadiness=0.04,
         threshold=0.12,
     ),
     "accurate": Recipe(

@@ -82,10 +82,10 @@ class _Scene:
         nearer = around.max(axis=0)
         pair = nearer * len(self.salience) + around.min(axis=0)
         slopes = np.gradient(ndimage.gaussian_filter(self.planes, (0, 2.5, 2.5), truncate=2.5), axis=(1, 2))
-        step = 6 * np.sqrt([1, 2, 2] @ sum(slope[:, on] ** 2 for slope in slopes))
+        step = 6 * np.sqrt(np.array([1, 2, 2]) @ sum(slope[:, on] ** 2 for slope in slopes))
         step = 0.3 * step + 0.7 * np.bincount(pair, step)[pair] / np.bincount(pair)[pair]
         outlines[on] *= np.array(self.salience)[nearer] * np.minimum(1, 1.3 * step / (step + 0.25))
-        return outlines
+        return np.asarray(outlines, np.float32)
 
     def _crop(self, bank: list[Field], height: int, width: int) -> Field:
         field = np.rot90(bank[self.rng.integers(len(bank))], int(self.rng.integers(4)))

@@ -259,7 +259,7 @@ def _error(
         shape,
         np.nan,
         TIME_STEP,
-        np.int64(_MAX_STEPS),
+        int(_MAX_STEPS),
     )
     error = 0.0
     for at in range(len(state)):
