@@ -74,7 +74,7 @@ def test_wrong_options_are_named(options, message, tmp_path):
 
 
 def test_an_unwritable_output_is_refused_before_training(tmp_path):
-    with pytest.raises(InputError, match="not a folder that you can write to"):
+    with pytest.raises(InputError, match="there is no such folder"):
         train_edges(tmp_path / "missing" / "net")
 
 
