@@ -26,10 +26,7 @@ def build() -> typer.Typer:
     )
     for group, prefix, names in ((app, "", _COMMANDS), (train, "train_", ("edges", "fuzzy"))):
         for name in names:
-            try:
-                module = import_module(f"streamcell.commands.{prefix}{name}")
-            except ModuleNotFoundError:  # TEMPORARY
-                continue
+            module = import_module(f"streamcell.commands.{prefix}{name}")
             group.command(name)(getattr(module, prefix + name))
     app.add_typer(train, name="train")
     app.add_typer(state.app, name="state")

@@ -7,7 +7,8 @@ from connectors.kafka.home import KafkaHome
 from connectors.kafka.settings import OnKafka
 from streamcell.pipeline import Pipeline
 
-_WRITE = ("Write", "DescribeConfigs")
+_READ: tuple[str, ...] = ("Read",)
+_WRITE: tuple[str, ...] = ("Write", "DescribeConfigs")
 
 
 def describe_resources(pipeline: Pipeline) -> Iterator[str]:
@@ -18,13 +19,15 @@ def describe_resources(pipeline: Pipeline) -> Iterator[str]:
     acls: dict[tuple[str, str, str], set[str]] = {}
     for home in homes:
         flow, names = home.flow, home.names
-        topics = [(feed.source.topic, ("Read",)) for feed in flow.feeds if isinstance(feed.source, OnKafka)]
-        needs: list[tuple[str, tuple[str, ...]]] = [
-            *topics,
-            *((sink.topic, _WRITE) for sink in (*flow.sinks, flow.dead_letters) if isinstance(sink, OnKafka)),
-            (names.state_topic, ("Read", "Delete", *_WRITE)),
-            *([(names.keys_topic, ("Read", *_WRITE))] if home.splits else []),
-        ]
+        needs: list[tuple[str, tuple[str, ...]]] = []
+        for ends, operations in (
+            ([feed.source for feed in flow.feeds], _READ),
+            ([*flow.sinks, flow.dead_letters], _WRITE),
+        ):
+            needs += [(end.topic, operations) for end in ends if isinstance(end, OnKafka)]
+        needs.append((names.state_topic, (*_READ, *_WRITE, "Delete")))
+        if home.splits:
+            needs.append((names.keys_topic, _READ + _WRITE))
         for topic, operations in needs:
             acls.setdefault(("topic", topic, "literal"), set()).update(operations)
         acls["group", names.group, "literal"] = {"Read"}

@@ -9,8 +9,16 @@ import typer
 from typer import Option
 
 from stream.errors import InputError
-from streamcell.commands.options import Overwrite
-from streamcell.commands.table_options import Decimal, Encoding, HeaderRow, Missing, Separator, Sheet
+from streamcell.commands.options import Overwrite, check_output
+from streamcell.commands.table_options import (
+    Decimal,
+    Encoding,
+    HeaderRow,
+    Missing,
+    Separator,
+    Sheet,
+    column_names,
+)
 
 
 def _column(help: str) -> Any:
@@ -88,7 +96,7 @@ def backtest(
         return build(TimeField, given, "time") if name else None
 
     for output in filter(None, (report, save)):
-        _check_output(output, overwrite, [table, labels, save if output is report else None])
+        check_output(output, overwrite, [table, labels, save if output is report else None])
     if not labels and (sampled or arrived or lab_delay or label_id):
         raise InputError("--sampled, --arrived, --lab-delay and --id describe a lab sheet; add --labels FILE")
     samples = Table(
@@ -123,7 +131,7 @@ def backtest(
         plan = Plan(
             samples,
             target,
-            None if inputs is None else _names(inputs, samples.columns),
+            None if inputs is None else column_names(inputs, samples.columns),
             kind,
             delay,
             time_field(time, clock=clock, unit=time_unit, format=time_format),
@@ -147,17 +155,6 @@ def _naming_options(prefix: str) -> Iterator[None]:
         raise InputError(message) from None
 
 
-def _check_output(path: Path, overwrite: bool, others: list[Path | None]) -> None:
-    if any(other and other.resolve() == path.resolve() for other in others):
-        raise InputError(f"{path} is given twice; an output needs a file of its own")
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(
-            f"cannot write {path}: " + ("it is a folder" if path.is_dir() else "there is no such folder")
-        )
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists; move it away, or pass --overwrite")
-
-
 def _numbers(text: str | None, kind: type, option: str) -> list[Any] | None:
     try:
         return None if text is None else [kind(part) for part in text.split(",")]
@@ -165,13 +162,3 @@ def _numbers(text: str | None, kind: type, option: str) -> list[Any] | None:
         raise InputError(
             f"{option} must be {'whole ' * (kind is int)}numbers with commas between them"
         ) from None
-
-
-def _names(text: str, columns: list[str]) -> list[str]:
-    """A column's own name may hold commas, as "Flow, m3/h" does."""
-    parts, names = text.split(","), []
-    while parts:
-        count = next((n for n in range(len(parts), 1, -1) if ",".join(parts[:n]).strip() in columns), 1)
-        names.append(",".join(parts[:count]).strip())
-        del parts[:count]
-    return list(filter(None, names))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
+import os
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -20,6 +21,20 @@ KafkaConfig = Annotated[Path | None, typer.Option(help="Connect as this pipeline
 Config = Annotated[Path, typer.Argument(help="The pipeline's TOML file.")]
 FlowName = Annotated[str, typer.Argument(help="The flow's name.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")]
+
+
+def check_output(path: Path, overwrite: bool, others: Sequence[Path | None] = ()) -> None:
+    """Refuse before the work, not after it. `others` are the command's other files."""
+    if any(other and other.resolve() == path.resolve() for other in others):
+        raise InputError(f"{path} is given twice; an output needs a file of its own")
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no such folder")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: its folder is read-only")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists; move it away, or pass --overwrite")
 
 
 def run_async(work: Coroutine[Any, Any, Result]) -> Result:

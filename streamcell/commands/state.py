@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from stream.errors import InputError
-from streamcell.commands.options import Config, FlowName, Overwrite, run_async
+from streamcell.commands.options import Config, FlowName, Overwrite, check_output, run_async
 
 if TYPE_CHECKING:
     from stream.checkpoint import TaskState
@@ -58,8 +58,7 @@ def export(
     """Back up a whole flow, or with --step save one model as at its last snapshot. Workers may be running."""
     from streamcell.state import models
 
-    if file.exists() and not overwrite:
-        raise InputError(f"{file} exists; choose another name, or pass --overwrite")
+    check_output(file, overwrite, [config])
     home = _home(config, flow, step, key)
     run_async(models.export_model(home, step, key, file) if step else models.export_backup(home, file))
     print(f"Wrote {file}.")

@@ -18,3 +18,13 @@ Separator = Annotated[str | None, typer.Option(help='One character, "tab" or "sp
 HeaderRow = Annotated[
     int | None, typer.Option(help="The line with the column names, from 1; 0 for none. Default: detected.")
 ]
+
+
+def column_names(text: str, columns: list[str]) -> list[str]:
+    """A column's own name may hold commas, as "Flow, m3/h" does."""
+    parts, names = text.split(","), []
+    while parts:
+        count = next((n for n in range(len(parts), 1, -1) if ",".join(parts[:n]).strip() in columns), 1)
+        names.append(",".join(parts[:count]).strip())
+        del parts[:count]
+    return list(filter(None, names))

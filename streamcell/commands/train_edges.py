@@ -1,12 +1,11 @@
 """`streamcell train edges`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from stream.errors import InputError
+from streamcell.commands.options import check_output
 
 
 def train_edges(
@@ -29,7 +28,7 @@ def train_edges(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")] = False,
 ) -> None:
     """Train an edge network and save it."""
-    _check_output(output, overwrite)
+    check_output(output, overwrite)
 
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, TaskID
@@ -51,18 +50,9 @@ def train_edges(
         model = SOCeNN.train(
             method.lower(), network=network, data=data, steps=steps, seed=seed, progress=show
         )
-    _check_output(output, overwrite)
+    check_output(output, overwrite)
     model.save(output)
     typer.echo(f"Saved {output}. {_summary(model.training, model.threshold)}")
-
-
-def _check_output(output: Path, overwrite: bool) -> None:
-    if output.is_dir():
-        raise InputError(f"{output} is a folder; give the name of a file")
-    if output.exists() and not overwrite:
-        raise InputError(f"{output} exists; choose another name or add --overwrite")
-    if not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):
-        raise InputError(f"cannot write {output}: {output.parent} is not a folder that you can write to")
 
 
 def _summary(training: dict[str, Any], threshold: float) -> str:

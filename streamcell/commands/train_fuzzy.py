@@ -5,9 +5,16 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from streamcell.commands.backtest import _check_output, _names
-from streamcell.commands.options import Overwrite
-from streamcell.commands.table_options import Decimal, Encoding, HeaderRow, Missing, Separator, Sheet
+from streamcell.commands.options import Overwrite, check_output
+from streamcell.commands.table_options import (
+    Decimal,
+    Encoding,
+    HeaderRow,
+    Missing,
+    Separator,
+    Sheet,
+    column_names,
+)
 
 
 def train_fuzzy(
@@ -46,7 +53,7 @@ def train_fuzzy(
     header_row: HeaderRow = None,
 ) -> None:
     """Train a soft sensor on a table, print its rules and held-out error, and save it."""
-    _check_output(output, overwrite, [table])
+    check_output(output, overwrite, [table])
 
     from connectors.tables import Table
     from operators.fuzzy.model import FuzzyApproximator
@@ -60,7 +67,9 @@ def train_fuzzy(
         table, missing=missing, decimal=decimal, encoding=encoding, sheet=sheet, separator=separator,
         header_row=header_row,
     )  # fmt: skip
-    report = train_in_terminal(model, rows, target, None if inputs is None else _names(inputs, rows.columns))
-    _check_output(output, overwrite, [table])
+    report = train_in_terminal(
+        model, rows, target, None if inputs is None else column_names(inputs, rows.columns)
+    )
+    check_output(output, overwrite, [table])
     model.save(output)
     print(f"{report}\nSaved {output}.")

@@ -1,6 +1,7 @@
 """Backups, single models in and out, and resets."""
 
 from pathlib import Path
+from typing import Any
 
 from connectors.kafka.publish import PARTITIONERS
 from connectors.kafka.source import partition_of
@@ -48,7 +49,8 @@ async def export_model(home: Home, step_name: str, key: str | None, path: Path) 
     for state in await home.read():
         if name in state.entries:
             check_fit(state.commits[-1], home.flow, state.commits[-1].identity["tasks"])
-            step.model_from(step.load_state(name[1], Entry(*name, state.entries[name]).content())).save(path)
+            value: Any = step.load_state(name[1], Entry(*name, state.entries[name]).content())
+            step.model_from(value).save(path)
             return
     raise _no_model(step_name, key)
 

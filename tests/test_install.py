@@ -1,0 +1,48 @@
+"""What a user installs, in a new environment outside the checkout. `make test-install` runs these."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.kafka.clients import produce, records
+from tests.streamcell.running import Command, kafka_config, samples
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+
+ROOT = Path(__file__).parents[1]
+PYTHON = os.environ.get("INSTALL_PYTHON", sys.executable)
+
+
+def install(folder, origin):
+    subprocess.run([PYTHON, "-m", "venv", folder / "env"], check=True)
+    pip = [folder / "env/bin/python", "-m", "pip", "--quiet"]
+    package = f"git+{ROOT.as_uri()}"
+    if origin == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
+        (package,) = folder.glob("streamcell-*.whl")
+    subprocess.run(
+        [*pip, "install", "--constraint", ROOT / "constraints.txt", package], check=True, cwd=folder
+    )
+    return folder / "env/bin/streamcell"
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+async def test_the_demo_and_a_kafka_flow_run(origin, tmp_path, brokers, name):
+    program = await asyncio.to_thread(install, tmp_path, origin)
+    options = {
+        "program": [program],
+        "cwd": tmp_path,
+        "env": {"PYTHONPATH": "", "NUMBA_CACHE_DIR": str(tmp_path)},
+    }
+    with Command("demo", **options) as demo:
+        assert await demo.exit_status() == 0
+    await produce(brokers, f"{name}-in", samples(300))
+    with Command("run", kafka_config(tmp_path, brokers, name), **options) as run:
+        await run.ready()
+        last = (await records(brokers, f"{name}-out", 300))[-1]
+        assert await run.stopped() == 0
+    assert last["prediction"] == pytest.approx(last["y"], abs=0.05)
