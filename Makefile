@@ -3,13 +3,16 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint kafka bench faults
+.PHONY: demo test test-install lint kafka bench faults
 
 demo: .venv/installed
 	$(BIN)/streamcell demo
 
 test: lint
 	$(BIN)/pytest
+
+test-install: .venv/installed-test
+	$(BIN)/pytest -m install -n 0 tests/test_install.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
