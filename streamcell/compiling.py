@@ -42,7 +42,7 @@ def compile_side_by_side(flows: Iterable[Flow]) -> None:
             helper.process.wait()
 
 
-class _Helper(Listener):  # type: ignore[misc]
+class _Helper(Listener):
     """Starts at the first kernel that is not in the cache, if there is a cache."""
 
     def __init__(self, solvers: Sequence[str]) -> None:
