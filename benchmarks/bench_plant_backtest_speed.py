@@ -35,16 +35,24 @@ def run(data: Path) -> None:
     model = LocalRBF()
     model.warm_up()
     with tempfile.TemporaryDirectory() as folder:
-        short, long = Path(folder, "short.csv"), Path(folder, "long.csv")
-        for path, rows in ((short, table[: ROWS // 4]), (long, table)):
+        tiny, short, long = (Path(folder, f"{name}.csv") for name in ("tiny", "short", "long"))
+        for path, rows in ((tiny, table[:3000]), (short, table[: ROWS // 4]), (long, table)):
             np.savetxt(path, rows, "%.5f", ",", header=",".join([*INPUTS, "y"]), comments="")
         (_, short_memory), (seconds, memory) = command(short), command(long)
+        start_up, _ = command(tiny)
     (alone,) = best_times(lambda: model.predict_learn(table[:, :-1], table[:, -1], DELAY), rounds=1)
     print_table(
         f"`streamcell backtest`, {ROWS:,} rows of 10 inputs, labels {DELAY} rows late",
         ["Measure", "Backtest", "Beside", "Ratio", "Target"],
         [
             ("Seconds, beside `predict_learn`", seconds, alone, seconds / alone, "at most 1.5"),
+            (
+                "The same, less a run on 3,000 rows",
+                seconds - start_up,
+                alone,
+                (seconds - start_up) / alone,
+                "",
+            ),
             ("Peak MB, beside a quarter of the rows", memory, short_memory, memory / short_memory, "flat"),
         ],
     )

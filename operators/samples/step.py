@@ -156,7 +156,7 @@ class SampleStep(SampleSettings):
         return Reading(required, [*optional, *filter(None, flags)], self.added_fields)
 
     def _controls(self) -> list[str]:
-        sampled_at = self.sampled_at and self.sampled_at.field
+        sampled_at = self.sampled_at.field if self.sampled_at else None
         names = (self._reader.sample_id, self.freeze_if, self.new_if, self.new_if_changed, sampled_at)
         return [name for name in names if name]
 

@@ -1,7 +1,6 @@
 """Drives one sensor through a table. Its rivals are further learners of the same target, so all get the same labels."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -59,7 +58,7 @@ class Replay:
 
     def run(self, progress: Callable[[float], None] = lambda share: None) -> None:
         block = None
-        for block in _read_ahead(iter(self.blocks)):
+        for block in self.blocks:
             self._advance(block)
             progress(block.progress)
         if block and self.plan.delay:
@@ -194,12 +193,3 @@ def _recent_errors(errors: Floats, events: Floats, rows: int) -> Floats:
         if row < rows:
             spreads[row] = np.sqrt(errors[1]) if errors[0] >= 5 else np.nan
     return spreads
-
-
-def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
-    """The next block is read while the kernels, which release the GIL, work on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, blocks, None)
-        while (block := coming.result()) is not None:
-            coming = reader.submit(next, blocks, None)
-            yield block
