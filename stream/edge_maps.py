@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from isal import isal_zlib
+from isal.igzip_lib import IsalError
 from numpy.typing import NDArray
 
 from stream.errors import InputError
@@ -53,7 +54,7 @@ def read_edges(record: Mapping[str, Any]) -> NDArray[np.uint8]:
         packed = isal_zlib.decompressobj().decompress(data, width * height // 8 + 1)
         bits = np.unpackbits(np.frombuffer(packed, np.uint8))[: width * height]
         return bits.reshape(height, width) * np.uint8(255)
-    except (isal_zlib.error, ValueError, TypeError) as error:
+    except (IsalError, ValueError, TypeError) as error:
         raise InputError(f"the record's edge data cannot be read: {error}") from None
 
 
@@ -71,7 +72,7 @@ def overlay(picture: Picture, record: Mapping[str, Any]) -> NDArray[np.uint8]:
     weights = edges[rows, columns, None].astype(np.uint16)
     region = drawn[y : y + height, x : x + width]
     region[rows, columns] = (region[rows, columns] * (255 - weights) + _OVERLAY_COLOUR * weights) // 255
-    return drawn
+    return np.asarray(drawn, np.uint8)
 
 
 def _png(rows: NDArray[np.uint8], width: int, depth: int) -> bytes:

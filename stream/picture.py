@@ -86,7 +86,7 @@ class Still(Picture):
         self.data = data
 
     def pixels(self) -> NDArray[np.uint8]:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
 
         try:
             with Image.open(io.BytesIO(self.data), formats=_STILL_FORMATS) as image:
@@ -97,7 +97,7 @@ class Still(Picture):
             raise
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             raise InputError(f"the picture is too large: {SIZE_LIMIT}; scale it down") from None
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise InputError("the picture is damaged, or is not JPEG, PNG, BMP, TIFF, WebP or PNM") from None
         except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
             raise InputError(f"the picture is damaged: {error}") from None
@@ -181,7 +181,7 @@ def _grey_or_rgb(image: Any) -> NDArray[np.uint8]:
         # Pillow's own conversion clips these at 255.
         values = np.nan_to_num(np.asarray(image, np.float32))
         white = 1.0 if image.mode == "F" else 65535.0
-        return np.rint(values.clip(0) * (255 / max(white, values.max()))).astype(np.uint8)
+        return np.asarray(np.rint(values.clip(0) * (255 / max(white, values.max()))), np.uint8)
     if image.has_transparency_data:
         # Transparent pixels hide colours that would give edges which nobody can see. A grey ground shows
         # both black and white drawings.

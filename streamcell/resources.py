@@ -19,12 +19,9 @@ def describe_resources(pipeline: Pipeline) -> Iterator[str]:
     acls: dict[tuple[str, str, str], set[str]] = {}
     for home in homes:
         flow, names = home.flow, home.names
-        needs: list[tuple[str, tuple[str, ...]]] = []
-        for ends, operations in (
-            ([feed.source for feed in flow.feeds], _READ),
-            ([*flow.sinks, flow.dead_letters], _WRITE),
-        ):
-            needs += [(end.topic, operations) for end in ends if isinstance(end, OnKafka)]
+        ends: list[tuple[object, tuple[str, ...]]] = [(feed.source, _READ) for feed in flow.feeds]
+        ends += [(sink, _WRITE) for sink in (*flow.sinks, flow.dead_letters)]
+        needs = [(end.topic, operations) for end, operations in ends if isinstance(end, OnKafka)]
         needs.append((names.state_topic, (*_READ, *_WRITE, "Delete")))
         if home.splits:
             needs.append((names.keys_topic, _READ + _WRITE))

@@ -38,13 +38,13 @@ Block = Any
 
 class _BlockType(types.Type):
     def __init__(self) -> None:
-        super().__init__("Block")  # type: ignore[no-untyped-call]
+        super().__init__("Block")
 
 
 @register_model(_BlockType)
 class _BlockModel(models.PrimitiveModel):
     def __init__(self, manager: Any, block_type: Any) -> None:
-        super().__init__(manager, block_type, _REGISTERS)
+        super().__init__(manager, block_type, _REGISTERS)  # type: ignore[no-untyped-call]
 
 
 _BLOCK = _BlockType()

@@ -56,7 +56,7 @@ class Reader:
         self.title = title
         self.labels = labels
         self.validity = validity
-        self.sample_id = self.labels and (self.labels.sample_id or self.labels.id)
+        self.sample_id = (self.labels.sample_id or self.labels.id) if self.labels else None
         is_shifted = bool(step.dead_time or step.window or step.sampled_at)
         self.rules = [rules.copy() for rules in step.rules]
         if not (labels or step.sampled_at):
