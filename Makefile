@@ -8,11 +8,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 demo: .venv/installed
 	$(BIN)/streamcell demo
 
+# The demo compiles the kernels once for all of pytest's processes. Many tests only wait, so three share two cores.
 test: lint
-	$(BIN)/pytest
+	$(BIN)/streamcell demo > /dev/null
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-install: .venv/installed-test
-	$(BIN)/pytest -m install -n 0 tests/test_install.py
+	$(BIN)/pytest -m install tests/test_install.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
