@@ -19,8 +19,8 @@ from stream.cpus import available_cpus
 MIN_BAND_PIXELS = 250_000
 MIN_BAND_ROWS = 128
 """Each band works out some rows of its neighbours again, so thinner ones gain nothing."""
-_WAKING_PIXELS = 60_000
-"""About what the calling thread gets through while a helper wakes."""
+_WAKING_WORK = 15e6
+"""About the multiply-adds that the calling thread gets through while a helper wakes."""
 
 _local = threading.local()
 
@@ -54,7 +54,8 @@ def run(plan: Plan, picture: Picture, threads: int, threshold: float | None) -> 
         )
 
     count = max(1, min(threads, height * width // MIN_BAND_PIXELS, height // MIN_BAND_ROWS))
-    pairs, head_start = (height + 1) // 2, _WAKING_PIXELS // (2 * width)
+    pairs, head_start = (height + 1) // 2, int(_WAKING_WORK / plan.work / (2 * width))
+    head_start = min(head_start, pairs // 4)
     cuts = [0, *(head_start + (pairs - head_start) * band // count for band in range(1, count)), pairs]
     own, *others = (plan.band(height, width, *rows) for rows in itertools.pairwise(cuts))
     futures = []

@@ -50,6 +50,7 @@ class Plan:
         self._stages: list[dict[str, int]] = []
         self._reads: list[_Read] = []
         self._weights: list[Weights] = []
+        self.work = 25.0  # multiply-adds a pixel; reading and thinning take about as long as this many
         self._pictures = [self._add(READ, 1, 3)]
         first, last, last_at = NONE, NONE, dict[int, int]()
         for layer in pyramid.layers:
@@ -113,6 +114,7 @@ class Plan:
         stage["ring_planes"] = planes + max(0, stage["state_at"])
         if weights is not None:
             self._weights.append(weights)
+            self.work += len(weights) / 4**level
         row = 1 << level
         reach = {POOL: (0, row // 2), SPREAD: (2 * row, row)}.get(kind, (row, row))
         for name in ("source", "drive", "previous", "skip"):
