@@ -22,7 +22,7 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         folder = _cache_folder(function.__module__)
-        settings = {"nogil": True, "error_model": "numpy", "cache": folder is not None} | options
+        settings: Any = {"nogil": True, "error_model": "numpy", "cache": folder is not None} | options
         config: Any = numba.config
         usual, config.CACHE_DIR = config.CACHE_DIR, folder or ""
         try:
