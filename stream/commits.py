@@ -99,6 +99,8 @@ class Committer:
             await self.in_flight
             self.in_flight = None
             self.last_commit = time.monotonic()
+            if self.last_snapshot >= self._last_start:
+                self._snapshot_seconds = self.last_commit - self._last_start
             self._task.flow.meter.commits += 1
 
     @property
@@ -106,8 +108,8 @@ class Committer:
         return bool(self._orders) or self._positions != self._merge.positions
 
     def _snapshot_is_due(self, now: float) -> bool:
-        # Where snapshots are slow, they still take no more than a fifth of the time.
-        if self._replay_seconds > max(LONGEST_REPLAY_SECONDS, 4 * self._snapshot_seconds):
+        # Where snapshots are slow, they still take no more than a tenth of the time, unless a broker stalled.
+        if self._replay_seconds > max(LONGEST_REPLAY_SECONDS, 9 * min(self._snapshot_seconds, 3.0)):
             return True
         age = now - self.last_snapshot
         if age < max(IDLE_SECONDS, self._snapshot_bytes / SNAPSHOT_BYTES_PER_SECOND):
@@ -136,5 +138,4 @@ class Committer:
         for state in self._states.values():
             state.changed.clear()
         self.last_snapshot = time.monotonic()
-        self._snapshot_seconds = self.last_snapshot - self._last_start
         self._replay_seconds = 0.0

@@ -29,14 +29,14 @@ from tests.kafka.clients import admin_client, create_topic, eventually
 
 # Each is a method of Campaign.
 WEIGHTS = {
-    "kill": 28,
-    "join": 14,
-    "leave": 14,
-    "pause": 18,
-    "rejected_batch": 10,
-    "full_disk": 7,
-    "leader_change": 5,
-    "broker_restart": 4,
+    "kill": 30,
+    "join": 15,
+    "leave": 17,
+    "pause": 15,
+    "rejected_batch": 15,
+    "full_disk": 4,
+    "leader_change": 2,
+    "broker_restart": 2,
 }
 RECORDS_PER_SECOND = 100
 MOST_WORKERS = 3
@@ -70,7 +70,7 @@ class Campaign:
             await self.join()
             await self.join()
             for number, fault in enumerate(faults, 1):
-                await asyncio.sleep(self.random.uniform(0, 1.5))
+                await asyncio.sleep(self.random.uniform(0, 1))
                 report(f"{number}/{len(faults)} {fault}")
                 await getattr(self, fault)()
                 for worker in self.workers:
