@@ -11,7 +11,7 @@ demo: .venv/installed
 # The demo compiles the kernels once for all of pytest's processes. Many tests only wait, so three share two cores.
 test: lint
 	$(BIN)/streamcell demo > /dev/null
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-install: .venv/installed-test
 	$(BIN)/pytest -m install tests/test_install.py

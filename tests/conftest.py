@@ -27,3 +27,8 @@ def brokers():
 def name():
     """A name that no other test's topics or groups have."""
     return f"t{uuid.uuid4().hex[:10]}"
+
+
+def pytest_collection_modifyitems(items):
+    """The fault campaign takes longest, so the other tests run beside it, not before it."""
+    items.sort(key=lambda item: item.path.parent.name != "faults")

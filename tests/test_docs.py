@@ -33,9 +33,9 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 @pages_with("toml")
 def test_configurations_load(page, tmp_path, monkeypatch):
-    """A block without a `name` is a fragment, and need only be TOML."""
+    """A block without a `name` is a fragment, and need only be TOML. The guide that makes a model has its own test."""
     for block in blocks(page, "toml"):
-        if {"name", "flows"} <= tomllib.loads(block).keys():
+        if {"name", "flows"} <= tomllib.loads(block).keys() and "\nmodel = " not in block:
             for variable in re.findall(r"\$\{(\w+)\}", block):
                 monkeypatch.setenv(variable, "rtsp://127.0.0.1:1/unused")
             (tmp_path / "page.toml").write_text(block)

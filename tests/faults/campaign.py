@@ -141,6 +141,9 @@ class Campaign:
         self.workers.append(worker)
         return worker
 
+    def logged(self, text):
+        return sum(worker.log.read_text().count(text) for worker in self.workers)
+
     async def committed(self):
         try:
             async with admin_client(self.brokers) as admin:
@@ -199,14 +202,13 @@ class Campaign:
             await self.join()
         await self.progress()
         victim = self.random.choice(self.workers)
+        takeovers = self.logged("goes on from its checkpoint")
         victim.send_signal(signal.SIGSTOP)
         try:
             await asyncio.sleep(plant.SESSION_SECONDS)
-            if self.options:
-                # Unfenced, its open transaction can hold back the offsets that `progress` reads.
-                await asyncio.sleep(plant.SESSION_SECONDS)
-            else:
-                await self.progress()
+            await eventually(lambda: self.logged("goes on from its checkpoint") > takeovers, seconds=120)
+            # Unfenced, the victim's open transaction can hold back the offsets that `progress` reads.
+            await (asyncio.sleep(2) if self.options else self.progress())
         finally:
             victim.send_signal(signal.SIGCONT)
 
@@ -214,14 +216,11 @@ class Campaign:
         """For a moment a sink's topic refuses any record that is a millisecond old."""
         topic = f"{self.name}-{self.random.choice(list(plant.FLOWS))}-{self.random.choice(plant.OUTPUTS)}"
 
-        def rejections():
-            return sum(worker.log.read_text().count("InvalidTimestamp") for worker in self.workers)
-
-        before = rejections()
+        before = self.logged("InvalidTimestamp")
         async with admin_client(self.brokers) as admin:
             settings = {"message.timestamp.before.max.ms": "0"}
             await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, settings)])
-            await eventually(lambda: rejections() > before, seconds=120)
+            await eventually(lambda: self.logged("InvalidTimestamp") > before, seconds=120)
             await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, {})])
 
     async def leader_change(self):

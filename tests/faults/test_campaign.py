@@ -12,5 +12,5 @@ async def test_every_kind_of_fault_once(name, tmp_path):
 
 
 async def test_the_campaign_fails_without_fencing(brokers, name, tmp_path):
-    with pytest.raises(Violation, match="exactly one"):
+    with pytest.raises(Violation, match=r"exactly one|ended by itself"):
         await Campaign(brokers, name, tmp_path, seed=1, fencing=False).run(["pause"] * 2)

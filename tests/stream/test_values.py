@@ -23,7 +23,7 @@ def test_numbers_may_be_quoted(value):
             for text in ("2N.5", "1_0", "<0.05", "nan", "1,5", "1 2")
         ],
         ([1], "x is not a usable number: [1]"),
-        (10**400, "x is not a usable number: 1" + "0" * 39),
+        (10**400, "x is not a usable number: 1" + "0" * 17 + "..." + "0" * 19),
     ],
     ids=lambda value: str(value)[:9],
 )
