@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from operators.cellular.simd import inlined, part
 from operators.jit import kernel
 from stream.errors import InputError
+from stream.picture import LONGEST_SIDE, MOST_PIXELS
 
 if TYPE_CHECKING:
     import av
@@ -18,8 +19,6 @@ Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 Frame: TypeAlias = "Bytes | av.VideoFrame"
 
-MAX_SIDE = 8192
-MAX_PIXELS = 8192 * 4320
 
 GREY, YUV420, YUV422, YUV444, RGB = range(5)
 
@@ -68,9 +67,9 @@ def as_picture(frame: Frame) -> Picture:
 def check_size(width: int, height: int) -> None:
     if min(width, height) < 1:
         raise InputError(f"a frame of {width}x{height} has no pixels")
-    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+    if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
         raise InputError(
-            f"a frame of {width}x{height} is larger than 8K ({MAX_SIDE} a side, {MAX_PIXELS:,} pixels); "
+            f"a frame of {width}x{height} is larger than 8K ({LONGEST_SIDE} a side, {MOST_PIXELS:,} pixels); "
             "scale it down"
         )
 

@@ -108,7 +108,8 @@ class SOCeNN:
 
     def edges(self, frame: Frame, threshold: float | None = None) -> NDArray[np.bool_]:
         """Height x width: the ridges of `strength` that exceed `threshold` * 255, one pixel thin."""
-        threshold = self.threshold if threshold is None else _checked(threshold)
+        # Below one step of `strength` lies only rounding, such as the dither of a converted 10-bit frame.
+        threshold = max(self.threshold if threshold is None else _checked(threshold), 1 / 255)
         picture = as_picture(frame)
         if isinstance(self._runnable, Plan):
             return bands.run(self._runnable, picture, self.threads, threshold).view(np.bool_)

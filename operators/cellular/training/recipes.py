@@ -32,10 +32,10 @@ RECIPES = {
             Shape(3, 4, steps=1),
             Shape(2, 4),
         ),
-        steps=2000,
+        steps=6000,
         scenes=1008,
         rate=0.008,
-        steadiness=0.04,
+        steadiness=0.4,
         threshold=0.12,
     ),
     "accurate": Recipe(
