@@ -18,6 +18,7 @@ from stream.errors import StreamcellError
 
 # aiokafka retries for ever while a broker is down, so every wait has a deadline of ours.
 DEADLINE_SECONDS = 30.0
+_CONNECT = "connect to Kafka"
 _CONNECT_SECONDS = 10.0
 _CLOSE_SECONDS = 1.0
 _REFUSALS = (
@@ -107,7 +108,9 @@ async def open_producer(kafka: Kafka, transactional_id: str | None = None) -> As
                 await asyncio.wait([sender], timeout=0.01)
             await producer.client.close()
 
-    async with started(kafka, producer.start, close):
+    async with started(
+        kafka, producer.start, close, f"take over {transactional_id}" if transactional_id else _CONNECT
+    ):
         yield producer
 
 
@@ -140,10 +143,13 @@ async def open_consumer(kafka: Kafka, **options: Any) -> AsyncIterator[AIOKafkaC
 
 @asynccontextmanager
 async def started(
-    kafka: Kafka, start: Callable[[], Awaitable[None]], close: Callable[[], Awaitable[None]]
+    kafka: Kafka,
+    start: Callable[[], Awaitable[None]],
+    close: Callable[[], Awaitable[None]],
+    action: str = _CONNECT,
 ) -> AsyncIterator[None]:
     try:
-        async with trying_to("connect to Kafka"):
+        async with trying_to(action):
             try:
                 async with asyncio.timeout(2 * _CONNECT_SECONDS):
                     await start()

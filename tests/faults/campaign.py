@@ -213,12 +213,15 @@ class Campaign:
             victim.send_signal(signal.SIGCONT)
 
     async def rejected_batch(self):
-        """For a moment a sink's topic refuses any record that is a millisecond old."""
+        """For a moment a sink's topic refuses records from the future, which is where the workers' clocks are.
+
+        Refusing old ones would be simpler, but a broker that refuses its own transaction marker never tries again.
+        """
         topic = f"{self.name}-{self.random.choice(list(plant.FLOWS))}-{self.random.choice(plant.OUTPUTS)}"
 
         before = self.logged("InvalidTimestamp")
         async with admin_client(self.brokers) as admin:
-            settings = {"message.timestamp.before.max.ms": "0"}
+            settings = {"message.timestamp.after.max.ms": str(plant.CLOCK_AHEAD_SECONDS * 1000 // 2)}
             await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, settings)])
             await eventually(lambda: self.logged("InvalidTimestamp") > before, seconds=120)
             await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, {})])

@@ -12,10 +12,13 @@ import os
 import resource
 import signal
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from connectors.files.sink import FileSink
 from connectors.files.source import FileSource
+from connectors.kafka import outbox
 from connectors.kafka.settings import FlowNames, Kafka
 from connectors.kafka.sink import KafkaSink
 from connectors.kafka.source import KafkaSource
@@ -33,6 +36,7 @@ FLOWS = {"keyed": "unit", "pooled": None}
 OUTPUTS = ("virtual", "prediction")
 SESSION_SECONDS = 3
 UNITS = 9
+CLOCK_AHEAD_SECONDS = 600
 
 
 def sample(number, random):
@@ -121,6 +125,7 @@ def main():
     # Far more often than in production, so that faults fall inside commits and snapshots too.
     commits.LONGEST_REPLAY_SECONDS = 0.3 if arguments.brokers else 0.02
     FileStore.commit_interval = 0.0
+    outbox.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)
     if arguments.no_fencing:
         FlowNames.transactional_id = lambda names, task: f"{names.group}.{task}.{os.getpid()}"
     if arguments.brokers:
