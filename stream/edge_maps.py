@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 from numpy.typing import NDArray
 
 from stream.errors import InputError
@@ -54,7 +53,7 @@ def read_edges(record: Mapping[str, Any]) -> NDArray[np.uint8]:
         packed = isal_zlib.decompressobj().decompress(data, width * height // 8 + 1)
         bits = np.unpackbits(np.frombuffer(packed, np.uint8))[: width * height]
         return bits.reshape(height, width) * np.uint8(255)
-    except (IsalError, ValueError, TypeError) as error:
+    except (isal_zlib.error, ValueError, TypeError) as error:  # type: ignore[misc]
         raise InputError(f"the record's edge data cannot be read: {error}") from None
 
 
