@@ -62,8 +62,14 @@ def translated(action: str) -> Iterator[None]:
     """Turn the client's errors into ours. `action` completes "could not ..."."""
     try:
         yield
-    # A fenced producer can fail one of its own assertions.
-    except (errors.KafkaError, OSError, AssertionError) as error:
+    # A fenced producer can fail one of its own assertions, or find itself outside its transaction.
+    except (
+        errors.KafkaError,
+        errors.IllegalOperation,
+        errors.ConsumerStoppedError,
+        OSError,
+        AssertionError,
+    ) as error:
         cause: BaseException = error
         while cause.__cause__ and not isinstance(cause, (*_REFUSALS, TimeoutError)):
             cause = cause.__cause__

@@ -8,10 +8,11 @@ from contextlib import suppress
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
+from aiokafka.errors import ProducerFenced
 
 from connectors.kafka import source
 from connectors.kafka.admin import open_admin
-from connectors.kafka.clients import offset_range, open_consumer
+from connectors.kafka.clients import BrokerFault, offset_range, open_consumer
 from connectors.kafka.state_log import StateLog
 from connectors.kafka.store import open_store
 from stream.checkpoint import Checkpoint, Entry
@@ -239,3 +240,14 @@ async def test_state_lost_under_a_running_worker_stops_it_at_its_next_recovery(b
     with pytest.raises(StreamcellError, match="has run before, but its state is not in"):
         await run
     assert len(await records(brokers, f"{name}-out")) == 5
+
+
+async def test_a_producer_that_learned_of_its_fencing_between_two_sends_is_a_passing_fault(worker):
+    home = home_of(worker())
+    await home.prepare()
+    async with open_store(home.flow, home.kafka, home.names, 0) as store:
+        await store.put(Entry("s", "k", b"first"))
+        await store.outputs.wait_for_room(0)
+        store.outputs.producer._txn_manager.fatal_error(ProducerFenced())
+        with pytest.raises(BrokerFault, match="not in transaction"):
+            await store.commit(Checkpoint({"tasks": 1}, entries=1))
