@@ -62,14 +62,10 @@ def translated(action: str) -> Iterator[None]:
     """Turn the client's errors into ours. `action` completes "could not ..."."""
     try:
         yield
-    # A fenced producer can fail one of its own assertions, or find itself outside its transaction.
-    except (
-        errors.KafkaError,
-        errors.IllegalOperation,
-        errors.ConsumerStoppedError,
-        OSError,
-        AssertionError,
-    ) as error:
+    except StreamcellError:
+        raise
+    # Not only KafkaError: a client that has failed inside raises AssertionError, IllegalOperation and more.
+    except Exception as error:
         cause: BaseException = error
         while cause.__cause__ and not isinstance(cause, (*_REFUSALS, TimeoutError)):
             cause = cause.__cause__
