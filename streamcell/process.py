@@ -27,6 +27,8 @@ POOL_VARIABLES = [f"{library}_NUM_THREADS" for library in ("OPENBLAS", "MKL", "O
 def tune_process() -> None:
     # Frequent collections over numba's heap would slow the start, the stream and its slowest records.
     gc.set_threshold(50_000, 20, 100)
+    # By default a background refit keeps the GIL for 5 ms each time that the event loop wants it back.
+    sys.setswitchinterval(0.0003)
     # These libraries size their pools by the host's cores, whatever a container's quota is.
     for variable in POOL_VARIABLES:
         os.environ.setdefault(variable, str(available_cpus()))
