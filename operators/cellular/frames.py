@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from operators.cellular.simd import inlined, part
 from operators.jit import kernel
 from stream.errors import InputError
-from stream.picture import LONGEST_SIDE, MOST_PIXELS
+from stream.picture import check_size
 
 if TYPE_CHECKING:
     import av
@@ -40,6 +40,7 @@ _IN_PLACE = {
     "rgb24": RGB,
     "bgr24": RGB,
 }
+_PLANAR = {(1, 1): "yuv420p", (1, 2): "yuv422p"}  # by the chroma samples of 2x2 pixels
 _converters = threading.local()
 # PyAV rewrites a frame's tags while it converts it, so threads that share a frame take turns.
 _frame_locks = [threading.Lock() for _ in range(61)]
@@ -64,16 +65,6 @@ def as_picture(frame: Frame) -> Picture:
     )
 
 
-def check_size(width: int, height: int) -> None:
-    if min(width, height) < 1:
-        raise InputError(f"a frame of {width}x{height} has no pixels")
-    if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
-        raise InputError(
-            f"a frame of {width}x{height} is larger than 8K ({LONGEST_SIDE} a side, {MOST_PIXELS:,} pixels); "
-            "scale it down"
-        )
-
-
 def half_size(frame: Frame) -> Floats:
     """Height x width x (Y, U, V), exactly as a pyramid's first level receives it."""
     picture = as_picture(frame)
@@ -94,6 +85,12 @@ def luma(picture: Picture) -> Floats:
     return np.asarray(np.clip(values - black - 1, -1, 1), np.float32)
 
 
+def _require_pixels(width: int, height: int) -> None:
+    if min(width, height) < 1:
+        raise InputError(f"a frame of {width}x{height} has no pixels")
+    check_size(width, height)
+
+
 def _from_array(array: NDArray[Any]) -> Picture:
     if array.dtype != np.uint8:
         raise InputError(f"a frame must be uint8, not {array.dtype}; scale it to 0..255 and convert it")
@@ -102,7 +99,7 @@ def _from_array(array: NDArray[Any]) -> Picture:
             f"a frame must be height x width (grey) or height x width x 3 (RGB), not {array.shape}"
         )
     height, width = array.shape[:2]
-    check_size(width, height)
+    _require_pixels(width, height)
     layout, colour = (RGB, _FROM_RGB) if array.shape[2:] == (3,) else (GREY, _FULL_RANGE)
     if layout == RGB and array.strides[2] == -1:  # OpenCV's bgr[..., ::-1], which is slow to copy
         array, colour = array[..., ::-1], _FROM_BGR
@@ -112,7 +109,7 @@ def _from_array(array: NDArray[Any]) -> Picture:
 
 
 def _from_video(frame: "av.VideoFrame") -> Picture:
-    check_size(frame.width, frame.height)
+    _require_pixels(frame.width, frame.height)
     name, planes = frame.format.name, frame.planes
     if name not in _IN_PLACE or any(plane.line_size < 0 for plane in planes):
         return _from_video(_convert(frame))
@@ -143,15 +140,13 @@ def _convert(frame: "av.VideoFrame") -> "av.VideoFrame":
         _converters.own = VideoReformatter()
     pixels = frame.format
     is_yuv = not (pixels.is_rgb or pixels.has_palette) and len(pixels.components) >= 3
-    # A frame that is upside down in memory must change format, or PyAV hands it back as it is.
-    target = (
-        "yuv420p"
-        if is_yuv and pixels.name not in _IN_PLACE
-        else "bgr24"
-        if pixels.name == "rgb24"
-        else "rgb24"
-    )
-    is_full = target != "yuv420p" or _is_full_range(frame)
+    if is_yuv and pixels.name not in _IN_PLACE:
+        # Where FFmpeg also thins the chroma, its shortcuts leave an odd last row or column unwritten.
+        target = _PLANAR.get((pixels.chroma_width(2), pixels.chroma_height(2)), "yuv444p")
+        is_full = _is_full_range(frame)
+    else:
+        # A frame that is upside down in memory must change format, or PyAV hands it back as it is.
+        target, is_full = "bgr24" if pixels.name == "rgb24" else "rgb24", True
     try:
         with _frame_locks[id(frame) % len(_frame_locks)]:
             converted: av.VideoFrame = _converters.own.reformat(

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, ValidationInfo
 
 from operators.cellular.density import densities
-from operators.cellular.model import SOCeNN
+from operators.cellular.model import SHIPPED, SOCeNN
 from stream.batch import Batch, Record
 from stream.contracts import Operator
 from stream.cpus import available_cpus
@@ -27,11 +27,12 @@ from stream.state import KeyedState
 PICTURE_FIELD = "image"
 _BASE64_STARTS = ("/9j/", "iVBORw0KGg", "data:image/")
 _OPTIONAL_FIELD = re.compile("|".join((*REGION_FIELDS, r"density_\d+_\d+")))
+_CROPPABLE = "yuv420p|yuvj420p|yuv422p|yuvj422p|yuv444p|yuvj444p|gray|rgb24"
 _Cells = Annotated[int, Field(ge=1, le=16)]
 
 
 def _name_or_path(network: str | Path, info: ValidationInfo) -> str | Path:
-    return network if network in ("fast", "accurate") else beside_configuration(Path(network), info)
+    return network if network in SHIPPED else beside_configuration(Path(network), info)
 
 
 @settings
@@ -149,7 +150,7 @@ class EdgeStep(Operator):
         width, height = wanted_width, wanted_height
         if self.region:
             # At an odd column, FFmpeg's crop cuts through the samples of 10-bit and packed formats.
-            filters.append(("format", "yuv420p|yuvj420p|gray|rgb24"))
+            filters.append(("format", _CROPPABLE))
             filters.append(("crop", f"{width}:{height}:{x}:{y}:exact=1"))
         if self.scale != 1:
             sides = (str(max(1, round(side * self.scale))) for side in (width, height))

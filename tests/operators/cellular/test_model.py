@@ -11,6 +11,7 @@ import pytest
 from scipy import ndimage
 
 from operators.cellular import model as module
+from operators.cellular.frames import half_size
 from operators.cellular.model import SHIPPED, SOCeNN
 from operators.cellular.sweep import sweep
 from stream import stored
@@ -114,6 +115,17 @@ def test_every_pixel_format_gives_nearly_the_same_edges(fast, photo, pixel_forma
         assert fast.strength(frame).mean() == pytest.approx(expected.mean(), rel=0.05)
 
 
+@pytest.mark.parametrize("pixel_format", ["yuyv422", "uyvy422", "nv16", "nv24", "nv42", "nv21", "yuv410p"])
+def test_a_converted_frame_of_odd_size_keeps_its_colour_to_the_last_row_and_column(pixel_format):
+    # The colours alternate, so that memory which the converter left unwritten cannot pass for the right one.
+    for colour in ((200, 30, 90), (20, 180, 220)) * 3:
+        frame = video_frame(np.full((34, 50, 3), colour, np.uint8), pixel_format)
+        odd = av.VideoFrame(49, 33, pixel_format)
+        for plane, whole in zip(odd.planes, frame.planes, strict=True):
+            plane.update((bytes(whole)[:4] * plane.buffer_size)[: plane.buffer_size])
+        assert np.ptp(half_size(odd), axis=(0, 1)).max() < 0.02
+
+
 def test_grey_and_palette_frames(fast, photo):
     grey = photo[..., 1].copy()
     palette = np.stack([np.full(256, 255), *[np.arange(256)[::-1]] * 3], axis=1).astype(np.uint8)
@@ -188,9 +200,9 @@ def test_8k_needs_little_beyond_its_result(name):
         (np.zeros((4, 4, 4), np.uint8), "height x width x 3"),
         (np.zeros(4, np.uint8), "height x width"),
         (np.zeros((0, 4), np.uint8), "no pixels"),
-        (np.broadcast_to(np.uint8(0), (100_000, 100_000)), "larger than 8K"),
-        (np.broadcast_to(np.uint8(0), (8000, 8000, 3)), "larger than 8K"),
-        (av.VideoFrame(9000, 2, "nv12"), "larger than 8K"),
+        (np.broadcast_to(np.uint8(0), (100_000, 100_000)), "too large.*8K"),
+        (np.broadcast_to(np.uint8(0), (8000, 8000, 3)), "too large.*8K"),
+        (av.VideoFrame(9000, 2, "nv12"), "too large.*8K"),
         ([[0, 1]], "not list"),
     ],
 )
