@@ -33,6 +33,13 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     return decorate
 
 
+# Kernels that allocate nothing count no references, so passing an array costs nothing and they compile faster.
+lean = kernel(_nrt=False, no_cfunc_wrapper=True)
+# The same, for calls from other kernels only. Their code is cached within their callers'.
+inner = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, cache=False)
+inlined = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, cache=False, forceinline=True)
+
+
 @functools.cache
 def _cache_folder(module: str) -> str | None:
     """A folder named after all the source that `module` can inline; None on a read-only system.

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.compiling import entry, helper
 from operators.fuzzy.firing import (
     CENTRE,
     DISTANCE,
@@ -19,26 +18,18 @@ from operators.fuzzy.firing import (
     PLANE,
     SLOPE,
     WEIGHT,
+    WIDTH,
     Array,
-    aligned,
     blend,
     from_table,
+    load,
     measure,
+    spread,
     strongest_of,
     to_table,
 )
-from operators.fuzzy.lanes import (
-    WIDTH,
-    larger,
-    least,
-    load,
-    multiply_add,
-    root,
-    smaller,
-    spread,
-    store,
-    total,
-)
+from operators.jit import inner, lean
+from operators.lanes import aligned_zeros, fma, larger, least, smaller, sqrt, store, total
 
 _STEEPEST = 1e5
 _FAINT = 0.02  # a shoulder less steep than this hardly counts
@@ -102,12 +93,12 @@ def tune(
     values, weights = fire(rules, sample)
     misses = values - targets[: len(sample)]
     table = to_table(_recentred(rules, sample, weights), np.float32)
-    work = aligned((4, *table.shape), np.float32)
+    work = aligned_zeros(4, *table.shape, dtype=np.float32)
     work[_IS_FREE] = 1
     if pace.keeps_zeros:
         work[_IS_FREE, :, :-1, LOW_STEEPNESS:CENTRE] = table[:, :-1, LOW_STEEPNESS:CENTRE] != 0
     batch = min(len(points), 32 if visits < 64_000 else 64 if visits < 640_000 else 128)
-    fired = aligned((batch, len(table), 3, WIDTH), np.float32)
+    fired = aligned_zeros(batch, len(table), 3, WIDTH, dtype=np.float32)
     variance = float(misses @ misses) / len(misses) + 1e-10
     steps = max(int(visits) // batch, 1)
     _descend(table, work, fired, points, targets, steps, variance, 1 / evidence, pace)
@@ -126,7 +117,7 @@ def _recentred(rules: Array, points: Array, weights: Array) -> Array:
     return rules
 
 
-@entry()
+@lean
 def _fire(table: Array, points: Array, fired: Array, values: Array, weights: Array, owners: Array) -> None:
     """`weights` and `owners` may have no rows."""
     for row in range(len(points)):
@@ -140,7 +131,7 @@ def _fire(table: Array, points: Array, fired: Array, values: Array, weights: Arr
             owners[row] = strongest_of(fired, slot)
 
 
-@entry()
+@lean
 def _descend(
     table: Array,
     work: Array,
@@ -167,7 +158,7 @@ def _descend(
         _move(table, work, rate * pace.box_rate, rate * pace.plane_rate * math.sqrt(variance))
 
 
-@helper()
+@inner
 def _blame(fired: Array, targets: Array, first: int, variance: float) -> float:
     """Replace each plane and distance by the loss's derivative by it. Returns the mean squared error."""
     batch, blocks = fired.shape[:2]
@@ -183,22 +174,20 @@ def _blame(fired: Array, targets: Array, first: int, variance: float) -> float:
         gaps = distances * 0
         for block in range(blocks):
             gap = load(fired, (slot, block, PLANE)) - value
-            gaps = multiply_add(gap * gap, load(fired, (slot, block, WEIGHT)), gaps)
+            gaps = fma(gap * gap, load(fired, (slot, block, WEIGHT)), gaps)
             distances = smaller(distances, load(fired, (slot, block, DISTANCE)))
         usual_gap = total(gaps)
         cover = _UNCOVERED / batch if least(distances) > 1 else 0.0
         for block in range(blocks):
             weight = load(fired, (slot, block, WEIGHT))
             gap = load(fired, (slot, block, PLANE)) - value
-            by_weight = multiply_add(gap * gap - usual_gap, 0.5 * _DISCORD, gap * miss)
-            store(fired, (slot, block, PLANE), multiply_add(gap, _DISCORD, miss) * unit * weight)
-            store(
-                fired, (slot, block, DISTANCE), multiply_add(by_weight, -math.log(2) * unit, cover) * weight
-            )
+            by_weight = fma(gap * gap - usual_gap, 0.5 * _DISCORD, gap * miss)
+            store(fired, (slot, block, PLANE), fma(gap, _DISCORD, miss) * unit * weight)
+            store(fired, (slot, block, DISTANCE), fma(by_weight, -math.log(2) * unit, cover) * weight)
     return float(squares / batch)
 
 
-@helper()
+@inner
 def _gather(table: Array, points: Array, first: int, fired: Array, work: Array, penalty: float) -> None:
     """Sum the batch's gradient, and the penalties', into `work[_STEP]`."""
     inputs = points.shape[1]
@@ -217,12 +206,12 @@ def _gather(table: Array, points: Array, first: int, fired: Array, work: Array, 
                 below, above = larger(low - z, 0), larger(z - high, 0)
                 by_below, by_above = by_distance * below, by_distance * above
                 by_low, by_high = by_low + by_below, by_high - by_above
-                by_low_steepness = multiply_add(by_below, below, by_low_steepness)
-                by_high_steepness = multiply_add(by_above, above, by_high_steepness)
-                by_slope = multiply_add(z, load(fired, (slot, block, PLANE)), by_slope)
+                by_low_steepness = fma(by_below, below, by_low_steepness)
+                by_high_steepness = fma(by_above, above, by_high_steepness)
+                by_slope = fma(z, load(fired, (slot, block, PLANE)), by_slope)
             for side in range(2):
                 steepness = load(table, (block, j, LOW_STEEPNESS + side))
-                opening = (zero + penalty * _BOX_PENALTY) / root(steepness + 0.1)
+                opening = (zero + penalty * _BOX_PENALTY) / sqrt(steepness + 0.1)
                 by_steepness = by_high_steepness if side else by_low_steepness
                 store(work, (_STEP, block, j, LOW + side), (by_high if side else by_low) * steepness)
                 store(work, (_STEP, block, j, LOW_STEEPNESS + side), by_steepness + opening)
@@ -230,10 +219,10 @@ def _gather(table: Array, points: Array, first: int, fired: Array, work: Array, 
             shrinking = smaller(larger(slope * 200, -1), 1) * _SLOPE_PENALTY + slope * _RIDGE
             # A plane tilts about its rule's centre, which keeps its slopes and its level apart.
             by_slope = by_slope - by_level * load(table, (block, j, CENTRE))
-            store(work, (_STEP, block, j, SLOPE), multiply_add(shrinking, penalty, by_slope))
+            store(work, (_STEP, block, j, SLOPE), fma(shrinking, penalty, by_slope))
 
 
-@helper()
+@inner
 def _move(table: Array, work: Array, box_rate: float, plane_rate: float) -> None:
     inputs = table.shape[1] - 1
     for block in range(len(table)):
@@ -242,11 +231,11 @@ def _move(table: Array, work: Array, box_rate: float, plane_rate: float) -> None
                 # The small constant keeps the averages from decaying into slow subnormal numbers.
                 gradient = load(work, (_STEP, block, j, part)) + 1e-12
                 mean, square = load(work, (_MEAN, block, j, part)), load(work, (_SQUARE, block, j, part))
-                mean = multiply_add(gradient - mean, 0.1, mean)
-                square = multiply_add(gradient * gradient - square, _SQUARE_RATE, square)
+                mean = fma(gradient - mean, 0.1, mean)
+                square = fma(gradient * gradient - square, _SQUARE_RATE, square)
                 store(work, (_MEAN, block, j, part), mean)
                 store(work, (_SQUARE, block, j, part), square)
-                step = mean * load(work, (_IS_FREE, block, j, part)) / root(square + 1e-12)
+                step = mean * load(work, (_IS_FREE, block, j, part)) / sqrt(square + 1e-12)
                 store(work, (_STEP, block, j, part), step)
 
         level = load(table, (block, inputs, SLOPE)) - load(work, (_STEP, block, inputs, SLOPE)) * plane_rate
@@ -254,7 +243,7 @@ def _move(table: Array, work: Array, box_rate: float, plane_rate: float) -> None
             # A steep shoulder's edge takes small steps, and its steepness large ones.
             for side in range(2):
                 steepness = load(table, (block, j, LOW_STEEPNESS + side))
-                move = load(work, (_STEP, block, j, LOW + side)) * box_rate / root(steepness + 1)
+                move = load(work, (_STEP, block, j, LOW + side)) * box_rate / sqrt(steepness + 1)
                 store(table, (block, j, LOW + side), load(table, (block, j, LOW + side)) - move)
                 move = (
                     load(work, (_STEP, block, j, LOW_STEEPNESS + side))
@@ -274,5 +263,5 @@ def _move(table: Array, work: Array, box_rate: float, plane_rate: float) -> None
 
             move = load(work, (_STEP, block, j, SLOPE)) * plane_rate
             store(table, (block, j, SLOPE), load(table, (block, j, SLOPE)) - move)
-            level = multiply_add(move, load(table, (block, j, CENTRE)), level)
+            level = fma(move, load(table, (block, j, CENTRE)), level)
         store(table, (block, inputs, SLOPE), level)

@@ -4,44 +4,42 @@ A plane is a row of slopes and then its level, padded to whole lanes. A point en
 units of the noise's variance, so nothing here depends on the target's units.
 """
 
-from operators.fuzzy.compiling import helper
-from operators.fuzzy.firing import Array
-from operators.fuzzy.lanes import WIDTH, load, multiply_add, spread, store, total
+from operators.fuzzy.firing import WIDTH, Array, load, spread
+from operators.jit import inlined, inner
+from operators.lanes import fma, store, total
 
 # Columns of a plane's temperament: the variance of its slopes and level before any label, and how much
 # each is expected to drift from one label to the next.
 SLOPE_DOUBT, LEVEL_DOUBT, SLOPE_DRIFT, LEVEL_DRIFT = range(4)
 
 
-@helper(forceinline=True)
+@inlined
 def dot(rows: Array, row: int, others: Array, other: int) -> float:
     sums = spread(0.0)
     for start in range(0, rows.shape[1], WIDTH):
-        sums = multiply_add(load(rows, (row, start)), load(others, (other, start)), sums)
+        sums = fma(load(rows, (row, start)), load(others, (other, start)), sums)
     return float(total(sums))
 
 
-@helper(forceinline=True)
+@inlined
 def add_to(rows: Array, row: int, others: Array, other: int, factor: float) -> None:
     for start in range(0, rows.shape[1], WIDTH):
-        store(
-            rows, (row, start), multiply_add(load(others, (other, start)), factor, load(rows, (row, start)))
-        )
+        store(rows, (row, start), fma(load(others, (other, start)), factor, load(rows, (row, start))))
 
 
-@helper()
+@inner
 def find_gain(covariances: Array, plane: int, vectors: Array, point: int, gain: int) -> float:
     """Write P z to `vectors[gain]`, where z is `vectors[point]`, and return z P z."""
     for start in range(0, vectors.shape[1], WIDTH):
         sums = spread(0.0)
         for i in range(covariances.shape[1]):
-            sums = multiply_add(load(covariances, (plane, i, start)), vectors[point, i], sums)
+            sums = fma(load(covariances, (plane, i, start)), vectors[point, i], sums)
         store(vectors, (gain, start), sums)
     doubt = dot(vectors, gain, vectors, point)
     return doubt if doubt > 0 else 0.0
 
 
-@helper()
+@inner
 def narrow(
     covariances: Array, plane: int, vectors: Array, gain: int, factor: float, temperament: Array, time: float
 ) -> None:
@@ -60,7 +58,7 @@ def narrow(
         covariances[plane, i, i] += time * temperament[SLOPE_DRIFT if i < inputs else LEVEL_DRIFT]
 
 
-@helper()
+@inner
 def improve_mix(
     products: Array, mixes: Array, mix: int, count: int, caution: float, vectors: Array, free: int
 ) -> None:
@@ -70,7 +68,7 @@ def improve_mix(
     """
     gradient = load(mixes, (mix,)) * caution
     for forecast in range(count):
-        gradient = multiply_add(load(products, (forecast,)), mixes[mix, forecast], gradient)
+        gradient = fma(load(products, (forecast,)), mixes[mix, forecast], gradient)
     store(vectors, (free, 0), gradient)
     # Move a share from the worst forecast that has any to the one where it gains most.
     giver = -1

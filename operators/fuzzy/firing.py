@@ -10,28 +10,34 @@ starts: 0, or ABSENT in a lane that has no rule. CENTRE is the mean of the point
 Outside kernels, *rules* are the same numbers as an array [rule, input, part].
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.fuzzy.compiling import helper
-from operators.fuzzy.lanes import (
-    WIDTH,
+from operators.jit import inlined
+from operators.lanes import (
+    aligned_zeros,
     fade,
     first_equal,
+    fma,
     larger,
+    largest,
     least,
-    load,
-    multiply_add,
+    of_width,
     smaller,
-    spread,
     store,
     total,
 )
 
 Array = NDArray[Any]
+
+WIDTH = 16  # lanes, one for each rule
+load, spread = of_width(WIDTH)
+
+# numba compiles a kernel anew for each Python integer constant that it is passed, but not for NumPy's.
+constant: Any = np.intp
+FIRST = constant(0)
 
 LOW, HIGH, LOW_STEEPNESS, HIGH_STEEPNESS, SLOPE, CENTRE = range(6)
 PARTS = 6
@@ -41,21 +47,13 @@ ABSENT = 1e30
 WEIGHT, PLANE, DISTANCE = range(3)
 
 
-def aligned(shape: tuple[int, ...], dtype: type) -> Array:
-    """Zeros that start on a cache line: lanes that straddle two lines load at half the speed."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.__array_interface__["data"][0] % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
-
-
 def to_table(rules: Array, dtype: type) -> Array:
     """The table of `rules` [rule, input, part]."""
     blocks = -(-len(rules) // WIDTH)
     padded = np.zeros((blocks * WIDTH, *rules.shape[1:]))
     padded[: len(rules)] = rules
     padded[len(rules) :, -1, LOW] = ABSENT
-    table = aligned((blocks, *rules.shape[1:], WIDTH), dtype)
+    table = aligned_zeros(blocks, *rules.shape[1:], WIDTH, dtype=dtype)
     table[:] = padded.reshape(blocks, WIDTH, *rules.shape[1:]).transpose(0, 2, 3, 1)
     return table
 
@@ -64,7 +62,7 @@ def from_table(table: Array, count: int) -> Array:
     return table.transpose(0, 3, 1, 2).reshape(-1, *table.shape[1:3])[:count].astype(np.float64)
 
 
-@helper(forceinline=True)
+@inlined
 def measure(table: Array, points: Array, row: int, fired: Array, slot: int) -> None:
     """Each rule's distance and plane at `points[row]`."""
     inputs = table.shape[1] - 1
@@ -76,14 +74,14 @@ def measure(table: Array, points: Array, row: int, fired: Array, slot: int) -> N
             z = spread(points[row, j])
             below = larger(load(table, (block, j, LOW)) - z, 0)
             above = larger(z - load(table, (block, j, HIGH)), 0)
-            below_sum = multiply_add(below * below, load(table, (block, j, LOW_STEEPNESS)), below_sum)
-            above_sum = multiply_add(above * above, load(table, (block, j, HIGH_STEEPNESS)), above_sum)
-            plane = multiply_add(z, load(table, (block, j, SLOPE)), plane)
+            below_sum = fma(below * below, load(table, (block, j, LOW_STEEPNESS)), below_sum)
+            above_sum = fma(above * above, load(table, (block, j, HIGH_STEEPNESS)), above_sum)
+            plane = fma(z, load(table, (block, j, SLOPE)), plane)
         store(fired, (slot, block, DISTANCE), below_sum + above_sum)
         store(fired, (slot, block, PLANE), plane)
 
 
-@helper(forceinline=True)
+@inlined
 def blend(fired: Array, slot: int) -> Any:
     """Turn measured distances into weights, and return the weighted mean of the planes."""
     distances = load(fired, (slot, 0, DISTANCE))
@@ -95,20 +93,20 @@ def blend(fired: Array, slot: int) -> Any:
         weight = fade(load(fired, (slot, block, DISTANCE)) - nearest)
         store(fired, (slot, block, WEIGHT), weight)
         weights = weights + weight
-        weighted = multiply_add(weight, load(fired, (slot, block, PLANE)), weighted)
+        weighted = fma(weight, load(fired, (slot, block, PLANE)), weighted)
     share = np.float32(1) / total(weights)
     for block in range(fired.shape[1]):
         store(fired, (slot, block, WEIGHT), load(fired, (slot, block, WEIGHT)) * share)
     return total(weighted) * share
 
 
-@helper(forceinline=True)
+@inlined
 def strongest_of(fired: Array, slot: int) -> int:
     """The first of the rules that weigh most."""
     heaviest = load(fired, (slot, 0, WEIGHT))
     for block in range(1, fired.shape[1]):
         heaviest = larger(heaviest, load(fired, (slot, block, WEIGHT)))
-    most, rule = least(heaviest * -1) * -1, 0
+    most, rule = largest(heaviest), 0
     for block in range(fired.shape[1] - 1, -1, -1):
         lane = first_equal(load(fired, (slot, block, WEIGHT)), most)
         rule = block * WIDTH + lane if lane < WIDTH else rule

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from operators.fuzzy.compiling import FIRST, constant, entry, helper
 from operators.fuzzy.filters import (
     LEVEL_DOUBT,
     LEVEL_DRIFT,
@@ -14,10 +13,9 @@ from operators.fuzzy.filters import (
     improve_mix,
     narrow,
 )
-from operators.fuzzy.firing import Array
+from operators.fuzzy.firing import FIRST, WIDTH, Array, constant, load, spread
 from operators.fuzzy.history import LABEL as KEPT_LABEL
 from operators.fuzzy.history import LABELS, ROWS, STRAYS, find, needs_attention, remember, slot_of
-from operators.fuzzy.lanes import WIDTH, load, multiply_add, spread, store, total
 from operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN, ROUNDING
 from operators.fuzzy.serving import (
     ADAPTED,
@@ -52,6 +50,8 @@ from operators.fuzzy.serving import (
     forecast,
     weight_of,
 )
+from operators.jit import inlined, inner, lean
+from operators.lanes import fma, store, total
 from operators.learning.guard import CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
 from operators.learning.learner import (
     DUE,
@@ -89,7 +89,7 @@ _FAINTEST = 0.05  # a rule with less weight does not learn the label
 _LEASH = 0.1  # of an input's range: how far one label can widen the frame
 
 
-@entry()
+@lean
 def advance(
     sensor: Sensor,
     history: Floats,
@@ -166,7 +166,7 @@ def advance(
             row += 1
 
 
-@helper()
+@inner
 def _write_receipt(sensor: Sensor, sample: Floats, value: float, vectors: Array, receipt: Floats) -> None:
     own = INPUTS + len(sample)
     receipt[ROW], receipt[SERVED] = sensor.ledger[ROWS], value
@@ -178,7 +178,7 @@ def _write_receipt(sensor: Sensor, sample: Floats, value: float, vectors: Array,
     sensor.ledger[ROWS] += 1
 
 
-@helper()
+@inner
 def _follow(
     sensor: Sensor, sample: Floats, change: float, count: int, strongest: int, fired: Array, vectors: Array
 ) -> None:
@@ -228,7 +228,7 @@ def _follow(
                 narrow(covariances, FOLLOWERS + rule, vectors, GAINS + rule, share, TEMPERAMENTS[-1], weight)
 
 
-@helper(forceinline=True)
+@inlined
 def _widen(sensor: Sensor, sample: Floats) -> None:
     """Let the frame follow labelled inputs outwards, in steps so short that a wild one does little."""
     frame, is_stray = sensor.frame, False
@@ -243,7 +243,7 @@ def _widen(sensor: Sensor, sample: Floats) -> None:
     sensor.ledger[STRAYS] += is_stray
 
 
-@helper()
+@inner
 def _score(sensor: Sensor, receipt: Floats, label: float, vectors: Array) -> None:
     """Judge the forecasts as they were served, so that the mix suits however late the labels are."""
     notes, mixes, own = sensor.notes, sensor.mixes, INPUTS + sensor.frame.shape[1]
@@ -264,13 +264,13 @@ def _score(sensor: Sensor, receipt: Floats, label: float, vectors: Array) -> Non
     for each in range(FORECASTS):
         before = load(mixes, (PRODUCTS + each,))
         products = misses * vectors[GAINS, each] / unit
-        store(mixes, (PRODUCTS + each,), multiply_add(products - before, 1 / count, before))
+        store(mixes, (PRODUCTS + each,), fma(products - before, 1 / count, before))
     for mix in (ALL_MIX, STEADY_MIX):
         members = STEADY if mix else FORECASTS
         improve_mix(mixes[PRODUCTS:], mixes, mix, members, _CAUTION / count, vectors, GAINS)
 
 
-@helper()
+@inner
 def _start_again(sensor: Sensor, history: Floats) -> None:
     """Before the first rebuild: take the scales from all labels so far, and follow those labels again."""
     frame, planes, covariances = sensor.frame, sensor.planes, sensor.covariances

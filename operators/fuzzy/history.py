@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from operators.fuzzy.compiling import entry, helper
+from operators.jit import inner, lean
 from operators.learning.guard import new_guard, screen
 from operators.learning.learner import INPUTS, ROW, SERVED, Floats
 from operators.learning.states import checked, require
@@ -91,7 +91,7 @@ def start_rebuild(history: Floats, ledger: Floats) -> dict[str, Any]:
     return job
 
 
-@entry()
+@lean
 def needs_attention(history: Floats, ledger: Floats) -> bool:
     """Whether the history is out of room, or else a rebuild must start or take effect.
 
@@ -115,13 +115,13 @@ def needs_attention(history: Floats, ledger: Floats) -> bool:
     return bool((new >= usual) | is_sparse | has_moved)
 
 
-@helper()
+@inner
 def slot_of(label_number: int) -> int:
     """Where one of the latest RECENT labels is."""
     return label_number if label_number < CAPACITY else RECENT + label_number % RECENT
 
 
-@entry()
+@lean
 def remember(history: Floats, ledger: Floats, receipt: Floats, label: float) -> None:
     number = int(ledger[LABELS])
     slot = slot_of(number)
@@ -137,7 +137,7 @@ def remember(history: Floats, ledger: Floats, receipt: Floats, label: float) -> 
     ledger[LABELS] += 1
 
 
-@entry()
+@lean
 def find(history: Floats, ledger: Floats, row: float) -> int:
     """The slot that holds a sample's label, or -1."""
     for slot in range(int(ledger[LABELS]) if ledger[LABELS] < CAPACITY else CAPACITY):

@@ -11,7 +11,7 @@ import numpy as np
 from operators.fuzzy import following
 from operators.fuzzy.descent import fire
 from operators.fuzzy.filters import LEVEL_DOUBT, SLOPE_DOUBT, padded
-from operators.fuzzy.firing import PARTS, SLOPE, WEIGHT, Array, aligned, from_table, to_table
+from operators.fuzzy.firing import PARTS, SLOPE, WEIGHT, WIDTH, Array, from_table, to_table
 from operators.fuzzy.history import (
     DUE,
     LABELS,
@@ -26,7 +26,6 @@ from operators.fuzzy.history import (
     start_rebuild,
     with_room,
 )
-from operators.fuzzy.lanes import WIDTH
 from operators.fuzzy.reading import read_rules, served_rules
 from operators.fuzzy.rebuilding import Built, finish, rebuild
 from operators.fuzzy.scaling import FRAME_HEIGHT, reach_of, to_points
@@ -59,6 +58,7 @@ from operators.fuzzy.serving import (
     Sensor,
 )
 from operators.fuzzy.training import Progress, are_plausible, train
+from operators.lanes import aligned_zeros
 from operators.learning.guard import HELD_COUNT, new_guard
 from operators.learning.learner import ANSWER_WIDTH, INPUTS, Floats
 from operators.learning.refit import Refit
@@ -271,9 +271,7 @@ class TunedLearner:
 
 def _new_filters(rules: int, n_inputs: int) -> tuple[Array, Array]:
     width = padded(n_inputs)
-    return aligned((SHARED + rules, width), np.float64), aligned(
-        (FOLLOWERS + rules, n_inputs + 1, width), np.float64
-    )
+    return aligned_zeros(SHARED + rules, width), aligned_zeros(FOLLOWERS + rules, n_inputs + 1, width)
 
 
 @functools.cache
@@ -284,5 +282,5 @@ def _empty_table(n_inputs: int) -> Array:
 @functools.lru_cache(maxsize=256)
 def _scratch(_thread: int, blocks: int, n_inputs: int) -> tuple[Array, Array]:
     """Shared by the learners of one shape on one thread."""
-    fired = aligned((1, blocks, 3, WIDTH), np.float64)
-    return fired, aligned((GAINS + blocks * WIDTH, padded(n_inputs)), np.float64)
+    fired = aligned_zeros(1, blocks, 3, WIDTH)
+    return fired, aligned_zeros(GAINS + blocks * WIDTH, padded(n_inputs))

@@ -10,12 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.compiling import FIRST, constant, helper
 from operators.fuzzy.filters import dot
-from operators.fuzzy.firing import WEIGHT, Array, blend, measure, strongest_of
+from operators.fuzzy.firing import (
+    FIRST,
+    WEIGHT,
+    WIDTH,
+    Array,
+    blend,
+    constant,
+    load,
+    measure,
+    spread,
+    strongest_of,
+)
 from operators.fuzzy.history import LABELS, ROWS
-from operators.fuzzy.lanes import WIDTH, load, multiply_add, spread, store, total
 from operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
+from operators.jit import inlined, inner
+from operators.lanes import fma, store, total
 from operators.learning.learner import (
     BAD_INPUT,
     DECISION,
@@ -85,7 +96,7 @@ class Sensor(NamedTuple):
     ledger: Array
 
 
-@helper()
+@inner
 def fire_rules(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array, vectors: Array) -> int:
     """Fire the rules on the inputs from `rows[row, first]` on. Returns the strongest rule, or -1 if bad."""
     frame, inputs = sensor.frame, sensor.frame.shape[1]
@@ -103,14 +114,14 @@ def fire_rules(sensor: Sensor, rows: Floats, row: int, first: int, fired: Array,
     return strongest_of(fired, FIRST)
 
 
-@helper()
+@inner
 def forecast(sensor: Sensor, fired: Array, vectors: Array) -> None:
     """After `fire_rules`, which leaves the rules as built in place of every forecast."""
     planes, inputs = sensor.planes, sensor.frame.shape[1]
     for start in range(0, planes.shape[1], WIDTH):
         shift = spread(0.0)
         for rule in range(len(sensor.support)):
-            shift = multiply_add(load(planes, (SHARED + rule, start)), weight_of(fired, rule), shift)
+            shift = fma(load(planes, (SHARED + rule, start)), weight_of(fired, rule), shift)
         store(vectors, (SHIFT, start), shift)
     vectors[TERM_VALUES, SHIFTS] = dot(vectors, SHIFT, vectors, POINT)
     for term in range(SHARED):
@@ -119,26 +130,26 @@ def forecast(sensor: Sensor, fired: Array, vectors: Array) -> None:
         )
     forecasts = spread(0.0)
     for term in range(TERMS):
-        forecasts = multiply_add(load(RECIPES, (term,)), vectors[TERM_VALUES, term], forecasts)
+        forecasts = fma(load(RECIPES, (term,)), vectors[TERM_VALUES, term], forecasts)
     store(vectors, (FORECAST_VALUES, 0), forecasts + sensor.notes[LEVEL])
 
 
-@helper(forceinline=True)
+@inlined
 def weight_of(fired: Array, rule: int) -> float:
     return float(fired[0, rule >> 4, WEIGHT, rule & 15])
 
 
-@helper()
+@inner
 def choose_mix(sensor: Sensor, vectors: Array) -> None:
     """The mix for the next sample. It was learned at the usual age, so an overdue label makes it steadier."""
     usual = sensor.notes[USUAL_AGE]
     overdue = (sensor.ledger[ROWS] - sensor.notes[LAST_ROW] - 2 * usual) / (20 + 4 * usual)
     steadiness = overdue / (1 + overdue) if overdue > 0 else 0.0
     shares = load(sensor.mixes, (ALL_MIX,))
-    store(vectors, (MIX, 0), multiply_add(load(sensor.mixes, (STEADY_MIX,)) - shares, steadiness, shares))
+    store(vectors, (MIX, 0), fma(load(sensor.mixes, (STEADY_MIX,)) - shares, steadiness, shares))
 
 
-@helper()
+@inner
 def answer(sensor: Sensor, inputs: Floats, row: int, strongest: int, vectors: Array, answers: Floats) -> None:
     """`choose_mix`, `fire_rules` and `forecast` come first."""
     notes, labels = sensor.notes, sensor.ledger[LABELS]
@@ -156,7 +167,7 @@ def answer(sensor: Sensor, inputs: Floats, row: int, strongest: int, vectors: Ar
         answers[row, QUALITY] = GOOD if _is_known(sensor, inputs, row, strongest) else EXTRAPOLATING
 
 
-@helper(forceinline=True)
+@inlined
 def _is_known(sensor: Sensor, inputs: Floats, row: int, strongest: int) -> bool:
     """Whether the sample is within the frame, and near the rows of some rule."""
     frame, support = sensor.frame, sensor.support

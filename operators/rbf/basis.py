@@ -19,9 +19,10 @@ node has noise. These numbers are one flat array, a basis: SCALARS of them, then
 
 from typing import Any
 
+from operators.jit import inlined, lean
+from operators.lanes import absolute, first, fma, load_one, sqrt, store, total
 from operators.learning.learner import Floats
-from operators.rbf.factor import inlined, lean
-from operators.rbf.lanes import WIDTH, absolute, first, fma, load, load_one, spread, sqrt, store, total
+from operators.rbf.factor import WIDTH, load, spread
 
 PROJECTIONS = 3
 
@@ -96,9 +97,8 @@ def evaluate(
         a = fma(gaussian, basis[AG], fma(matern, basis[AM], fma(eighth(of_h), basis[AH], basis[A0])))
         b = fma(gaussian, basis[BG], fma(matern, basis[BM], basis[B0])) * eighth(of_slow)
         c = eighth(of_fast) * basis[PASSING]
-        present = first(count - at)
-        store(column, at, (a + b + c) * present)
-        weight = load(weights, at) * present
+        store(column, at, first(a + b + c, count - at))
+        weight = first(load(weights, at), count - at)
         lasting, drifting, passing = (
             fma(a, weight, lasting),
             fma(b, weight, drifting),

@@ -5,36 +5,23 @@ R is lower triangular. It lies in tiles of 8 x 8, each in C order, a row of tile
 """
 
 import math
-import mmap
 
-import numpy as np
-
-from operators.jit import kernel
+from operators.jit import lean
+from operators.lanes import fma, load_one, of_width, store, total
 from operators.learning.learner import Floats
-from operators.rbf.lanes import WIDTH, fma, load, load_one, spread, store, total
 
+WIDTH = 8  # lanes
 TILE = WIDTH * WIDTH
+load, spread = of_width(WIDTH)
 
-# Kernels that allocate nothing need no reference counts, and those that Python never calls need no wrapper.
-lean = kernel(_nrt=False, no_cfunc_wrapper=True)
-inner = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
-inlined = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
+
+def padded(count: int) -> int:
+    return -(-count // WIDTH) * WIDTH
 
 
 def factor_size(capacity: int) -> int:
     blocks = capacity // WIDTH
     return blocks * (blocks + 1) // 2 * TILE
-
-
-def aligned_zeros(*shape: int) -> Floats:
-    """Zeros that start on a cache line. The system backs a large array's pages only once they are written."""
-    size = math.prod(shape)
-    if size > 1 << 19:
-        # NumPy would ask for huge pages, and the first write to one can stall a stream for milliseconds.
-        return np.frombuffer(mmap.mmap(-1, 8 * size, access=mmap.ACCESS_COPY)).reshape(shape)
-    block = np.zeros(size + WIDTH)
-    start = -block.__array_interface__["data"][0] // 8 % WIDTH
-    return block[start : start + size].reshape(shape)
 
 
 @lean

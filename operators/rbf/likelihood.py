@@ -8,6 +8,8 @@ labels less the trend, A the usual amplitude and n the region's nodes, the loss 
 
 import math
 
+from operators.jit import lean
+from operators.lanes import first, fma, sqrt, store, total
 from operators.learning.learner import Floats
 from operators.rbf.basis import (
     A0,
@@ -34,8 +36,7 @@ from operators.rbf.basis import (
     own_variance,
     roots,
 )
-from operators.rbf.factor import extend, inverse_row, lean
-from operators.rbf.lanes import WIDTH, first, fma, load, spread, sqrt, store, total
+from operators.rbf.factor import WIDTH, extend, inverse_row, load, spread
 
 # How many labels' worth of trust a region puts in the usual amplitude.
 CONFIDENCE = 6.0
@@ -86,7 +87,7 @@ def add_gradient(
                 g, m * 0.5, sqrt(m), age * basis[SLOW], age * basis[FAST]
             )
             m = sqrt(m)
-            pair = fma(load(weights, at), -precision * weights[node], load(column, at)) * first(node - at)
+            pair = first(fma(load(weights, at), -precision * weights[node], load(column, at)), node - at)
             drift, recent, smooth = pair * eighth(of_slow), pair * eighth(of_fast), pair * eighth(of_h)
             gaussian, tail = eighth(of_g), eighth(of_m)
             matern = tail * fma(m * of_m, basis[SMOOTHNESS], 1.0)

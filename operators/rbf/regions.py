@@ -9,6 +9,8 @@ Each region has a stretch of one heap: its weights, points, nodes and factor, in
 
 # mypy: warn-return-any=False
 
+from operators.jit import inlined, inner, lean
+from operators.lanes import larger, largest
 from operators.learning.learner import Floats
 from operators.rbf.basis import (
     AMPLITUDE,
@@ -21,8 +23,7 @@ from operators.rbf.basis import (
     locate,
     own_variance,
 )
-from operators.rbf.factor import extend, inlined, inner, lean, solve
-from operators.rbf.lanes import WIDTH, larger, largest, load, spread
+from operators.rbf.factor import WIDTH, extend, load, solve, spread
 from operators.rbf.likelihood import CONFIDENCE
 from operators.rbf.tree import AXIS, CUT_WIDTH, LOWER, POSITION, UPPER
 

@@ -10,9 +10,10 @@ import math
 
 import numpy as np
 
+from operators.jit import inlined, inner, lean
+from operators.lanes import first, fma, larger, load_one, smaller, store, total
 from operators.learning.learner import Floats
-from operators.rbf.factor import extend, inlined, inner, lean
-from operators.rbf.lanes import WIDTH, clip, first, fma, load, load_one, spread, store, total
+from operators.rbf.factor import WIDTH, extend, load, spread
 
 # The first row holds these.
 SEEN, NEXT_SOLVE, EXPLAINED = range(3)
@@ -42,7 +43,8 @@ def estimate(regression: Floats, features: Floats, count: int) -> tuple[float, f
     a = b = c = spread(0.0)
     for at in range(0, count, WIDTH):
         step = load(features, at) - load(regression, CENTRE * width + at)
-        step = clip(step, load(regression, BOUND * width + at))
+        bound = load(regression, BOUND * width + at)
+        step = larger(smaller(step, bound), 0.0 - bound)
         a = fma(step, load(regression, SLOPES * width + at), a)
         b = fma(step, load(regression, (SLOPES + 1) * width + at), b)
         c = fma(step, load(regression, (SLOPES + 2) * width + at), c)
@@ -64,7 +66,7 @@ def observe(
     rate, width = weight / min(regression[SEEN], memory), _width(count)
     store(steps, width - WIDTH, spread(0.0))
     for at in range(0, count, WIDTH):
-        store(steps, at, (load(features, at) - load(regression, MEAN * width + at)) * first(count - at))
+        store(steps, at, first(load(features, at) - load(regression, MEAN * width + at), count - at))
     steps[count] = target - regression[MEAN * width + count]
     for at in range(0, width, WIDTH):
         store(regression, MEAN * width + at, fma(load(steps, at), rate, load(regression, MEAN * width + at)))
@@ -107,7 +109,7 @@ def refit(
     for feature in range(count):
         for at in range(0, feature, WIDTH):
             moments = load(regression, (MOMENTS + feature) * width + at)
-            store(column, at, moments * load(scales, at) * (first(feature - at) * scales[feature]))
+            store(column, at, first(moments * load(scales, at) * scales[feature], feature - at))
         extra = 0.03 * (scales[feature] * unit) ** 2 if feature < own_units else 0.0
         ridge = (penalty + extra) * caution / labels + 1e-9
         target = regression[(MOMENTS + count) * width + feature] * scales[feature] * scales[count]

@@ -26,7 +26,7 @@ from operators.rbf import regions as r
 from operators.rbf import stepping
 from operators.rbf import tracker as t
 from operators.rbf.basis import AMPLITUDE, HIGH, LOW, columns
-from operators.rbf.lanes import WIDTH
+from operators.rbf.factor import WIDTH
 from operators.rbf.likelihood import CONFIDENCE
 from operators.rbf.relevance import relevance
 from operators.rbf.stepping import FIRST_REFIT, LEARNED

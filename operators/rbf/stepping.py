@@ -4,6 +4,7 @@
 
 import math
 
+from operators.jit import inner, lean
 from operators.learning.guard import ACCEPTED, CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
 from operators.learning.learner import (
     BAD_INPUT,
@@ -27,7 +28,6 @@ from operators.learning.learner import (
 from operators.rbf import features as f
 from operators.rbf import tracker as t
 from operators.rbf.basis import HIGH, LEVEL, LOW, SCALARS, STRIDE
-from operators.rbf.factor import inner, lean
 from operators.rbf.regions import SCRATCH_ROWS, blend, insert
 
 # The counters. TICK is how far each sample moves the row number: 1 in a stream and 0 in a table. KEPT is the

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from operators.lanes import aligned_zeros
 from operators.learning.learner import Floats
 from operators.learning.states import checked, require
 from operators.rbf import basis as b
 from operators.rbf import regions as r
 from operators.rbf import tree as kd
-from operators.rbf.factor import aligned_zeros, factor_size, inverse_diagonal
-from operators.rbf.lanes import WIDTH, padded
+from operators.rbf.factor import WIDTH, factor_size, inverse_diagonal, padded
 from operators.rbf.tuning import cut_merit
 from stream.errors import InputError
 

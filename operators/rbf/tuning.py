@@ -8,11 +8,11 @@ Adam descends the regions' loss, one block of neighbouring nodes a step, so the 
 import numpy as np
 from numpy.typing import NDArray
 
+from operators.lanes import aligned_zeros
 from operators.learning.learner import Floats
 from operators.learning.refit import Job
 from operators.rbf import basis as b
-from operators.rbf.factor import aligned_zeros, factor_size
-from operators.rbf.lanes import WIDTH, padded
+from operators.rbf.factor import WIDTH, factor_size, padded
 from operators.rbf.likelihood import add_gradient
 from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
 

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from operators.fuzzy.compiling import FIRST, entry
-from operators.fuzzy.firing import PLANE, Array, measure
-from operators.fuzzy.lanes import WIDTH
+from operators.fuzzy.firing import FIRST, PLANE, WIDTH, Array, measure
 from operators.fuzzy.published.boxes import cluster_planes, cut_boxes, fuse
 from operators.fuzzy.published.layers import Network, find_ranges, to_unit
 from operators.fuzzy.sentences import Condition, Rule, sentence
+from operators.jit import lean
 from operators.learning.learner import Floats
 from operators.learning.states import checked, require
 
@@ -128,7 +127,7 @@ class Hlm(Network):
         return found
 
 
-@entry()
+@lean
 def _run(
     table: Array,
     edges: Floats,

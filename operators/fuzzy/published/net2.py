@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from operators.fuzzy.compiling import FIRST, entry
-from operators.fuzzy.firing import PLANE, Array, measure
-from operators.fuzzy.lanes import WIDTH
+from operators.fuzzy.firing import FIRST, PLANE, WIDTH, Array, measure
 from operators.fuzzy.published.layers import Network, find_ranges, least_squares, misses_of, to_unit
 from operators.fuzzy.sentences import Rule, rounded, sentence
+from operators.jit import lean
 from operators.learning.learner import Floats
 from operators.learning.states import checked, require
 
@@ -102,7 +101,7 @@ class Net2(Network):
         return found
 
 
-@entry()
+@lean
 def _run(
     table: Array, peaks: Floats, eps: float, shape: int, points: Floats, fired: Array, found: Floats
 ) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from operators.rbf import basis as b
 from operators.rbf import factor, regression, tuning
 from operators.rbf import regions as r
-from operators.rbf.lanes import padded
+from operators.rbf.factor import padded
 from operators.rbf.model import LocalRBF
 
 seeded = settings(max_examples=20, deadline=None, derandomize=True, database=None)
