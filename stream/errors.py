@@ -14,6 +14,17 @@ class InputError(StreamcellError, ValueError):
     """An argument, file, record or setting that cannot be used."""
 
 
+class SettingError(InputError):
+    """A wrong setting. The message starts with where it is, such as `lags[0]`, so a command can name its option."""
+
+    def __init__(self, where: str, problem: str) -> None:
+        super().__init__(where, problem)
+        self.where, self.problem = where, problem
+
+    def __str__(self) -> str:
+        return self.where + self.problem
+
+
 class UnreadableRecord(InputError):
     """What a source delivers in place of a record that it could not read. The dead letter keeps `original`."""
 

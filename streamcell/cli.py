@@ -3,6 +3,7 @@
 import logging
 import sys
 from importlib import import_module
+from typing import Any, NoReturn
 
 import typer
 
@@ -37,13 +38,26 @@ def main(arguments: list[str] | None = None) -> None:
     # Its faults reach the user as our own errors.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
-        build()(arguments, prog_name="streamcell")
+        sys.exit(build()(arguments, prog_name="streamcell", standalone_mode=False) or 0)
     except StreamcellError as error:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except typer.Abort:
+        _fail("nothing was done")
+    except typer.TyperException as error:
+        _fail_usage(error)
 
 
-def _fail(message: str) -> None:
+def _fail_usage(error: Any) -> NoReturn:
+    message = error.format_message()
+    if message.startswith("Usage:"):  # a group of commands was given none, and lists them
+        print(message, file=sys.stderr)
+        sys.exit(error.exit_code)
+    command = error.ctx.command_path if getattr(error, "ctx", None) else "streamcell"
+    _fail(f"{message.rstrip('.')} (see `{command} --help`)", error.exit_code)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
     print(f"streamcell: {' '.join(message.splitlines())}", file=sys.stderr)
-    sys.exit(1)
+    sys.exit(status)

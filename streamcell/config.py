@@ -1,24 +1,23 @@
 """Reads a TOML configuration into a Pipeline. Each error is one line that names the key."""
 
 import difflib
-import functools
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar
 
 from pydantic import StrictBool, StrictFloat, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
 
 from stream.contracts import Operator
 from stream.errors import InputError
 from stream.flags import QualityFlags
 from stream.flow import Feed, Flow, Step
-from stream.settings import FieldName, settings
+from stream.settings import FieldName, mistake_in, setting_names, settings
 from stream.times import TimeField
 from streamcell.pipeline import Pipeline
 
@@ -43,7 +42,6 @@ SINKS = {
     "video": "connectors.video.sink.VideoSink",
 }
 LARGEST_FILE = 2**20
-_UNKNOWN = "unexpected_keyword_argument"
 _VARIABLE = re.compile(r"\$(\$)?\{(\w+)\}")
 
 
@@ -80,17 +78,23 @@ class _LabelsTable:
 def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
     path = Path(path)
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"it is over {LARGEST_FILE:,} bytes, too large for a configuration")
-        document = _expand(tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
-        return _Builder(path.parent).pipeline(document)
+        # A pipe or a device has no size to ask for.
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_FILE + 1)
+        if len(text) > LARGEST_FILE:
+            raise InputError(f"it is over {LARGEST_FILE:,} characters, too large for a configuration")
+        return _Builder(path.parent).pipeline(_expand(tomllib.loads(text), ""))
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
-    except (InputError, tomllib.TOMLDecodeError) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not TOML: {_one_line(str(error))}{_stray_character(error, text)}"
+        ) from None
+    except InputError as error:
         raise InputError(f"{path}: {_one_line(str(error))}") from None
 
 
@@ -159,7 +163,7 @@ class _Builder:
         return Feed(source, own.key, sink=self._typed(SINKS, own.sink, f"{where}.sink"))
 
     def _source_beside(self, cls: type[Built], table: Table, where: str) -> tuple[Any, Built]:
-        names = _settings_at(cls, ())
+        names = setting_names(cls)
         own = {name: table.pop(name) for name in names if name in table}
         return self._typed(SOURCES, table, where, names), self._build(cls, own, where)
 
@@ -187,7 +191,15 @@ class _Builder:
         return self._build(class_named(classes[kind]), own, where, others)
 
     def _build(self, cls: type[Built], table: Any, where: str, others: Sequence[str] = ()) -> Built:
-        return build(cls, table, where, others, self._folder)
+        try:
+            return TypeAdapter(cls).validate_python(table, context={"folder": self._folder})
+        except ValidationError as error:
+            mistake = mistake_in(error, cls, table, where, others)
+        if "is not a setting" in mistake.problem and (
+            home := _home_of(mistake.where.rpartition(".")[2], cls)
+        ):
+            raise InputError(f"{mistake.where} is not a setting here; it belongs in {home}")
+        raise mistake
 
 
 def class_named(path: str) -> Any:
@@ -195,73 +207,23 @@ def class_named(path: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def build(
-    cls: type[Built], table: Any, where: str, others: Sequence[str] = (), folder: Path = Path()
-) -> Built:
-    """A settings class from a table, or an error that names the key, after `where`."""
-    try:
-        return cast(Built, _adapter(cast(Any, cls)).validate_python(table, context={"folder": folder}))
-    except ValidationError as error:
-        raise InputError(_describe(error, cls, table, where, others)) from None
-
-
-@functools.cache
-def _adapter(cls: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(cls)
-
-
-def _describe(error: ValidationError, cls: type, table: Any, where: str, others: Sequence[str]) -> str:
-    def rank(problem: ErrorDetails) -> tuple[bool, int, bool]:
-        # A misspelt key is also a missing one. Of a union's complaints, that of the type meant goes deepest.
-        is_of_type = problem["type"].endswith("_type")
-        return problem["type"] != _UNKNOWN, -len(_keys(problem, table)), is_of_type
-
-    problem = min(error.errors(), key=rank)
-    keys = _keys(problem, table)
-    for key in keys:
-        where += f"[{key}]" if isinstance(key, int) else f".{key}"
-    where = where.lstrip(".")
-    if problem["type"] == _UNKNOWN:
-        known = [*_settings_at(cls, keys[:-1]), *(others if len(keys) == 1 else ())]
-        near = difflib.get_close_matches(str(keys[-1]).lower(), known, n=1)
-        if home := _home_of(str(keys[-1]), cls):
-            return f"{where} is not a setting here; it belongs in {home}"
-        return f"{where} is not a setting" + (f"; did you mean {near[0]}?" if near else "")
-    if problem["type"] == "missing":
-        return f"{where} is required"
-    message = re.sub(r"^(Input|String|List|Dictionary|Value) should", "it should", problem["msg"])
-    message = re.sub(r"a dictionary or an instance of \w+|a valid dictionary", "a table", message)
-    message = message.removeprefix("Value error, ").replace(" after validation", "")
-    return f"{where}: {message}" if where else message
-
-
 def _home_of(key: str, cls: type) -> str | None:
     """Where a setting goes that is easily written under the wrong heading."""
     if issubclass(cls, Operator):
-        return "the flow's table, above its steps" if key in _settings_at(_FlowTable, ()) else None
+        return "the flow's table, above its steps" if key in setting_names(_FlowTable) else None
     return (
         "a step" if key in ("tolerance", "dead_time", "window", "max_wait", "max_waiting", "lags") else None
     )
 
 
-def _keys(problem: ErrorDetails, value: Any) -> list[str | int]:
-    """Where a problem is. pydantic also puts the names of a union's types into its location."""
-    keys: list[str | int] = []
-    for key in problem["loc"]:
-        if (isinstance(value, dict) and key in value) or (
-            isinstance(value, list) and key in range(len(value))
-        ):
-            keys.append(key)
-            value = value[key]  # type: ignore[index]
-    return [*keys, problem["loc"][-1]] if problem["type"] == "missing" else keys
-
-
-def _settings_at(kind: Any, keys: Sequence[str | int]) -> list[str]:
-    """The names of the settings in a nested table."""
-    if not (isinstance(kind, type) and is_dataclass(kind)):
-        return [name for part in get_args(kind) for name in _settings_at(part, keys)]
-    types = {field.name: field.type for field in fields(kind)}
-    return _settings_at(types.get(str(keys[0])), keys[1:]) if keys else list(types)
+def _stray_character(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """Pasted text brings curly quotes and no-break spaces, which look right. The line may hold a password."""
+    if not (place := re.search(r"line (\d+), column (\d+)", str(error))):
+        return ""
+    letter = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return (
+        "" if letter.isascii() else f": it has a {unicodedata.name(letter, 'stray character').lower()} there"
+    )
 
 
 def _one_line(text: str) -> str:

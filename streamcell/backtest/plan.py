@@ -9,7 +9,7 @@ from connectors.tables import Table
 from operators.samples.step import SampleStep
 from stream.errors import InputError
 from stream.times import TimeField
-from streamcell.config import STEPS, build, class_named
+from streamcell.config import STEPS, class_named
 
 
 @dataclass
@@ -80,8 +80,7 @@ class Plan:
             raise InputError("--delay counts rows; leave it out where labels go by time")
 
     def new_step(self, kind: str) -> SampleStep:
-        table = {"inputs": self.inputs, "target": self.target, **self.settings}
-        step: SampleStep = build(class_named(STEPS[kind]), table, "")
+        step: SampleStep = class_named(STEPS[kind])(inputs=self.inputs, target=self.target, **self.settings)
         return step
 
     def as_toml(self, model: str) -> str:

@@ -1,7 +1,5 @@
 """`streamcell backtest`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +7,7 @@ import typer
 from typer import Option
 
 from stream.errors import InputError
-from streamcell.commands.options import Overwrite, check_output
+from streamcell.commands.options import Overwrite, check_output, naming_options
 from streamcell.commands.table_options import (
     Decimal,
     Encoding,
@@ -19,6 +17,17 @@ from streamcell.commands.table_options import (
     Sheet,
     column_names,
 )
+
+_TIME_OPTIONS = {
+    "unit": "--time-unit",
+    "format": "--time-format",
+    "day_first": "--day-first or --month-first",
+}
+_LAB_OPTIONS = _TIME_OPTIONS | {
+    "unit": "--lab-time-unit",
+    "format": "--lab-time-format",
+    **{name: f"--lab-{name}" for name in ("zone", "sheet", "decimal", "encoding")},
+}
 
 
 def _column(help: str) -> Any:
@@ -89,11 +98,14 @@ def backtest(
     from stream.times import TimeField
     from streamcell.backtest.plan import Lab, Plan
     from streamcell.backtest.terminal import run_in_terminal
-    from streamcell.config import build
 
     def time_field(name: str | None, **own: Any) -> TimeField | None:
-        given = {"field": name, "zone": zone, "day_first": None if own["format"] else day_first} | own
-        return build(TimeField, given, "time") if name else None
+        given: dict[str, Any] = {
+            "field": name,
+            "zone": zone,
+            "day_first": None if own["format"] else day_first,
+        } | own
+        return TimeField(**given) if name else None
 
     for output in filter(None, (report, save)):
         check_output(output, overwrite, [table, labels, save if output is report else None])
@@ -111,7 +123,7 @@ def backtest(
             raise InputError(f"--lab-delay: {error}") from None
         form = {"zone": lab_zone or zone, "unit": lab_time_unit, "format": lab_time_format}
         lab_table = Table(labels, missing=missing, decimal=decimal, encoding=encoding, sheet=lab_sheet)
-        with _naming_options("--lab-"):
+        with naming_options(**_LAB_OPTIONS):
             lab = Lab(lab_table, label_id, time_field(sampled, **form), time_field(arrived, **form), waited)
     settings = {
         "lags": _numbers(lags, int, "--lags"),
@@ -127,7 +139,7 @@ def backtest(
         "new_if_changed": new_if_changed,
         "freeze_if": freeze_if,
     }
-    with _naming_options("--"):
+    with naming_options(**_TIME_OPTIONS):
         plan = Plan(
             samples,
             target,
@@ -139,20 +151,6 @@ def backtest(
             {name: value for name, value in settings.items() if value is not None},
         )
     run_in_terminal(plan, report, save, as_json)
-
-
-@contextmanager
-def _naming_options(prefix: str) -> Iterator[None]:
-    """Messages about times name a configuration's settings."""
-    try:
-        yield
-    except InputError as error:
-        message = str(error).replace(
-            "the time's `day_first` to true or false", "--day-first or --month-first"
-        )
-        for setting, option in (("zone", "zone"), ("unit", "time-unit"), ("format", "time-format")):
-            message = message.replace(f"the time's `{setting}`", prefix + option)
-        raise InputError(message) from None
 
 
 def _numbers(text: str | None, kind: type, option: str) -> list[Any] | None:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from streamcell.commands.options import naming_options
+
 
 def edges(
     source: Annotated[
@@ -30,15 +32,13 @@ def edges(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
 ) -> None:
     """Find the edges in an image or a video. A video keeps its timing."""
-    from pydantic import ValidationError
-
     from connectors.video.sink import VideoSink
     from connectors.video.source import VideoSource
     from operators.cellular.operator import EdgeStep
     from stream.errors import InputError
     from streamcell.conversion import convert
 
-    try:
+    with naming_options(url="INPUT", path="--output"):
         if region is not None and not re.fullmatch(r"( *[0-9]{1,9} *,){3} *[0-9]{1,9} *", region):
             raise InputError("--region must be four whole numbers, X,Y,WIDTH,HEIGHT, such as 0,100,640,360")
         step = EdgeStep(
@@ -56,9 +56,3 @@ def edges(
             VideoSink(path=output, overlay=overlay),
             overwrite,
         )
-    except ValidationError as error:
-        problem = error.errors()[0]
-        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        name = str(problem["loc"][0]) if problem["loc"] else ""
-        option = "INPUT" if name == "url" else f"--{name.replace('_', '-')}"
-        raise InputError(f"{option}: {message}" if name else message) from None

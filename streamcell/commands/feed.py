@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 import typer
 
 from stream.errors import InputError, StreamcellError
-from streamcell.commands.options import Brokers, KafkaConfig, kafka_from
+from streamcell.commands.options import Brokers, KafkaConfig, kafka_from, naming_options
 from streamcell.commands.table_options import Decimal, Encoding, HeaderRow, Separator, Sheet
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class _Tally:
         self.first_problem = self.first_problem or next(iter(problems), "")
 
 
+@naming_options()
 def feed(
     file: Annotated[Path, typer.Argument(help="A table; or a video, an image or a folder of images.")],
     topic: Annotated[str, typer.Option(help="It is created if it is missing.")],

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Coroutine, Sequence
+import re
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from stream.errors import InputError
+from stream.errors import InputError, SettingError
 
 if TYPE_CHECKING:
     from connectors.kafka.settings import Kafka
 
 Result = TypeVar("Result")
+_SETTING = re.compile(r"(?:(?:the|a) time's )?`([a-z_]+)`(?: to true or false)?")
 
 Brokers = Annotated[str | None, typer.Option(help="HOST:PORT, comma-separated. [default: 127.0.0.1:9092]")]
 KafkaConfig = Annotated[Path | None, typer.Option(help="Connect as this pipeline's [kafka] table says.")]
@@ -37,6 +40,22 @@ def check_output(path: Path, overwrite: bool, others: Sequence[Path | None] = ()
         raise InputError(f"{path} exists; move it away, or pass --overwrite")
 
 
+@contextmanager
+def naming_options(**options: str) -> Iterator[None]:
+    """Messages name a configuration's settings. This puts the command's option in place of each."""
+
+    def option(setting: str) -> str:
+        return options.get(setting, f"--{setting.replace('_', '-')}")
+
+    try:
+        yield
+    except SettingError as error:
+        setting = re.split(r"\W", error.where)[0]
+        raise InputError((setting and option(setting)) + error.problem) from None
+    except InputError as error:
+        raise InputError(_SETTING.sub(lambda found: option(found[1]), str(error))) from None
+
+
 def run_async(work: Coroutine[Any, Any, Result]) -> Result:
     import asyncio
 
@@ -44,14 +63,12 @@ def run_async(work: Coroutine[Any, Any, Result]) -> Result:
 
 
 def kafka_from(brokers: str | None, config: Path | None) -> Kafka:
-    from pydantic import ValidationError
-
     from connectors.kafka.settings import Kafka
 
     if config is None:
         try:
             return Kafka(brokers=(brokers or "127.0.0.1:9092").split(","))
-        except ValidationError:
+        except InputError:
             raise InputError("--brokers must be HOST:PORT, with commas between several") from None
     if brokers:
         raise InputError("give --brokers or --config, not both")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from streamcell.commands.options import Overwrite, check_output
+from streamcell.commands.options import Overwrite, check_output, naming_options
 from streamcell.commands.table_options import (
     Decimal,
     Encoding,
@@ -17,6 +17,7 @@ from streamcell.commands.table_options import (
 )
 
 
+@naming_options()
 def train_fuzzy(
     table: Annotated[Path, Argument(help="A CSV, TSV, xlsx or JSON Lines file.")],
     target: Annotated[str, Option(help="The column to estimate.")],

@@ -223,7 +223,7 @@ def test_findings_do_not_grow():
         (["--inputs", "a,idel"], "no column 'idel' (did you mean 'idle'?)"),
         (["--inputs", "a,y"], "'y' is both the target and one of the inputs"),
         (["--lags", "1.5"], "--lags must be whole numbers"),
-        (["--lags", "0"], "lags[0]: it should be greater than or equal to 1"),
+        (["--lags", "0"], "--lags: it should be greater than or equal to 1"),
         (["--delay", "100"], "came after the rows that they could have helped"),
         (["--dead-time", "5m"], "add --time COLUMN"),
         (["--label-range", "7,8"], "50 out_of_range"),

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+import streamcell as sc
 from stream.errors import InputError
 from streamcell.config import load_pipeline
 
@@ -135,11 +136,33 @@ LAB = 'labels = { type = "file", path = "lab.csv"'
         ('labels = { type = "kafka", topic = "l", id = "n" }', "", "kafka.brokers is required"),
         ('"a\\nb" = 1', "", "flows.f.a\\nb is not a setting"),
         ("key = ", "", "line 5"),
+        ("key = \u201cunit\u201d", "", "column 7): it has a left double quotation mark there"),
+        ("", 'max_waiting = "5"', "flows.f.steps[0].max_waiting: it should be a whole number"),
     ],
 )
 def test_a_mistake_is_named(load, flow, step, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load(SMALL % (flow, step))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: sc.RBFStep(input=["a"], target="y"), "input is not a setting; did you mean inputs?"),
+        (lambda: sc.RBFStep(inputs="a", target="y"), "inputs: it should be a list, in square brackets"),
+        (lambda: sc.FuzzyStep(inputs=["a"]), "target is required"),
+        (lambda: sc.FileSource("t.csv"), "FileSource takes its settings by name, as in path=..."),
+        (lambda: sc.FileSink(path="t.txt"), "t.txt must end in .csv or .jsonl"),
+        (
+            lambda: sc.Kafka(brokers=["h:1"], sasl={"username": "u", "pasword": "hunter2"}),
+            "sasl.pasword is not a setting; did you mean password?",
+        ),
+    ],
+)
+def test_a_mistake_in_python_is_named_in_the_same_way(make, message):
+    with pytest.raises(InputError) as refusal:
+        make()
+    assert str(refusal.value) == message
 
 
 def test_what_is_no_configuration_is_refused(load, tmp_path):

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import av.logging
 import pytest
-from pydantic import ValidationError
 
 from connectors.kafka.settings import Kafka
 from connectors.kafka.sink import KafkaSink
@@ -402,7 +401,7 @@ def test_a_password_may_be_encoded_or_written_as_it_is(text, login, opened):
     ],
 )
 def test_an_unclear_address_is_refused_without_being_shown(text):
-    with pytest.raises((ValidationError, InputError)) as refusal:
+    with pytest.raises(InputError) as refusal:
         VideoSource(url=text)
     assert "zz9" not in str(refusal.value)
 

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 from aiohttp.test_utils import TestServer as LoopbackServer
-from pydantic import ValidationError
 
 from connectors.memory import MemorySink
 from stream.contracts import Operator
+from stream.errors import InputError
 from stream.threads import off_loop
 from streamcell.monitoring.report import Report
 from streamcell.monitoring.server import application
@@ -150,6 +150,6 @@ async def test_on_loopback_the_page_answers_only_to_loopback_names():
 
 @pytest.mark.parametrize("token", ["", "hunter2", " " * 20])
 def test_a_weak_token_is_refused_without_being_shown(token):
-    with pytest.raises(ValidationError, match="at least 16 characters") as refusal:
+    with pytest.raises(InputError, match="at least 16 characters") as refusal:
         Http(token=token)
     assert "hunter2" not in str(refusal.value)

@@ -1,0 +1,30 @@
+import pytest
+
+from streamcell.cli import main
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("backtest t.csv", "Missing option '--target' (see `streamcell backtest --help`)"),
+        ("bactest", "Did you mean 'backtest'?"),
+        ("run p.toml --workers 0", "Invalid value for '--workers'"),
+        ("feed t.csv --topic t", "set --encoding"),
+        ("train fuzzy t.csv --target b -o m --decimal x", '--decimal must be "." or ","'),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_the_option(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_text("Größe,b\n1,2\n", "cp1252")
+    with pytest.raises(SystemExit) as ended:
+        main(arguments.split())
+    (line,) = capsys.readouterr().err.splitlines()
+    assert ended.value.code
+    assert message in line
+
+
+@pytest.mark.parametrize(("arguments", "command"), [([], "backtest"), (["train"], "fuzzy")])
+def test_no_command_lists_them(capsys, arguments, command):
+    with pytest.raises(SystemExit):
+        main(arguments)
+    assert f"\n  {command} " in capsys.readouterr().err
