@@ -125,6 +125,10 @@ class Operator(ABC):
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         """The result must depend only on the order of the records, for recovery runs them again."""
 
+    def finish(self, state: KeyedState) -> Batch | None:
+        """The sources have ended. Returns the records that the step was holding back."""
+        return None
+
     def new_state(self, key: str | None) -> Any:
         return {}
 

@@ -56,6 +56,8 @@ class Task:
             stack.callback(stopping.cancel)
             while not (stop.is_set() or self.merge.has_ended):
                 await self._turn(stopping)
+            if self.merge.has_ended and self.outputs.has_started:
+                await self._finish_steps()
             if not self.outputs.is_holding:
                 await self.committer.finish()
             elif self.merge.has_ended:
@@ -168,7 +170,7 @@ class Task:
         # Steps and sinks may never have waited, and heartbeats and other flows share this loop.
         await asyncio.sleep(0)
 
-    async def _pass_steps(self, batch: Batch) -> float:
+    async def _pass_steps(self, batch: Batch, first: int = 0) -> float:
         """Returns the seconds that the steps took."""
         samples = 0 if batch.is_query else len(batch) + len(batch.rejections)
         labels, rejections = batch.labels, batch.rejections
@@ -182,7 +184,7 @@ class Task:
                     shared.rejections.clear()
         seconds = 0.0
         problem = None
-        for step in self._steps:
+        for step in self._steps[first:]:
             name = step.operator.state_name
             self.busy_since = time.monotonic()
             batch = await step.operator.process(batch, self.states[name])
@@ -206,6 +208,13 @@ class Task:
                     problem = rejections[0].reason
                 await self.outputs.judge(samples, problem if samples else None)
         return seconds
+
+    async def _finish_steps(self) -> None:
+        for number, step in enumerate(self._steps):
+            name = step.operator.state_name
+            if rest := step.operator.finish(self.states[name]):
+                await self.outputs.write(name, rest)
+                await self._pass_steps(rest, first=number + 1)
 
     def _split_at_queries(self, order: Order) -> list[Order]:
         if not self._flow.queries:

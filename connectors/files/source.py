@@ -1,6 +1,11 @@
-"""A table in a file as a flow's source. A position is a number of rows."""
+"""A table in a file as a flow's source. A position is a number of rows.
+
+A file's last row may be half-written, and nothing in the file says so. So the position at its end also holds
+that row's checksum, and the next run reads the row again if it has changed.
+"""
 
 import hashlib
+import zlib
 from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -18,6 +23,7 @@ from stream.settings import LocalPath, settings
 from stream.threads import off_loop
 
 _DIGESTED_ROWS = 100
+_ROW_BITS, _CHECKSUMS = 40, 2**22 - 1
 
 
 @settings
@@ -79,8 +85,12 @@ class _FileLane(Lane):
 
         # A file that has only grown keeps its name, for the name says how many rows were digested.
         known = (name for name in positions if name == self._name(_digested_rows(name)))
-        self.name = next(known, None) or self._name(None if self._is_sorted else _DIGESTED_ROWS)
+        before_last = max(0, sum(1 for _ in islice(self._written_rows(), _DIGESTED_ROWS + 1)) - 1)
+        self.name = next(known, None) or self._name(None if self._is_sorted else before_last)
         self.start = positions.get(self.name, 0)
+        self._rows_read = rows_read(self.start)
+        self._end = 0
+        """The position after the file's last row, once that has been reached."""
         self._chunks = self._read_chunks()
 
     async def read(self) -> Chunk | None:
@@ -91,24 +101,29 @@ class _FileLane(Lane):
 
     def _name(self, most_rows: int | None) -> str:
         digest, count = hashlib.sha256(), 0
-        for row in islice(
-            chain.from_iterable(piece.as_written() for piece in self._table.pieces()), most_rows
-        ):
+        for row in islice(self._written_rows(), most_rows):
             digest.update(row + b"\n")
             count += 1
         return f"{self._table.path.name}#{count}-{digest.hexdigest()[:16]}"
+
+    def _written_rows(self) -> Iterator[bytes]:
+        return chain.from_iterable(piece.as_written() for piece in self._table.pieces())
 
     def _read_chunks(self) -> Generator[Chunk, None, None]:
         blocks = self._ranked(self._blocks())
         for rows, following in pairwise(chain(blocks, [None])):
             assert rows
-            skipped = max(0, self.start - rows.first)
+            skipped = max(0, self._rows_read - rows.first)
             end = rows.first + len(rows.values)
-            if end > self.start:
+            if end > self._rows_read:
                 backlog = max(1, round(end / max(rows.progress, 1e-9)) - end) if following else 0
                 offsets = range(rows.first + skipped, end)
                 ranks = rows.times[skipped:] if rows.times else None
-                yield Chunk(self._table.path.name, offsets, rows.values[skipped:], end, backlog, ranks=ranks)
+                # Of sorted rows the last to be read is another, and the name's digest covers them all.
+                position = end if following or end <= _digested_rows(self.name) else self._end
+                yield Chunk(
+                    self._table.path.name, offsets, rows.values[skipped:], position, backlog, ranks=ranks
+                )
 
     def _ranked(self, blocks: Iterator[Rows]) -> Iterator[Rows]:
         if self._goes_by_share:
@@ -117,18 +132,21 @@ class _FileLane(Lane):
 
     def _blocks(self) -> Iterator[Rows]:
         if not self._is_sorted:
-            return self._in_file_order(self.start)
+            return self._in_file_order(self._rows_read)
         return sorted_by_time(self._in_file_order, _digested_rows(self.name), self._table.path.name)
 
     def _in_file_order(self, start: int = 0) -> Iterator[Rows]:
-        end = 0
+        end, piece, before = 0, None, rows_read(self.start)
         for piece in self._table.pieces():
             end = piece.first + len(piece)
-            if end > start:
+            if piece.first < before <= end and self.start not in (before, _position_after(piece, before)):
+                self._rows_read = before - 1
+            if end >= start:
                 yield self._rows(piece)
-        if end < self.start:
+        self._end = _position_after(piece, end) if piece else 0
+        if end < before:
             raise StreamcellError(
-                f"{self._table.path} has {end:,} rows, and {self.start:,} were read before; "
+                f"{self._table.path} has {end:,} rows, and {before:,} were read before; "
                 "put it back, or give the flow a new name to start afresh"
             )
 
@@ -143,8 +161,16 @@ class _FileLane(Lane):
             if isinstance(time, InputError):
                 times[row] = None
                 if self._feed.arrived and row not in piece.problems:
-                    values[row] = UnreadableRecord(str(time), next(islice(piece.as_written(), row, None)))
+                    values[row] = UnreadableRecord(str(time), piece.row_as_written(row))
         return Rows(piece.first, values, times, piece.progress)
+
+
+def rows_read(position: int) -> int:
+    return position % (1 << _ROW_BITS)
+
+
+def _position_after(piece: Piece, rows: int) -> int:
+    return rows | (1 + zlib.crc32(piece.row_as_written(rows - 1 - piece.first)) % _CHECKSUMS) << _ROW_BITS
 
 
 def _digested_rows(name: str) -> int:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ class Piece(ABC):
     @abstractmethod
     def as_written(self) -> Iterator[bytes]:
         """Each row before any reading of its values, for a digest."""
+
+    def row_as_written(self, row: int) -> bytes:
+        return next(islice(self.as_written(), row, None))
 
     def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
         """A column for each name. NaN where a cell is no finite number, or is one of the missing markers."""

@@ -43,3 +43,5 @@ class TextFile:
                 while len(rest) > LONGEST_ROW and not rest.endswith(("\r", "\n")):
                     rest = file.readline(LONGEST_ROW + 1)
                 yield text, min(1.0, file.buffer.tell() / max(1, self.path.stat().st_size))
+                if not (rest or text).endswith(("\r", "\n")):
+                    return  # whatever is appended meanwhile is the rest of this line, not a new one

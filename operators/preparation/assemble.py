@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from operators.learning.learner import Floats
-from operators.preparation.clock import FAULTS, new_clock, readings
+from operators.preparation.clock import FAULTS, NOW, new_clock, readings
 from operators.preparation.durations import Duration, milliseconds, spelled
 from operators.samples.notices import PoolingWatch
 from stream.batch import Batch, Record
@@ -53,6 +53,8 @@ class Assembly:
     current: dict[str, Value] = field(default_factory=dict)
     open_rows: dict[int, dict[str, Value]] = field(default_factory=dict)
     """For each coming row, the latest values of the period that it ends."""
+    latest: Record = field(default_factory=dict)
+    """The `_id`, `_time` and key of the latest message."""
 
 
 @settings
@@ -136,7 +138,7 @@ class AssembleStep(Operator):
         return vars(value)
 
     def load_state(self, key: str | None, dumped: Any) -> Assembly:
-        assembly = Assembly(new_clock(), dumped["last"], dumped["current"], dumped["open_rows"])
+        assembly = Assembly(**dumped | {"clock": new_clock()})
         assembly.clock[:] = dumped["clock"]
         return assembly
 
@@ -162,6 +164,7 @@ class AssembleStep(Operator):
             faults = assembly.clock[FAULTS]
             clock = readings(assembly.clock, floats_of([times[message] for message in messages]), self._leap)
             counts["bad_clock"] += int(assembly.clock[FAULTS] - faults)
+            assembly.latest = self._origin(batch.records[messages[-1]])
             for message, now in zip(messages, clock.tolist(), strict=True):
                 outcome, until = self._fold(assembly, found[message], times[message], now)
                 if outcome in counts:
@@ -174,7 +177,27 @@ class AssembleStep(Operator):
         if self._unseen and not batch.is_replay:
             self._watch(found)
         batch.reject(refused)
-        return self._as_batch(batch, sorted(made, key=lambda pair: pair[0]))
+        made.sort(key=lambda pair: pair[0])
+        places = np.array([place for place, _ in made], np.intp)
+        rows = [(batch.keys[place], self._origin(batch.records[place]), row) for place, row in made]
+        return _as_batch(replace(batch, labels_due=np.searchsorted(places, batch.labels_due)), rows)
+
+    def finish(self, state: KeyedState) -> Batch:
+        """No more messages will come, so the open rows are complete. Those of a wrong clock stay behind."""
+        rows: list[tuple[str, Record, Record]] = []
+        for key in sorted(key for key in state if key is not None):
+            assembly: Assembly = state.peek(key)
+            if assembly.open_rows:
+                reach = max(assembly.clock[NOW], assembly.latest["_time"]) + self._leap
+                if ends := [end for end in assembly.open_rows if end <= reach]:
+                    rows += [(key, assembly.latest, row) for row in self._rows(state[key], max(ends) + 1)]
+        self.meter.counts["rows"] += len(rows)
+        return _as_batch(Batch.of([]), rows)
+
+    def _origin(self, message: Record) -> Record:
+        origin = {"_id": message["_id"], "_time": message["_time"]}
+        key = self._flow and self._flow.key
+        return origin | {key: column_of([message], key)[0]} if key else origin
 
     def _path(self, tag: str) -> str:
         if self.tag:
@@ -285,26 +308,6 @@ class AssembleStep(Operator):
                 return time
         return min(assembly.open_rows, default=math.inf)
 
-    def _as_batch(self, messages: Batch, made: list[tuple[int, Record]]) -> Batch:
-        """A row takes its id from the message that completed it."""
-        places, rows = [place for place, _ in made], [row for _, row in made]
-        key = self._flow and self._flow.key
-        for place, row in made:
-            message = messages.records[place]
-            row["_id"] = f"{message['_id']}@{row['_time']}"
-            if key:
-                row[key] = column_of([message], key)[0]
-        keys = [messages.keys[place] for place in places]
-        return replace(
-            messages,
-            records=rows,
-            keys=keys,
-            message_keys=[key.encode() or None for key in keys],
-            originals=list(map(dict.copy, rows)),
-            qualities={},
-            labels_due=np.searchsorted(np.array(places, np.intp), messages.labels_due),
-        )
-
     def _watch(self, found: list[dict[str, Value]]) -> None:
         self._unseen.difference_update(*found)
         self._unseen.difference_update(self.once)
@@ -318,6 +321,23 @@ class AssembleStep(Operator):
 
 
 _NOTHING: Value = (-(2**62), None, None)
+
+
+def _as_batch(messages: Batch, made: list[tuple[str, Record, Record]]) -> Batch:
+    """Each row comes after its key and the message that completed it, from which it takes its id."""
+    rows = [
+        row | origin | {"_id": f"{origin['_id']}@{row['_time']}", "_time": row["_time"]}
+        for _, origin, row in made
+    ]
+    keys = [key for key, _, _ in made]
+    return replace(
+        messages,
+        records=rows,
+        keys=keys,
+        message_keys=[key.encode() or None for key in keys],
+        originals=list(map(dict.copy, rows)),
+        qualities={},
+    )
 
 
 def _fault_of(value: object) -> str | None:

@@ -161,6 +161,8 @@ def _confirm(action: str, yes: bool) -> None:
 def _print_task(state: TaskState, with_keys: bool) -> None:
     from rich.filesize import decimal
 
+    from connectors.files.source import rows_read
+
     last = state.commits[-1]
     for step in last.identity["steps"]:
         sizes = {
@@ -170,6 +172,6 @@ def _print_task(state: TaskState, with_keys: bool) -> None:
         for key in sorted(filter(None, sizes)) if with_keys else ():
             print(f"    {key!r}: {decimal(sizes[key])}")
     for (role, lane), offset in last.positions.items():
-        print(f"  {role} from {lane}: next is {offset:,}")
+        print(f"  {role} from {lane}: next is {rows_read(offset) if '#' in lane else offset:,}")
     if logged := sum(len(commit.order) for commit in state.commits if commit.order is not None):
         print(f"  {logged:,} record(s) since the snapshot would be replayed")

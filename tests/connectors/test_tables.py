@@ -377,6 +377,15 @@ def test_long_files_come_in_bounded_pieces(table):
     assert column(found, "a") == list(range(60_000))
 
 
+def test_the_rest_of_a_line_that_is_being_written_is_no_row(table):
+    found = table("a\n1\n2")
+    pieces = found.pieces()
+    assert next(pieces).column("a") == [1, 2]
+    with found.path.open("a") as file:
+        file.write("5\n")
+    assert list(pieces) == []
+
+
 SPELLINGS = st.one_of(
     st.floats(allow_nan=False, allow_infinity=False).flatmap(
         lambda number: st.sampled_from([repr(number), f"{number:.25e}", f"{number:+.4f}"])

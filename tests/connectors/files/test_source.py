@@ -110,6 +110,21 @@ async def test_a_grown_file_goes_on_and_a_replaced_one_is_noticed(file, tmp_path
         await run(file("x,y", rows[:150]), sink=sink, state_dir=tmp_path)
 
 
+@pytest.mark.parametrize("count", [1, 3, 150])
+@pytest.mark.parametrize(
+    ("name", "header", "line"), [("s.csv", "x,y\n", "%d,83.75\n"), ("s.jsonl", "", '{"x": %d, "y": 83.75}\n')]
+)
+@pytest.mark.parametrize("cut", [1, 5, 7])
+async def test_a_half_written_last_line_is_read_again(tmp_path, count, name, header, line, cut):
+    sink, path = MemorySink(), tmp_path / name
+    half = (header + "".join(line % row for row in range(count + 1)))[:-cut]
+    for content in (half, half, header + "".join(line % row for row in range(count + 3))):
+        path.write_text(content)
+        await run(FileSource(path=path), sink=sink, state_dir=tmp_path)
+    assert [record["x"] for record in sink.records if record["y"] == 83.75] == list(range(count + 3))
+    assert len(sink.records) <= count + 4
+
+
 async def test_files_merge_by_time(file):
     labels = file("t,y", [f"{10 * row},{row}" for row in range(60)], "l.csv")
     sink = await run(

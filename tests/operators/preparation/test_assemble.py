@@ -116,7 +116,7 @@ async def test_a_bad_clock_costs_no_rows(places, error):
 
 async def test_rows_resume_after_a_clock_that_was_believed_comes_back():
     messages = [message(5 * n + 10**9 * (100 <= n < 200), "ab"[n % 2], n) for n in range(400)]
-    assert seconds(await run(assembler(), messages, time="t"))[-70:] == list(range(1290, 1990, 10))
+    assert seconds(await run(assembler(), messages, time="t"))[-70:] == list(range(1310, 2010, 10))
 
 
 async def test_wait_lets_late_messages_into_their_row():
@@ -160,5 +160,24 @@ async def test_no_row_is_lost_after_an_outage():
     messages = [message(5 * n + 86_400 * (n >= 100), "ab"[n % 2], n) for n in range(200)]
     assert seconds(await run(assembler(), messages, time="t")) == [
         *range(0, 530, 10),
-        *range(86_900, 87_390, 10),
+        *range(86_900, 87_410, 10),
     ]
+
+
+@pytest.mark.parametrize("gap", [0, 86_400])
+async def test_the_last_rows_are_written_once_when_the_source_ends(tmp_path, gap):
+    messages = [
+        message(second + gap * (second > 20) + lag, tag, second, unit=unit)
+        for second in (1, 11, 21)
+        for lag, tag in enumerate("ab")
+        for unit in (7, 8)
+    ]
+    steps = [assembler(wait="5s", max_age="9s"), pupil(inputs=["a", "b"])]
+    built = pipeline(steps, messages, tmp_path, time="t", key="unit")
+    for _ in range(2):
+        await built.run()
+        rows = [row for row in outputs(built).records if row["unit"] == 8]
+        assert [(row["a"], row["b"]) for row in rows] == [(1, 1), (11, 11), (21, 21)]
+        assert rows[-1]["_time"] == START + 1000 * (30 + gap)
+        assert rows[-1]["prediction_quality"] == "warming_up"
+        assert len(set(outputs(built).column("_id"))) == 6
