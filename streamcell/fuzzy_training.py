@@ -20,10 +20,8 @@ _FEWEST_TO_HOLD_OUT = 30  # rows
 def train_in_terminal(model: FuzzyApproximator, table: Table, target: str, names: list[str] | None) -> str:
     """Train `model` on every usable row. Returns what to tell the user."""
     target = table.find(target)
-    names = [name for name in table.numeric_columns if name != target] if names is None else names
-    names = list(dict.fromkeys(map(table.find, names)))
-    if not names:
-        raise InputError(f"{table.path.name} has no other numeric column to estimate {target} from")
+    if not (names := table.inputs(target, names)):
+        raise InputError("--inputs names no column")
     if target in names:
         raise InputError(f"{target} is the target, so it cannot be an input too")
     inputs, labels, summary = _read(model, table, target, names)

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -72,6 +72,19 @@ class Table:
         near = difflib.get_close_matches(_plain(name), by_plain, n=1)
         hint = f" (did you mean {by_plain[near[0]]!r}?)" if near else ""
         raise InputError(f"{self.path.name} has no column {name!r}{hint}; its columns are {listed}")
+
+    def inputs(
+        self, target: str, names: Sequence[str] | None, used: Collection[str | None] = ()
+    ) -> list[str]:
+        """The columns that `names` mean; for None, the numeric ones that are not the target or used otherwise."""
+        if next(self.pieces(), None) is None:
+            raise InputError(f"{self.path.name} has no rows")
+        if names is not None:
+            return list(dict.fromkeys(map(self.find, names)))
+        others = {self.match(target), *used}
+        if numeric := [name for name in self.numeric_columns if name not in others]:
+            return numeric
+        raise InputError(f"{self.path.name} has no other numeric column to estimate {target} from")
 
     @cached_property
     def numeric_columns(self) -> list[str]:

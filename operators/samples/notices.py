@@ -53,7 +53,7 @@ def pooling_notice(flow: Flow, records: Sequence[Record]) -> str | None:
     found = [
         (units, name)
         for name, values in columns.items()
-        if name not in used and (units := _units(name, values))
+        if name not in used and (units := count_units(name, values))
     ]
     if not found:
         return None
@@ -72,7 +72,7 @@ def _leaves(record: Record, prefix: str = "", depth: int = 3) -> Iterator[tuple[
             yield from _leaves(value, f"{prefix}{name}.", depth - 1)
 
 
-def _units(name: str, values: list[Any]) -> int:
+def count_units(name: str, values: list[Any]) -> int:
     """How many units a field seems to name: it is called so, or it is text whose values take turns."""
     count = len(set(values))
     if count < 2 or _STATE_NAME.search(name):

@@ -38,13 +38,18 @@ class Findings:
     def __init__(self, contenders: Sequence[str]) -> None:
         self.contenders = list(contenders)
         """The model under test comes first."""
-        self.predictions, self.labels = Trace(4), Trace(5)
         self.bin_rows = 1
         self.bins = np.zeros((1 + len(contenders), _BINS))
         """For each stretch of `bin_rows` rows, its count of labels and then each contender's squared error."""
         self._absolute = np.zeros(len(contenders))
         self._covered = self._with_interval = 0
         self._mean = self._scatter = 0.0
+
+    @property
+    def sums(self) -> Floats:
+        """The count of labels, and each contender's squared error."""
+        sums: Floats = self.bins.sum(axis=1)
+        return sums
 
     @property
     def scored(self) -> int:
@@ -77,10 +82,6 @@ class Findings:
 
     def score(self, labels: Floats, served: Floats) -> None:
         """`labels` are rows of a trace. `served` has a row for each contender."""
-        if not (is_scored := np.isfinite(served).all(axis=0)).all():
-            labels, served = labels[is_scored], served[:, is_scored]
-        if not len(labels):
-            return
         actual, before = labels[:, ACTUAL], self.scored
         errors = np.abs(served - actual)
         self._absolute += errors.sum(axis=1)
@@ -95,4 +96,3 @@ class Findings:
         places = labels[:, ROW].astype(np.intp) // self.bin_rows
         for sums, weights in zip(self.bins, (None, *errors**2), strict=True):
             sums += np.bincount(places, weights, _BINS)
-        self.labels.add(labels)

@@ -2,45 +2,15 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import timedelta
 from typing import Any
 
 from connectors.tables import Table
+from operators.samples.notices import count_units
 from operators.samples.step import SampleStep
 from stream.errors import InputError
 from stream.times import TimeField
+from streamcell.backtest.lab import Lab
 from streamcell.config import STEPS, class_named
-
-
-@dataclass
-class Lab:
-    """A separate table of labels."""
-
-    table: Table
-    id: str | None = None
-    sampled: TimeField | None = None
-    arrived: TimeField | None = None
-    delay: timedelta | None = None
-    """How long after sampling each result arrived, where the table does not say."""
-
-    def __post_init__(self) -> None:
-        if not (self.id or self.sampled):
-            raise InputError("--labels needs --sampled COLUMN (when each sample was taken) or --id COLUMN")
-        if self.arrived and self.delay is not None:
-            raise InputError("give --arrived or --lab-delay, not both")
-        if not self.is_timed and not self.id:
-            raise InputError(
-                "say when the lab's results became known, or the backtest would use them too soon: "
-                "--arrived COLUMN, or a fixed --lab-delay such as 4h"
-            )
-        if self.delay is not None and not self.sampled:
-            raise InputError("--lab-delay counts from the time of sampling; add --sampled COLUMN")
-        self.sampled = self.sampled and self.table.time_field(self.sampled)
-        self.arrived = self.arrived and self.table.time_field(self.arrived)
-
-    @property
-    def is_timed(self) -> bool:
-        return self.arrived is not None or self.delay is not None
 
 
 @dataclass
@@ -51,6 +21,7 @@ class Plan:
     """None for the table's other numeric columns."""
     kind: str = "rbf"
     delay: int = 0
+    key: str | None = None
     time: TimeField | None = None
     lab: Lab | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -58,39 +29,47 @@ class Plan:
 
     def __post_init__(self) -> None:
         table, lab, settings = self.table, self.lab, self.settings
-        self.target = (lab.table if lab else table).find(self.target)
+        self.target = lab.target if lab else table.find(self.target)
+        self.key = self.key and table.find(self.key)
         self.time = self.time and table.time_field(self.time)
         self.sample_id = table.find(lab.id) if lab and lab.id else None
         controls = [name for name in ("freeze_if", "new_if", "new_if_changed") if name in settings]
         settings |= {name: table.find(settings[name]) for name in controls}
-        if self.inputs is None:
-            times = (self.time.field, self.time.clock) if self.time else ()
-            used = {table.match(self.target), self.sample_id, *times, *(settings[name] for name in controls)}
-            self.inputs = [name for name in table.numeric_columns if name not in used]
-            if not self.inputs:
-                raise InputError(
-                    f"{table.path.name} has no other numeric column to predict {self.target} from"
-                )
-        self.inputs = list(map(table.find, self.inputs))
+        times = (self.time.field, self.time.clock) if self.time else ()
+        used = {self.target, self.key, self.sample_id, *times, *(settings[name] for name in controls)}
+        is_default, self.inputs = self.inputs is None, table.inputs(self.target, self.inputs, used)
+        used.add(table.match(self.target))
+        self.spare = [name for name in table.columns if name not in used]
+        self.left_out = [name for name in self.spare if is_default and name not in self.inputs]
+        """The columns that would be inputs if they held numbers."""
         self.step = self.new_step(self.kind)
-        is_shifted = bool(self.step.dead_time or self.step.window)
-        if not self.time and (is_shifted or (lab and lab.is_timed)):
+        self._goes_by_time = bool(self.step.dead_time or self.step.window or (lab and lab.is_timed))
+        if self._goes_by_time and not self.time:
             raise InputError(f"labels that go by time need the times of {table.path.name}; add --time COLUMN")
-        if self.delay and (is_shifted or (lab and lab.is_timed)):
+        if self._goes_by_time and self.delay:
             raise InputError("--delay counts rows; leave it out where labels go by time")
+
+    @property
+    def waits(self) -> bool:
+        """Whether labels can come after their samples."""
+        return bool(self.delay) or self._goes_by_time
+
+    def pooled_column(self) -> str | None:
+        """One whose first values suggest several units, in a backtest without a key."""
+        piece = next(self.table.pieces())
+        for name in () if self.key else self.spare:
+            values = [value for value in piece.column(name)[:600] if type(value) in (str, int)]
+            if count_units(name, values):
+                return name
+        return None
 
     def new_step(self, kind: str) -> SampleStep:
         step: SampleStep = class_named(STEPS[kind])(inputs=self.inputs, target=self.target, **self.settings)
         return step
 
-    def as_toml(self, model: str) -> str:
+    def as_toml(self, model: str | None) -> str:
         """The step that would do live what the backtest did."""
-        table = {
-            "type": self.kind,
-            "inputs": self.inputs,
-            "target": self.target,
-            **self.settings,
-            "model": model,
-        }
+        table = {"type": self.kind, "inputs": self.inputs, "target": self.target, **self.settings}
+        table |= {"model": model} if model else {}
         # JSON's strings, numbers and arrays are TOML's too.
         return "\n".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in table.items())

@@ -10,7 +10,16 @@ from rich.progress import Progress
 from stream.stored import replacing
 from streamcell.backtest.plan import Plan
 from streamcell.backtest.replay import Replay
-from streamcell.backtest.wording import ERROR_HEADS, TITLES, errors, figure, outcomes, setting, verdict
+from streamcell.backtest.wording import (
+    ERROR_HEADS,
+    TITLES,
+    columns,
+    errors,
+    figure,
+    outcomes,
+    setting,
+    verdict,
+)
 
 
 def run_in_terminal(plan: Plan, report: Path | None, save: Path | None, as_json: bool) -> None:
@@ -40,7 +49,12 @@ def run_in_terminal(plan: Plan, report: Path | None, save: Path | None, as_json:
 
 def _figures(replay: Replay) -> list[str]:
     findings = replay.findings
-    lines = [setting(replay), "", f"{'':20}" + "".join(f"{head:>12}" for head in ERROR_HEADS)]
+    lines = [
+        setting(replay),
+        columns(replay),
+        "",
+        f"{'':20}" + "".join(f"{head:>12}" for head in ERROR_HEADS),
+    ]
     for name in findings.contenders:
         lines.append(f"{TITLES[name]:20}" + "".join(f"{figure(error):>12}" for error in errors(replay, name)))
     lines += ["", verdict(replay), f"Labels: {outcomes(replay)}."]

@@ -9,6 +9,7 @@ TITLES = {
     LINEAR: "Linear model",
     HOLD_LAST: "Hold the last label",
 }
+_MOST_LISTED = 20
 ERROR_HEADS = ("RMSE", "2nd half", "MAE")
 _OUTCOMES = {
     "held": "held back as wild",
@@ -16,6 +17,7 @@ _OUTCOMES = {
     "frozen": "not learned while frozen",
     "out_of_range": "out of range",
     "not_a_number": "not numbers",
+    "unknown_key": "for keys without rows",
     "bad_input": "for rows with a bad input",
 }
 
@@ -40,8 +42,22 @@ def setting(replay: Replay) -> str:
     if lab and lab.is_timed:
         arrival = "released when they arrived" if lab.delay is None else f"{spelled(lab.delay)} late"
     source = f" from {lab.table.path.name}," if lab else ""
-    rows = f"{replay.blocks.rows:,} rows of {plan.table.path.name}"
-    return f"{plan.target} from {inputs}: {rows}, labels{source} {arrival}."
+    rows = f"{replay.reading.rows:,} rows of {plan.table.path.name}"
+    models = f", one model for each {plan.key}" if plan.key else ""
+    return f"{plan.target} from {inputs}: {rows}{models}, labels{source} {arrival}."
+
+
+def columns(replay: Replay) -> str:
+    def listed(names: list[str]) -> str:
+        return ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED} more" * (
+            len(names) > _MOST_LISTED
+        )
+
+    left_out = replay.plan.left_out
+    return (
+        f"Inputs: {listed(replay.plan.step.inputs)}."
+        + f" Not numbers, so left out: {listed(left_out)}." * bool(left_out)
+    )
 
 
 def verdict(replay: Replay) -> str:
@@ -55,7 +71,12 @@ def verdict(replay: Replay) -> str:
             return f"{figure(own / other)} times" if other else "above"
         return f"{abs(own / other - 1):.0%} {'below' if own < other else 'above'}"
 
-    return f"The model's error is {beside(rmse[HOLD_LAST])} hold-last's, and {beside(rmse[LINEAR])} a linear model's."
+    hold_last, linear = beside(rmse[HOLD_LAST]), beside(rmse[LINEAR])
+    overall = f"The model's error is {hold_last} hold-last's, and {linear} a linear model's."
+    if not replay.plan.key:
+        return overall
+    wins = sum(found.rmse < found.hold_last_rmse for found in replay.keys.values())
+    return f"{overall} It beats hold-last for {wins:,} of {len(replay.keys):,} keys."
 
 
 def outcomes(replay: Replay) -> str:

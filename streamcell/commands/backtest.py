@@ -38,6 +38,7 @@ def _duration(help: str) -> Any:
     return Option(help=help, metavar="DURATION")
 
 
+@naming_options(**_TIME_OPTIONS)
 def backtest(
     table: Annotated[
         Path, typer.Argument(help="The samples, in order of time: CSV, TSV, xlsx or JSON Lines.")
@@ -45,6 +46,7 @@ def backtest(
     target: Annotated[str, _column("What to predict.")],
     inputs: Annotated[str | None, Option(help="Default: the other numeric columns.", metavar="A,B")] = None,
     delay: Annotated[int, Option(help="Labels come this many rows late.", min=0, max=1_000_000)] = 0,
+    key: Annotated[str | None, _column("One model for each of its values, such as a unit.")] = None,
     kind: Annotated[Literal["rbf", "fuzzy"], Option("--type", help="The model.")] = "rbf",
     lags: Annotated[
         str | None, Option(help="Also use each input as it was so many rows ago.", metavar="2,5")
@@ -85,6 +87,8 @@ def backtest(
     lab_time_unit: Annotated[str | None, Option(help="As --time-unit, for the lab sheet.")] = None,
     lab_time_format: Annotated[str | None, Option(help="As --time-format, for the lab sheet.")] = None,
     lab_sheet: Annotated[str | None, Option(help="The lab workbook's sheet.")] = None,
+    lab_decimal: Annotated[str | None, Option(help="As --decimal, for the lab sheet.")] = None,
+    lab_encoding: Annotated[str | None, Option(help="As --encoding, for the lab sheet.")] = None,
     missing: Missing = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -92,11 +96,15 @@ def backtest(
     separator: Separator = None,
     header_row: HeaderRow = None,
 ) -> None:
-    """Replay a table as a live step would have met it, and compare with hold-last and a linear model."""
+    """Replay a table, to see whether a model would have helped.
+
+    The rows come as a live step would have met them, and the model is compared with hold-last and a linear one.
+    """
     from connectors.tables import Table
     from operators.preparation.durations import duration_of
     from stream.times import TimeField
-    from streamcell.backtest.plan import Lab, Plan
+    from streamcell.backtest.lab import Lab
+    from streamcell.backtest.plan import Plan
     from streamcell.backtest.terminal import run_in_terminal
 
     def time_field(name: str | None, **own: Any) -> TimeField | None:
@@ -111,6 +119,8 @@ def backtest(
         check_output(output, overwrite, [table, labels, save if output is report else None])
     if not labels and (sampled or arrived or lab_delay or label_id):
         raise InputError("--sampled, --arrived, --lab-delay and --id describe a lab sheet; add --labels FILE")
+    if save and key:
+        raise InputError("--save writes one model, and --key makes many; leave one of them out")
     samples = Table(
         table, missing=missing, decimal=decimal, encoding=encoding, sheet=sheet, separator=separator,
         header_row=header_row,
@@ -122,9 +132,19 @@ def backtest(
         except InputError as error:
             raise InputError(f"--lab-delay: {error}") from None
         form = {"zone": lab_zone or zone, "unit": lab_time_unit, "format": lab_time_format}
-        lab_table = Table(labels, missing=missing, decimal=decimal, encoding=encoding, sheet=lab_sheet)
         with naming_options(**_LAB_OPTIONS):
-            lab = Lab(lab_table, label_id, time_field(sampled, **form), time_field(arrived, **form), waited)
+            results = Table(
+                labels, missing=missing, decimal=lab_decimal, encoding=lab_encoding, sheet=lab_sheet
+            )
+            lab = Lab(
+                results,
+                target,
+                label_id,
+                key,
+                time_field(sampled, **form),
+                time_field(arrived, **form),
+                waited,
+            )
     settings = {
         "lags": _numbers(lags, int, "--lags"),
         "averages": _numbers(averages, int, "--averages"),
@@ -139,17 +159,17 @@ def backtest(
         "new_if_changed": new_if_changed,
         "freeze_if": freeze_if,
     }
-    with naming_options(**_TIME_OPTIONS):
-        plan = Plan(
-            samples,
-            target,
-            None if inputs is None else column_names(inputs, samples.columns),
-            kind,
-            delay,
-            time_field(time, clock=clock, unit=time_unit, format=time_format),
-            lab,
-            {name: value for name, value in settings.items() if value is not None},
-        )
+    plan = Plan(
+        samples,
+        target,
+        None if inputs is None else column_names(inputs, samples.columns),
+        kind,
+        delay,
+        key,
+        time_field(time, clock=clock, unit=time_unit, format=time_format),
+        lab,
+        {name: value for name, value in settings.items() if value is not None},
+    )
     run_in_terminal(plan, report, save, as_json)
 
 

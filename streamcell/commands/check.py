@@ -14,7 +14,10 @@ def check(
     ] = False,
     records: Annotated[int, typer.Option(min=0, help="How many records to show for each sink.")] = 3,
 ) -> None:
-    """Validate, connect, compare with stored state and show the first results. Writes nothing."""
+    """Try a configuration, and write nothing.
+
+    Validates it, connects, compares it with the stored state, and shows the first results.
+    """
     from streamcell.config import load_pipeline
 
     pipeline = load_pipeline(config)

@@ -14,7 +14,7 @@ def run(
     ] = 1,
     overwrite: Overwrite = False,
 ) -> None:
-    """Run the flows until their sources end, or until SIGTERM, and checkpoint."""
+    """Run the flows until their sources end, or until SIGTERM."""
     from streamcell.process import Shutdown, tune_process
 
     tune_process()

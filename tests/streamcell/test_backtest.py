@@ -12,7 +12,8 @@ from connectors.tables import Table
 from operators.fuzzy.model import FuzzyApproximator
 from operators.learning.waiting import WaitingLabels
 from operators.rbf.model import LocalRBF
-from streamcell.backtest.findings import Findings
+from streamcell.backtest import reading
+from streamcell.backtest.findings import Findings, Trace
 from streamcell.backtest.influence import influences
 from streamcell.backtest.linear import LinearLearner
 from streamcell.backtest.plan import Plan
@@ -130,6 +131,58 @@ def test_a_fixed_lab_delay_equals_a_delay_in_rows(backtest):
     assert by_time == backtest(frame, *common, "--id", "n", "--delay", "60")
 
 
+@pytest.mark.parametrize(
+    "order", [["when"], ["unit", "when"], None], ids=["by time", "by unit", "newest first"]
+)
+@pytest.mark.parametrize(
+    "options",
+    [["--delay", "3", "--lags", "2"], ["--labels", "lab.csv", "--sampled", "taken", "--arrived", "told"]],
+)
+def test_each_key_gets_what_a_table_of_its_own_would(backtest, tmp_path, order, options):
+    options = ["--json", "--time", "when", "--inputs", "a,b", *options]
+    units = {"<b>": plant(900), "7": plant(1200).assign(y=lambda frame: 5 - 2 * frame.y)}
+    labs, alone = {}, {}
+    for unit, frame in units.items():
+        labs[unit] = lab_sheet(frame)
+        alone[unit] = backtest(frame, *options)
+    labs["gone"] = labs["7"][:2]
+    pd.concat(labs, names=["Unit"]).reset_index(0).to_csv("lab.csv", index=False)
+    whole = (
+        pd.concat(units, names=["unit"]).reset_index(0).sort_values(order or "when", ascending=bool(order))
+    )
+    figures = backtest(whole, *options, "--key", "unit", "--report", "r.html")
+    for unit, own in alone.items():
+        assert figures["keys"][unit] == pytest.approx({name: own[name] for name in figures["keys"][unit]})
+    assert figures["scored"] == sum(own["scored"] for own in alone.values())
+    assert figures["labels"].get("unknown_key", 0) == 2 * ("--labels" in options)
+    page = (tmp_path / "r.html").read_text()
+    assert "Fuzzy rules, for unit 7" in page
+    assert "&lt;b&gt;</th>" in page
+
+
+def test_the_user_is_told_of_pooled_units_and_of_columns_left_out(backtest):
+    frame = plant(300).assign(machine=["GT-1", "GT-2"] * 150).astype({"y": object})
+    frame.loc[5, "y"] = "<0.05"
+    printed = backtest(frame)
+    assert "Inputs: a, b, idle. Not numbers, so left out: when, machine." in printed
+    assert "machine seems to name several units" in printed
+    assert "299 learned, 1 not numbers" in printed
+    assert "several units" not in backtest(frame, "--key", "machine")
+    assert "plant.csv has no rows" in backtest(frame[:0], fails=True)
+
+
+def test_a_table_too_large_to_hold_is_refused(backtest, monkeypatch):
+    monkeypatch.setattr(reading, "MOST_HELD_CELLS", 1000)
+    assert "limit of 1,000 numbers; sort it" in backtest(plant(300)[::-1], "--time", "when", fails=True)
+
+
+def test_a_lab_sheet_does_not_take_the_tables_decimal_mark(backtest):
+    frame = plant(1000)
+    lab_sheet(frame.assign(y=frame.y + 2)).to_csv("lab.csv", index=False, float_format="%.3f")
+    options = ["--time", "when", "--labels", "lab.csv", "--sampled", "taken", "--lab-delay", "1h", "--json"]
+    assert backtest(frame, *options, "--decimal", ",", sep=";", decimal=",") == backtest(frame, *options)
+
+
 def test_a_held_value_and_bad_rows_are_reported(backtest):
     frame = plant(2000).astype({"b": object})
     frame["y"] = frame.y[::20].reindex(frame.index, method="ffill")
@@ -193,7 +246,7 @@ def test_inputs_rank_by_their_true_effect(tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     replay = Replay(Plan(Table(tmp_path / "t.csv"), "y", settings={"lags": [1]}))
     replay.run()
-    effects = influences(replay.model("rbf"), replay.plan.step.derived, replay.inputs.latest)
+    effects = influences(replay.model("rbf"), replay.plan.step.derived, replay.shown.inputs.latest)
     assert effects == pytest.approx([np.sin(5 * frame.a).std(), 0.3 * frame.b.std(), 0], abs=0.04)
 
 
@@ -208,13 +261,14 @@ def test_the_linear_model_is_least_squares_in_any_units():
 
 
 def test_findings_do_not_grow():
-    findings = Findings(["model"])
+    findings, trace = Findings(["model"]), Trace(1)
     for start in range(0, 500_000, 7001):
         rows = np.arange(start, start + 7001.0)
         findings.score(np.column_stack([rows, rows, rows, rows, rows + 2]), rows[None])
+        trace.add(rows[:, None])
     assert findings.rmse == findings.late_rmse == {"model": 2}
-    assert 1000 < len(findings.labels.thinned) <= 3000
-    assert len(set(np.diff(findings.labels.thinned[:, 0]))) == 1
+    assert 1000 < len(trace.thinned) <= 3000
+    assert len(set(np.diff(trace.thinned[:, 0]))) == 1
 
 
 @pytest.mark.parametrize(
@@ -227,6 +281,8 @@ def test_findings_do_not_grow():
         (["--delay", "100"], "came after the rows that they could have helped"),
         (["--dead-time", "5m"], "add --time COLUMN"),
         (["--label-range", "7,8"], "50 out_of_range"),
+        (["--key", "idle", "--save", "m"], "--save writes one model"),
+        (["--key", "idle"], "its key 'idle' is 0.04097"),
         (["--sampled", "taken"], "add --labels FILE"),
         (["--labels", "lab.csv", "--sampled", "taken"], "say when the lab's results became known"),
         (
