@@ -12,7 +12,7 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import new_name, one_broker, rbf_config, stream, worker
+from benchmarks.kafka_rig import new_name, one_broker, flow_config, stream, worker
 from tests.kafka.clients import create_topic, messages
 
 RATE = 1000
@@ -61,7 +61,7 @@ async def measure(broker: str) -> None:
     await relay(broker, SECONDS // 4)  # warms the broker's JIT
     source, name = new_name(), new_name()
     await create_topic([broker], source)
-    with rbf_config(broker, source, name, "msgpack", "at-least-once") as config:
+    with flow_config(broker, source, name, "msgpack", "at-least-once") as config:
         async with worker(broker, name, "streamcell", "run", config):
             ours = await delays(broker, source, name, SECONDS)
             # The first part of a stored model, of which the topic keeps the last few.

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import backlog, new_name, one_broker, rbf_config, stream, watch, worker
+from benchmarks.kafka_rig import backlog, new_name, one_broker, flow_config, stream, watch, worker
 from stream.checkpoint import Entry
 from streamcell.config import load_pipeline
 from tests.kafka.clients import admin_client, produce
@@ -17,7 +17,7 @@ MEGABYTE = 2**20
 
 async def measure(broker: str) -> None:
     source, name = await backlog(broker, RECORDS, "msgpack"), new_name()
-    with rbf_config(
+    with flow_config(
         broker, source, name, "msgpack", "exactly-once", sink=', fields = ["_id", "prediction"]'
     ) as config:
         async with worker(broker, name, "streamcell", "run", config) as process:

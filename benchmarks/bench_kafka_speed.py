@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import backlog, new_name, one_broker, rbf_config, watch, worker
+from benchmarks.kafka_rig import backlog, new_name, one_broker, flow_config, watch, worker
 from tests.kafka.clients import messages
 
 TRIVIAL_RECORDS = 1_000_000
@@ -51,7 +51,7 @@ async def measure(broker: str) -> None:
         )
 
     async def rbf(name: str, delivery: str) -> Rate:
-        with rbf_config(broker, source, name, "json", delivery) as config:
+        with flow_config(broker, source, name, "json", delivery) as config:
             return await rate(broker, name, MODEL_RECORDS, "streamcell", "run", config)
 
     await trivial(ONCE)  # warms the broker's JIT

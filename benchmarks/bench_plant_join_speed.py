@@ -7,9 +7,8 @@ from pathlib import Path
 from aiokafka import AIOKafkaProducer
 from msgpack import packb
 
-from benchmarks.bench_kafka_speed import ONCE
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import new_name, one_broker, rbf_config, stream, watch, worker
+from benchmarks.kafka_rig import new_name, one_broker, flow_config, stream, watch, worker
 from tests.kafka.clients import create_topic
 
 RECORDS = 600_000
@@ -43,8 +42,7 @@ async def backlog(broker: str, prompt: str, bare: str, labels: str, now: int) ->
 async def rate(broker: str, source: str, labels: str = "") -> tuple[float, float]:
     """Records per second and peak MB, from when `WAITING` samples wait. Snapshots count."""
     name = new_name()
-    with rbf_config(broker, source, name, "msgpack", ONCE) as config:
-        config.write_text(config.read_text().replace("[[flows", f'time = "t"\n{labels}\n[[flows'))
+    with flow_config(broker, source, name, "msgpack", flow=f'time = "t"\n{labels}') as config:
         async with worker(broker, name, "streamcell", "run", config) as process:
             readings = [r for r in await watch(broker, name, process, RECORDS) if r.records >= WAITING]
     first, last = readings[0], readings[-1]

@@ -7,10 +7,10 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -22,7 +22,6 @@ from connectors.kafka.settings import Kafka
 from tests.kafka.broker import Cluster
 from tests.kafka.clients import create_topic
 
-INPUTS = [f"x{number}" for number in range(10)]
 _PIECE = 20_000
 
 
@@ -46,45 +45,69 @@ def new_name() -> str:
     return f"bench{uuid.uuid4().hex[:8]}"
 
 
-def stream(count: int, seed: int = 0) -> Iterator[list[dict[str, float]]]:
-    """Friedman's function of ten inputs, five of them idle, with noise and a slow drift."""
-    random = np.random.default_rng(seed)
+def input_names(count: int) -> list[str]:
+    return [f"x{number}" for number in range(count)]
+
+
+INPUTS = input_names(10)
+
+
+def stream(count: int, seed: int = 0, inputs: int = 10, keys: int = 1) -> Iterator[list[dict[str, Any]]]:
+    """Friedman's function of the first five inputs, with noise and a slow drift. Keys take turns."""
+    random, names = np.random.default_rng(seed), [*input_names(inputs), "y"]
     for first in range(0, count, _PIECE):
-        x = random.random((min(_PIECE, count - first), len(INPUTS)))
-        y = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]
+        x = random.random((min(_PIECE, count - first), inputs))
+        a, b, c, d, e = x.take(range(5), axis=1, mode="wrap").T
+        y = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
         y += random.normal(size=len(x)) + np.sin((first + np.arange(len(x))) / 20_000)
-        yield [dict(zip([*INPUTS, "y"], row, strict=True)) for row in np.c_[x, y].round(5).tolist()]
+        records = [dict(zip(names, row, strict=True)) for row in np.c_[x, y].round(5).tolist()]
+        for row, record in enumerate(records if keys > 1 else (), first):
+            record["unit"] = f"u{row % keys}"
+        yield records
 
 
-async def backlog(broker: str, count: int, form: Format) -> str:
+async def backlog(broker: str, count: int, form: Format, inputs: int = 10, keys: int = 1) -> str:
     """A new topic that holds the stream."""
     topic = new_name()
     async with publish(Kafka(brokers=[broker]), topic) as publisher:
-        for records in stream(count):
+        for records in stream(count, inputs=inputs, keys=keys):
             await publisher.send([None] * len(records), encode(records, form)[0])
             await asyncio.sleep(0)
     return topic
 
 
 @contextmanager
-def rbf_config(
-    broker: str, source: str, name: str, form: Format, delivery: str, sink: str = ""
+def flow_config(
+    broker: str,
+    source: str,
+    name: str,
+    form: Format,
+    delivery: str = "exactly-once",
+    *,
+    steps: Sequence[str] = ("rbf",),
+    inputs: int = 10,
+    flow: str = "",
+    sink: str = "",
+    port: int = 0,
 ) -> Iterator[Path]:
+    """Each step also reads the outputs before its own, and the last writes to the topic `name`."""
+    text = f"""
+        name = "{name}"
+        kafka = {{ brokers = ["{broker}"], delivery = "{delivery}" }}
+        http = {{ port = {port} }}
+        logging = {{ level = "warning" }}
+        [flows.f]
+        source = {{ type = "kafka", topic = "{source}", format = "{form}" }}
+        {flow}
+    """
+    names = input_names(inputs)
+    for step in steps:
+        text += f'[[flows.f.steps]]\ntype = "{step}"\ninputs = {names}\ntarget = "y"\n'
+        names.append("virtual")
+    text += f'sink = {{ type = "kafka", topic = "{name}", format = "{form}"{sink} }}'
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "bench.toml")
-        path.write_text(f"""
-            name = "{name}"
-            kafka = {{ brokers = ["{broker}"], delivery = "{delivery}" }}
-            http = {{ port = 0 }}
-            logging = {{ level = "warning" }}
-            [flows.f]
-            source = {{ type = "kafka", topic = "{source}", format = "{form}" }}
-            [[flows.f.steps]]
-            type = "rbf"
-            inputs = {INPUTS}
-            target = "y"
-            sink = {{ type = "kafka", topic = "{name}", format = "{form}"{sink} }}
-        """)
+        path.write_text(text)
         yield path
 
 
