@@ -4,6 +4,7 @@ import sqlite3
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from stream.checkpoint import Entry
@@ -34,10 +35,12 @@ class KeyedState:
     def __init__(self, operator: Operator, budget: MemoryBudget) -> None:
         self._operator = operator
         self._budget = budget
-        # Least recently used first. A value stays an Entry until it is needed.
+        # The next to be spilled comes first. A value stays an Entry until it is needed.
         self._resident: OrderedDict[Key, Any] = OrderedDict()
         self._sizes: dict[Key, int] = {}
         self._spilled: set[Key] = set()
+        self._last_use: dict[Key, int] = {}
+        self._uses = count()
         self._disk: sqlite3.Connection | None = None
         self._in_use: Key = None
         self.changed: set[Key] = set()
@@ -84,35 +87,47 @@ class KeyedState:
 
     def settle(self) -> None:
         """Measure the value last used, then spill idle keys while the budget is overdrawn."""
-        if (key := self._in_use) in self._resident:
-            value = self._resident[key]
-            size = len(value.data) if isinstance(value, Entry) else self._operator.state_bytes(value)
-            self.nbytes += size - self._sizes.get(key, 0)
-            self._sizes[key] = size
-        while self._budget.is_overdrawn_by(self):
-            idle = next((key for key in self._resident if key not in (None, self._in_use)), None)
-            if idle is None:
-                break
-            self._spill(idle)
+        self._turn_to(self._in_use)
 
     def close(self) -> None:
         self._budget.users.remove(self)
         if self._disk:
             self._disk.close()
 
+    def _turn_to(self, next_key: Key) -> None:
+        if (key := self._in_use) in self._resident:
+            value = self._resident[key]
+            size = len(value.data) if isinstance(value, Entry) else self._operator.state_bytes(value)
+            self.nbytes += size - self._sizes.get(key, 0)
+            self._sizes[key] = size
+        self._in_use = next_key
+        while self._budget.is_overdrawn_by(self) and (idle := self._next_to_spill()) is not None:
+            self._spill(idle)
+
+    def _next_to_spill(self) -> Key:
+        return next((key for key in self._resident if key not in (None, self._in_use)), None)
+
     def _fetch(self, key: Key) -> Any:
-        if key is not None and key != self._in_use:
-            self.settle()
-            self._in_use = key
+        is_switch = key is not None and key != self._in_use
+        if is_switch:
+            self._turn_to(key)
         if key in self._resident:
             value = self._resident[key]
-            self._resident.move_to_end(key)
+            if is_switch:
+                self._resident.move_to_end(key)
+        elif key in self._spilled:
+            value = self._resident[key] = self._read_spilled(key)
+            self._spilled.remove(key)
+            # Keys often take turns, and then the least recently used is the next one needed. So a key displaces
+            # another only if it came back sooner than that one has (as in LIRS, by Jiang and Zhang).
+            if self._last_use.get(key, -1) < self._last_use.get(self._next_to_spill(), -1):
+                self._resident.move_to_end(key, last=False)
         else:
-            value = self._read_spilled(key) if key in self._spilled else self._operator.new_state(key)
-            self._spilled.discard(key)
+            value = self._resident[key] = self._operator.new_state(key)
         if isinstance(value, Entry):
-            value = self._operator.load_state(key, value.content())
-        self._resident[key] = value
+            value = self._resident[key] = self._operator.load_state(key, value.content())
+        if is_switch:
+            self._last_use[key] = next(self._uses)
         return value
 
     def _spill(self, key: str) -> None:

@@ -32,3 +32,30 @@ def test_peeking_keeps_and_changes_nothing():
     state = KeyedState(Trace(), MemoryBudget())
     assert state.peek("unknown") == {}
     assert (len(state), state.changed) == (0, set())
+
+
+class Loading(Trace):
+    loads = 0
+
+    def load_state(self, key, dumped):
+        self.loads += 1
+        return dumped
+
+
+def loads_in_turn(state, operator, keys):
+    before = operator.loads
+    for place, key in enumerate(keys):
+        state[str(key)]["seen"] = True
+        if place % 7 == 0:
+            state.settle()
+    return operator.loads - before
+
+
+def test_keys_that_take_turns_load_only_what_does_not_fit_and_new_ones_displace_idle_ones():
+    operator = Loading()
+    state = KeyedState(operator, MemoryBudget(limit=100_000))
+    loads = [loads_in_turn(state, operator, range(120)) for _ in range(10)]
+    assert max(loads[2:]) <= 25
+    loads_in_turn(state, operator, [*range(200, 290), *range(120)] * 3)
+    assert [loads_in_turn(state, operator, range(200, 290)) for _ in range(4)][-1] == 0
+    state.close()
