@@ -11,15 +11,23 @@ from stream.contracts import TaskContext
 from stream.merge import Merge, Order
 from stream.outputs import Outputs
 from stream.state import KeyedState
-from stream.threads import off_loop
+from stream.threads import off_loop, unless_stopped
 
-LONGEST_REPLAY_SECONDS = 3.0
+# A snapshot is due when a replay would take nine times as long as the last snapshot did, within these limits.
+LEAST_REPLAY_SECONDS, MOST_REPLAY_SECONDS = 3.0, 9.0
 IDLE_SECONDS = 2.0
 # A replay needs its input, so a snapshot must follow long before a topic's retention could take that away.
 LONGEST_SNAPSHOT_AGE = 300.0
 # Snapshots that are not urgent keep to this average rate, or a slow stream would write its model per record.
 SNAPSHOT_BYTES_PER_SECOND = 200_000
+# How long a stop waits for a snapshot of many entries.
+LAST_SNAPSHOT_SECONDS = 4.0
+FEW_ENTRIES = 16
 _PUT_GROUP_BYTES = 4 * 2**20
+
+
+class SnapshotAbandoned(Exception):
+    """All records are committed, but the store holds part of a snapshot and must commit nothing more."""
 
 
 class Committer:
@@ -39,6 +47,7 @@ class Committer:
         self._snapshot_seconds = 0.0
         self._snapshot_bytes = 0
         self._last_record = self._last_start = time.monotonic()
+        self._is_out_of_time = asyncio.Event()
         self.last_commit = self.last_snapshot = time.monotonic()
         self.in_flight: asyncio.Future[None] | None = None
 
@@ -58,22 +67,40 @@ class Committer:
         now = time.monotonic()
         if (wait := self._last_start + self._task.store.commit_interval - now) > 0:
             return wait
-        has_changes = self._task.store.keeps_state and any(state.changed for state in self._states.values())
+        has_changes = self._changed_entries > 0
         if has_changes and self._snapshot_is_due(now):
-            await self.commit(as_snapshot=True)
+            await self._snapshot()
         elif self._has_uncommitted:
-            await self.commit(as_snapshot=not has_changes)
+            await self._commit(as_snapshot=not has_changes)
         return 1.0
+
+    def hurry(self) -> None:
+        """The task has been told to stop."""
+        asyncio.get_running_loop().call_later(LAST_SNAPSHOT_SECONDS, self._is_out_of_time.set)
 
     async def finish(self) -> None:
         """The last commit. A snapshot spares the next run its replay, but is not worth waiting out an outage."""
         await self.settle()
-        has_changes = any(state.changed for state in self._states.values())
-        if self._has_uncommitted or (has_changes and self._task.flow.meter.is_connected):
-            await self.commit(as_snapshot=True)
+        if self._has_uncommitted or (self._changed_entries and self._task.flow.meter.is_connected):
+            await self._snapshot()
             await self.settle()
 
-    async def commit(self, *, as_snapshot: bool) -> None:
+    async def snapshot_now(self) -> None:
+        await self._commit(as_snapshot=True)
+        await self.settle()
+
+    async def _snapshot(self) -> None:
+        if self._changed_entries <= FEW_ENTRIES:
+            await self._commit(as_snapshot=True)
+            return
+        # This may take many seconds. With the records committed first, neither their results nor a stop need wait.
+        if self._has_uncommitted:
+            await self._commit(as_snapshot=False)
+            await self.settle()
+        if not await unless_stopped(self.snapshot_now(), self._is_out_of_time):
+            raise SnapshotAbandoned
+
+    async def _commit(self, *, as_snapshot: bool) -> None:
         await self.settle()
         self._last_start = time.monotonic()
         self._positions = self._merge.positions
@@ -107,9 +134,14 @@ class Committer:
     def _has_uncommitted(self) -> bool:
         return bool(self._orders) or self._positions != self._merge.positions
 
+    @property
+    def _changed_entries(self) -> int:
+        return sum(len(state.changed) for state in self._states.values()) * self._task.store.keeps_state
+
     def _snapshot_is_due(self, now: float) -> bool:
-        # Where snapshots are slow, they still take no more than a tenth of the time, unless a broker stalled.
-        if self._replay_seconds > max(LONGEST_REPLAY_SECONDS, 9 * min(self._snapshot_seconds, 3.0)):
+        if self._replay_seconds > min(
+            max(9 * self._snapshot_seconds, LEAST_REPLAY_SECONDS), MOST_REPLAY_SECONDS
+        ):
             return True
         age = now - self.last_snapshot
         if age < max(IDLE_SECONDS, self._snapshot_bytes / SNAPSHOT_BYTES_PER_SECOND):

@@ -12,7 +12,7 @@ import numpy as np
 
 from stream.batch import Batch
 from stream.checkpoint import Checkpoint
-from stream.commits import Committer
+from stream.commits import Committer, SnapshotAbandoned
 from stream.contracts import Operator, TaskContext
 from stream.flow import Step
 from stream.intake import take_in
@@ -45,7 +45,7 @@ class Task:
         """When the running step took its batch, by the monotonic clock. Waiting for a sink does not count."""
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Returns, after a snapshot, when the sources end or `stop` is set."""
+        """Returns, after a last commit, when the sources end or `stop` is set."""
         async with AsyncExitStack() as stack:
             if not await unless_stopped(self._recover(stack), stop):
                 return
@@ -54,21 +54,26 @@ class Task:
             self._flow.meter.is_connected = True
             stopping = asyncio.ensure_future(stop.wait())
             stack.callback(stopping.cancel)
-            while not (stop.is_set() or self.merge.has_ended):
-                await self._turn(stopping)
-            if self.merge.has_ended and self.outputs.has_started:
-                await self._finish_steps()
-            if not self.outputs.is_holding:
-                await self.committer.finish()
-            elif self.merge.has_ended:
-                raise self.outputs.nothing_usable()
+            stopping.add_done_callback(lambda _: self.committer.hurry())
+            try:
+                while not (stop.is_set() or self.merge.has_ended):
+                    await self._turn(stopping)
+                if self.merge.has_ended and self.outputs.has_started:
+                    await self._finish_steps()
+                if not self.outputs.is_holding:
+                    await self.committer.finish()
+                elif self.merge.has_ended:
+                    raise self.outputs.nothing_usable()
+            except SnapshotAbandoned:
+                log.info(
+                    "%s has committed, but had no time for a snapshot; the next run replays its log", self
+                )
 
     async def catch_up(self) -> None:
         """Recover and snapshot, reading nothing new."""
         async with AsyncExitStack() as stack:
             await self._recover(stack)
-            await self.committer.commit(as_snapshot=True)
-            await self.committer.settle()
+            await self.committer.snapshot_now()
 
     async def _recover(self, stack: AsyncExitStack) -> None:
         for step in self._steps:
@@ -105,8 +110,7 @@ class Task:
             or last.positions.keys() != self.merge.positions.keys()
         ):
             # Pins where new lanes and sinks start, before anything is read from or written to them.
-            await self.committer.commit(as_snapshot=True)
-            await self.committer.settle()
+            await self.committer.snapshot_now()
 
     async def _replay(self, commit: Checkpoint) -> None:
         assert commit.order is not None

@@ -123,7 +123,9 @@ def main():
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     # Far more often than in production, so that faults fall inside commits and snapshots too.
-    commits.LONGEST_REPLAY_SECONDS = 0.3 if arguments.brokers else 0.02
+    commits.LEAST_REPLAY_SECONDS = 0.3 if arguments.brokers else 0.02
+    # Keyed tasks then snapshot in a transaction of their own, and the others with their records.
+    commits.FEW_ENTRIES = 4
     FileStore.commit_interval = 0.0
     outbox.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)
     if arguments.no_fencing:

@@ -5,6 +5,7 @@ import pytest
 
 from connectors.memory import MemorySink, MemorySource, SimulatedCrash
 from connectors.state_file import FileStore
+from stream import commits
 from stream.contracts import Chunk, Lane
 from stream.errors import StreamcellError, UnreadableRecord
 from stream.flow import Feed, Flow, Step
@@ -189,3 +190,29 @@ async def test_recovery_never_takes_new_records_for_lost_ones(tmp_path, eager_co
         await outputs(MemorySource(samples(20), 10, crash_at=10), state_dir=tmp_path)
     with pytest.raises(StreamcellError, match="records that recovery needs are gone"):
         await outputs(Compacted(samples(15)[:1] + samples(15)[11:]), state_dir=tmp_path)
+
+
+@pytest.mark.parametrize("is_routine", [False, True])
+async def test_a_stop_does_not_wait_out_a_slow_snapshot_and_loses_nothing(tmp_path, monkeypatch, is_routine):
+    stop, sink, put = asyncio.Event(), MemorySink(), FileStore.put
+    running = pipeline(MemorySource(samples(500, 50), 10), sink, state_dir=tmp_path, key="unit")
+
+    async def stalling(store, entry):
+        await put(store, entry)
+        stop.set()
+        await asyncio.Event().wait()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FileStore, "put", stalling)
+        patch.setattr(commits, "LAST_SNAPSHOT_SECONDS", 0.01)
+        if is_routine:
+            patch.setattr(FileStore, "commit_interval", 0.0)
+            patch.setattr(commits.Committer, "_snapshot_is_due", lambda *_: len(sink.records) > 100)
+        else:
+            running.flows[0].meter.watchers.append(lambda *_: len(sink.records) > 100 and stop.set())
+        await running.run(stop)
+    (stored,) = await running.home(running.flows[0]).read()
+    assert not stored.entries
+    assert 100 < stored.commits[-1].positions["samples", "samples"] == len(sink.records) < 500
+    await running.run()
+    assert sink.records == await outputs(MemorySource(samples(500, 50)), key="unit")
