@@ -1,7 +1,6 @@
 """Runs several flows in one process, and stops them together."""
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -14,10 +13,7 @@ from stream.state import MemoryBudget
 from stream.task import Task
 from stream.threads import abandonable, cancel_all, unless_stopped
 
-log = logging.getLogger("streamcell")
-
 GRACE_SECONDS = 8.0
-_QUIET_WARM_UP_SECONDS = 2.5
 
 
 class Home(ABC):
@@ -111,9 +107,4 @@ async def warm_up(flows: Sequence[Flow]) -> None:
             for step in flow.steps:
                 step.operator.warm_up()
 
-    message = "compiling the models' kernels; they are cached, so the next start is quick"
-    notice = asyncio.get_running_loop().call_later(_QUIET_WARM_UP_SECONDS, log.info, message)
-    try:
-        await abandonable(compile_all)
-    finally:
-        notice.cancel()
+    await abandonable(compile_all)

@@ -1,9 +1,11 @@
-"""Shortens a first start: numba compiles on one core, so another process fills the cache with the RBF kernels."""
+"""A first start says that it compiles. numba uses one core, so another process compiles the RBF kernels."""
 
 import logging
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from numba.core.event import Event, Listener, install_listener
 
@@ -26,6 +28,13 @@ os._exit(0)
 """
 
 
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    message = "compiling the models' kernels; they are cached, so the next start is quick"
+    with install_listener("numba:compile", _AtFirstMiss(lambda _: log.info(message))):
+        yield
+
+
 def compile_side_by_side(flows: Iterable[Flow]) -> None:
     """With a warm cache it starts nothing. Whatever it leaves undone, the engine's own warm-up does."""
     operators = [step.operator for flow in flows for step in flow.steps]
@@ -33,31 +42,31 @@ def compile_side_by_side(flows: Iterable[Flow]) -> None:
     others = [each for each in operators if not isinstance(each, RBFStep)]
     if not (solvers and others and available_cpus() > 1):
         return
-    helper = _Helper(sorted(solvers))
-    with install_listener("numba:compile", helper):
+    command = [sys.executable, "-P", "-c", _HELPER_PROGRAM, *sorted(solvers)]
+    helpers = []
+
+    def start_helper(dispatcher: Any) -> None:
+        if dispatcher.stats.cache_path:
+            helpers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL))
+
+    with install_listener("numba:compile", _AtFirstMiss(start_helper)):
         for operator in others:
             operator.warm_up()
-    if helper.process:
-        with helper.process:
-            helper.process.wait()
+    for helper in helpers:
+        with helper:
+            helper.wait()
 
 
-class _Helper(Listener):
-    """Starts at the first kernel that is not in the cache, if there is a cache."""
+class _AtFirstMiss(Listener):
+    """Calls `action` with the first kernel that is not in the cache."""
 
-    def __init__(self, solvers: Sequence[str]) -> None:
-        self._command = [sys.executable, "-P", "-c", _HELPER_PROGRAM, *solvers]
-        self.process: subprocess.Popen[bytes] | None = None
-        self._has_begun = False
+    def __init__(self, action: Callable[[Any], None]) -> None:
+        self._action: Callable[[Any], None] | None = action
 
     def on_start(self, event: Event) -> None:
-        if not self._has_begun:
-            self._has_begun = True
-            log.info("compiling the models' kernels; they are cached, so the next start is quick")
-            if event.data["dispatcher"].stats.cache_path:
-                self.process = subprocess.Popen(
-                    self._command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
-                )
+        action, self._action = self._action, None
+        if action:
+            action(event.data["dispatcher"])
 
     def on_end(self, event: Event) -> None:
         pass

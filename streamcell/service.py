@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 
 from stream.cpus import available_cpus
 from stream.threads import abandonable, unless_stopped
-from streamcell.compiling import compile_side_by_side
+from streamcell.compiling import announcing_compilation, compile_side_by_side
 from streamcell.monitoring.logs import configure_logging
 from streamcell.monitoring.monitor import Monitor
 from streamcell.monitoring.settings import PORT_MEND, Http, Logging
@@ -76,7 +76,8 @@ def run_watched(
             finally:
                 announcing.cancel()
 
-    asyncio.run(run())
+    with announcing_compilation():
+        asyncio.run(run())
     for flow in pipeline.flows:
         counts = (flow.meter.records_in, flow.meter.records_out, flow.meter.dead_letters)
         log.info("flow %s has stopped: %d records in, %d out, %d dead letters", flow.name, *counts)

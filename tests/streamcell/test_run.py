@@ -114,6 +114,7 @@ async def test_a_signal_when_busy_or_idle_checkpoints_and_nothing_is_lost(tmp_pa
         await run.reaches("records_out_total", count - first)
         assert await run.stopped(signal.SIGINT) == 0
         assert "aiokafka" not in run.log
+        assert "compiling" not in run.log
     ids = [record["_id"] for record in await records(brokers, f"{name}-out")]
     assert len(ids) == len(set(ids)) == count
 
