@@ -6,6 +6,7 @@ monitor's thread, and touches only plain numbers.
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from prometheus_client import ProcessCollector
 
 from connectors.video.meter import VideoMeter
 from operators.samples.meter import Census, SampleMeter, TargetMeter
+from operators.samples.step import SampleStep
 from stream.flow import Flow
 from stream.meters import LATENCY_BOUNDS
 from stream.state import KeyedState
@@ -67,14 +69,14 @@ def _steps(flow: Flow) -> Iterator[tuple[tuple[str, str], list[KeyedState]]]:
 
 def _models(flow: Flow) -> Iterator[tuple[tuple[str, str], tuple[SampleMeter, Census]]]:
     for step, (labels, states) in zip(flow.steps, _steps(flow), strict=True):
-        if isinstance(meter := getattr(step.operator, "meter", None), SampleMeter):
-            yield labels, (meter, meter.census(states))
+        if isinstance(step.operator, SampleStep):
+            yield labels, (step.operator.meter, step.operator.meter.census(states))
 
 
-def _targets(flow: Flow) -> Iterator[tuple[tuple[str, str, str], TargetMeter]]:
+def _targets(flow: Flow, only_learned: bool = False) -> Iterator[tuple[tuple[str, str, str], TargetMeter]]:
     for step in flow.steps:
-        if isinstance(meter := getattr(step.operator, "meter", None), SampleMeter):
-            for target in meter.targets:
+        if isinstance(step.operator, SampleStep) and (step.operator.learn or not only_learned):
+            for target in step.operator.meter.targets:
                 yield (flow.name, step.operator.state_name, target.target), target
 
 
@@ -159,6 +161,8 @@ TARGET_METRICS = [
         "Squared error of holding the last label instead.",
         lambda t: t.hold_last_squared_error,
     ),
+]
+LEARNING_METRICS = [
     Metric("label_age_seconds", "Time since a label was learned, or else since the start.", _label_age, min),
 ]
 ASSEMBLY_METRICS = [
@@ -183,6 +187,7 @@ SCOPES = [
     Scope(("flow", "step"), _steps, STEP_METRICS),
     Scope(("flow", "step"), _models, MODEL_METRICS),
     Scope(("flow", "step", "target"), _targets, TARGET_METRICS),
+    Scope(("flow", "step", "target"), partial(_targets, only_learned=True), LEARNING_METRICS),
     Scope(("flow", "step"), _assemblers, ASSEMBLY_METRICS),
     Scope(("flow",), _cameras, CAMERA_METRICS),
 ]

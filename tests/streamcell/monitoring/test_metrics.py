@@ -51,6 +51,11 @@ async def test_series_exist_from_the_start_and_keys_and_errors_add_none():
     assert {series for series in metrics.series if series[0].startswith("streamcell_")} == unstarted.series
 
 
+def test_a_step_that_does_not_learn_has_no_label_age_to_alert_on():
+    values = read_flows([flow_of(fuzzy(learn=False), rbf())])
+    assert [series[2] for series in values if series[0] == "label_age_seconds"] == ["prediction"]
+
+
 def test_a_field_name_stays_text_in_a_label():
     target = 'NOx "dry"\\\nµg/m³} 1'
     text = Report(read_flows([flow_of(rbf(target=target))])).exposition("plant").decode()
