@@ -12,7 +12,7 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import new_name, one_broker, flow_config, stream, worker
+from benchmarks.kafka_rig import flow_config, new_name, one_broker, stream, worker
 from tests.kafka.clients import create_topic, messages
 
 RATE = 1000

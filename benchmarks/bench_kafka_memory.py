@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import backlog, new_name, one_broker, flow_config, stream, watch, worker
+from benchmarks.kafka_rig import backlog, flow_config, new_name, one_broker, stream, watch, worker
 from stream.checkpoint import Entry
 from streamcell.config import load_pipeline
 from tests.kafka.clients import admin_client, produce

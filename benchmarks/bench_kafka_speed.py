@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import backlog, new_name, one_broker, flow_config, watch, worker
+from benchmarks.kafka_rig import backlog, flow_config, new_name, one_broker, watch, worker
 from tests.kafka.clients import messages
 
 TRIVIAL_RECORDS = 1_000_000

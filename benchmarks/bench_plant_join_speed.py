@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaProducer
 from msgpack import packb
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import new_name, one_broker, flow_config, stream, watch, worker
+from benchmarks.kafka_rig import flow_config, new_name, one_broker, stream, watch, worker
 from tests.kafka.clients import create_topic
 
 RECORDS = 600_000

@@ -24,7 +24,7 @@ def describe_resources(pipeline: Pipeline) -> Iterator[str]:
         needs = [(end.topic, operations) for end, operations in ends if isinstance(end, OnKafka)]
         needs.append((names.state_topic, (*_READ, *_WRITE, "Delete")))
         if home.splits:
-            needs.append((names.keys_topic, _READ + _WRITE))
+            needs.append((names.keys_topic, (*_READ, *_WRITE, "Delete")))
         for topic, operations in needs:
             acls.setdefault(("topic", topic, "literal"), set()).update(operations)
         acls["group", names.group, "literal"] = {"Read"}

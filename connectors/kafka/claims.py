@@ -1,17 +1,19 @@
 """Makes sure that a key has one model, though its records may turn up in two partitions.
 
 The first task to meet a key claims it on the flow's keys topic. That topic has one partition, so all workers
-agree on whose claim came first. A message's key is msgpack [kind, name] and its value msgpack of the task.
+agree on whose claim came first. A message's key is msgpack [kind, name], and its value msgpack [offset, task].
+The offset is null, except in a copy that outlasts the trimming of the claim at that offset.
 """
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
 import msgpack
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from connectors.kafka.admin import Admin
 from connectors.kafka.clients import offset_range, open_consumer, translated, trying_to
 from connectors.kafka.outbox import BATCH_BYTES, Outbox, open_outbox
 from connectors.kafka.settings import Kafka
@@ -21,24 +23,25 @@ from stream.errors import shown
 from stream.state import KeyedState
 
 # A task that lags by more queries about unknown keys than this may answer one a second time.
-_REMEMBERED_QUERIES = 100_000
+REMEMBERED_QUERIES = 100_000
 
 Claim = tuple[str, str]
 """("key", a key), or ("query", its id) for a query about a key that nobody has yet."""
 
 
-def send_claims(outbox: Outbox, topic: str, claims: Collection[Claim], task: int) -> None:
-    keys = [msgpack.packb(claim) for claim in claims]
-    outbox.add(TopicPartition(topic, 0), keys, [msgpack.packb(task)] * len(keys), BATCH_BYTES)
+def send_claims(outbox: Outbox, topic: str, claims: Mapping[Claim, tuple[int | None, int]]) -> None:
+    keys, values = list(map(msgpack.packb, claims)), list(map(msgpack.packb, claims.values()))
+    outbox.add(TopicPartition(topic, 0), keys, values, BATCH_BYTES)
 
 
 class Claims:
     """One worker's copy of the keys topic."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, outbox: Outbox, topic: str) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, outbox: Outbox, topic: str, start: int) -> None:
         self.first: dict[Claim, tuple[int, int]] = {}
         """The offset and the task of the first claim to each."""
         self._queries: deque[Claim] = deque()
+        self._start = start
         self._consumer = consumer
         self._outbox = outbox
         self._partition = TopicPartition(topic, 0)
@@ -54,29 +57,44 @@ class Claims:
     async def read_more(self) -> None:
         for message in (await self._consumer.getmany(timeout_ms=2000)).get(self._partition, ()):
             claim = msgpack.unpackb(message.key, use_list=False)
-            self.first.setdefault(claim, (message.offset, msgpack.unpackb(message.value)))
-            if claim[0] == "query":
+            offset, task = msgpack.unpackb(message.value)
+            place = (message.offset if offset is None else offset, task)
+            if claim[0] == "query" and claim not in self.first:
                 self._queries.append(claim)
-        while len(self._queries) > _REMEMBERED_QUERIES:
-            self.first.pop(self._queries.popleft(), None)
+            self.first[claim] = min(place, self.first.get(claim, place))
+        while len(self._queries) > REMEMBERED_QUERIES:
+            del self.first[self._queries.popleft()]
         self._has_read.set()
 
     async def settle(self, claims: Collection[Claim], task: int) -> None:
         """Claim those that nobody has, and wait until each has a first claim."""
         if unknown := [claim for claim in claims if claim not in self.first]:
-            send_claims(self._outbox, self._partition.topic, unknown, task)
+            send_claims(self._outbox, self._partition.topic, dict.fromkeys(unknown, (None, task)))
             await self._outbox.seal()
             async with trying_to(f"read {self._partition.topic}"):
                 while unknown := [claim for claim in unknown if claim not in self.first]:
                     self._has_read.clear()
                     await self._has_read.wait()
 
+    async def trim(self, admin: Admin) -> None:
+        """Delete the claims to forgotten queries, once they are most of the topic. Those to keys are copied first."""
+        if len(self._queries) < REMEMBERED_QUERIES:
+            return
+        end = self.first[self._queries[0]][0]
+        if end - self._start > 2 * len(self.first):
+            keys = {claim: place for claim, place in self.first.items() if place[0] < end}
+            send_claims(self._outbox, self._partition.topic, keys)
+            await self._outbox.seal()
+            await admin.trim({self._partition: end})
+            self._start = end
+
 
 class OwnKeys(Operator):
     """Lets through only what belongs to one task."""
 
-    def __init__(self, claims: Claims, task: int) -> None:
+    def __init__(self, claims: Claims, task: int, admin: Admin) -> None:
         self._claims = claims
+        self._admin = admin
         self._task = task
         self._own: set[str] = set()
 
@@ -111,6 +129,8 @@ class OwnKeys(Operator):
 
     async def _own_queries(self, batch: Batch) -> Batch:
         """Every task reads every query, and exactly one must answer it."""
+        if self._task == 0:
+            await self._claims.trim(self._admin)
         first = self._claims.first
         pairs = [
             (("key", key), ("query", id_)) for key, id_ in zip(batch.keys, batch.column("_id"), strict=True)
@@ -131,7 +151,7 @@ async def open_claims(kafka: Kafka, topic: str) -> AsyncIterator[Claims]:
         present = (await offset_range(consumer, [partition]))[partition]
         consumer.assign([partition])
         consumer.seek(partition, present.start)
-        claims = Claims(consumer, outbox, topic)
+        claims = Claims(consumer, outbox, topic, present.start)
         # Without the claims so far, each restart would make them all again.
         async with trying_to(f"read {topic}"):
             while await consumer.position(partition) < present.stop:

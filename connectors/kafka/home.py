@@ -178,5 +178,5 @@ class KafkaHome(Home):
         await admin.trim({TopicPartition(topic, 0): _END_OF_LOG})
         async with open_outbox(self.kafka) as outbox:
             for number, state in enumerate(states):
-                send_claims(outbox, topic, {("key", key) for _, key in state.entries if key}, number)
+                send_claims(outbox, topic, {("key", key): (None, number) for _, key in state.entries if key})
             await outbox.seal()

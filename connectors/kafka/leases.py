@@ -11,8 +11,8 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 
 from connectors.kafka.clients import open_consumer, translated
-from connectors.kafka.settings import FlowNames, Kafka
-from stream.meters import FlowMeter
+from connectors.kafka.settings import FlowNames, Kafka, OnKafka
+from stream.flow import Flow
 
 # Member ids begin with this, so every group sorts the workers alike, oldest first.
 _WORKER = f"streamcell-{time.time_ns():020d}"
@@ -62,14 +62,15 @@ class Leases(ConsumerRebalanceListener):  # type: ignore[misc]
         self.is_settled.set()
         self.has_changed.set()
 
-    async def keep(self, meter: FlowMeter) -> None:
+    async def keep(self, flow: Flow) -> None:
         """The client leaves the group unless it is polled, and raises its errors only then."""
+        reads_a_topic = any(isinstance(feed.source, OnKafka) for feed in flow.feeds)
         with translated(f"join the group {self._group}"):
             while True:
                 await self._consumer.getmany(timeout_ms=2000)
-                if self.is_settled.is_set() and not self.tasks:
-                    # A standby has only its heartbeats to tell by.
-                    meter.is_connected = self._consumer._coordinator.coordinator_id is not None
+                if flow.meter.is_placed and not (self.tasks and reads_a_topic):
+                    # A standby or a camera has only its heartbeats to tell by.
+                    flow.meter.is_connected = self._consumer._coordinator.coordinator_id is not None
 
 
 @asynccontextmanager

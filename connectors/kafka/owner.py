@@ -93,7 +93,7 @@ class Owner:
         self._leases: Leases = await stack.enter_async_context(
             join_group(self._kafka, self._names, self._tasks, turn)
         )
-        self._upkeep.append(asyncio.create_task(self._leases.keep(self._flow.meter)))
+        self._upkeep.append(asyncio.create_task(self._leases.keep(self._flow)))
         stack.push_async_callback(cancel_all, self._upkeep[-1:])
 
     async def _follow_claims(self, stack: AsyncExitStack) -> None:
@@ -136,4 +136,5 @@ class Owner:
     async def _open_task(self, stack: AsyncExitStack, number: int) -> Task:
         store = await stack.enter_async_context(open_store(self._flow, self._kafka, self._names, number))
         context = replace(self._context, store=store, number=number)
-        return Task(context, self._budget, OwnKeys(self._claims, number) if self._claims else None)
+        gate = OwnKeys(self._claims, number, store.admin) if self._claims else None
+        return Task(context, self._budget, gate)

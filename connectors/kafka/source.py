@@ -111,6 +111,7 @@ class _PartitionLane(Lane):
         self._partition_count = count
         self._position: int | None = None
         self._next_check = time.monotonic() + _CHECK_SECONDS
+        self._last_records = 0.0
 
     async def read(self) -> Chunk:
         if self._position is None and self.start == self.end:
@@ -129,8 +130,10 @@ class _PartitionLane(Lane):
                 raise input_is_lost(self._flow, cause) from None
             self._position = position = await consumer.position(partition)
         self.end = max(self.end, consumer.last_stable_offset(partition) or 0)
+        if fetched:
+            self._last_records = time.time()
         if time.monotonic() > self._next_check:
-            self._check_broker(has_records=bool(fetched))
+            self._check_broker()
         records = fetched.get(partition, ())
         times = list(map(_TIME, records))
         return Chunk(
@@ -144,10 +147,12 @@ class _PartitionLane(Lane):
             ranks=times,
         )
 
-    def _check_broker(self, has_records: bool) -> None:
+    def _check_broker(self) -> None:
         self._next_check = time.monotonic() + 1
         last_answer = (self._consumer.last_poll_timestamp(self._partition) or 0) / 1000
-        self._flow.meter.is_connected = has_records or time.time() - last_answer < _SILENT_BROKER_SECONDS
+        # The broker is not asked while a slow flow works through what was fetched.
+        silence = time.time() - max(last_answer, self._last_records)
+        self._flow.meter.is_connected = silence < _SILENT_BROKER_SECONDS
         count = len(self._consumer.partitions_for_topic(self._partition.topic) or ())
         if count > self._partition_count:
             raise PartitionsChanged(f"the topic {self._partition.topic} now has {count} partitions")

@@ -1,18 +1,23 @@
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
 
 import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from connectors.kafka import clients, outbox
+from connectors.kafka import claims, clients, outbox
+from connectors.kafka.settings import Kafka
 from connectors.kafka.sink import KafkaSink
 from connectors.kafka.source import KafkaSource
+from connectors.memory import MemorySource
 from stream.errors import StreamcellError
-from stream.flow import Feed
+from stream.flow import Feed, Flow, Step
+from streamcell.pipeline import Pipeline
 from tests.kafka.clients import admin_client, create_topic, eventually, messages, produce, records, running
 from tests.stream.trace import Trace, by_x, samples, traces
+from tests.streamcell.running import Relay
 
 
 async def test_records_keep_their_key_and_get_their_position(brokers, name, worker):
@@ -133,6 +138,59 @@ async def test_labels_and_queries_reach_their_keys_whatever_their_partitions(bro
     assert by_x(outputs) == expected[:100] + expected[200:300]
     assert by_x(await records(brokers, f"{name}-answers")) == expected[300:]
     assert len(await records(brokers, f"{name}.f.dead")) == 1
+
+
+async def test_queries_about_unknown_keys_do_not_pile_up(brokers, name, worker, monkeypatch):
+    monkeypatch.setattr(claims, "REMEMBERED_QUERIES", 20)
+    await create_topic(brokers, f"{name}-in", 2)
+
+    def asked():
+        queries = Feed(KafkaSource(topic=f"{name}-queries"), sink=KafkaSink(topic=f"{name}-answers"))
+        return running(worker(key="unit", queries=queries))
+
+    async with asked():
+        await produce(brokers, f"{name}-in", [{"x": 1, "unit": "a"}], partition=lambda _: 1)
+        await records(brokers, f"{name}-out", 1)
+        for first in range(0, 150, 15):
+            await produce(brokers, f"{name}-queries", [{"x": first + n, "unit": "?"} for n in range(15)])
+            await records(brokers, f"{name}-answers", first + 15)
+    kept = await messages(brokers, f"{name}.f.keys")
+    assert kept[0].offset > 50
+    assert len(kept) < 130
+    async with asked():
+        await produce(brokers, f"{name}-in", [{"x": 2, "unit": "a"}], partition=lambda _: 0)
+        (letter,) = await records(brokers, f"{name}.f.dead", 1)
+    assert "'a' has its model in partition 1" in letter["reason"]
+    assert by_x(await records(brokers, f"{name}-answers")) == list(range(150))
+
+
+class Idle(MemorySource):
+    """Like a camera that is down."""
+
+    is_live = True
+
+    @asynccontextmanager
+    async def open(self, task, feed, positions):
+        yield [SimpleNamespace(name="camera", start=0, read=asyncio.Event().wait)]
+
+
+async def test_a_standby_and_a_camera_are_unready_in_an_outage_and_ready_after_it(brokers, name):
+    relay = Relay(brokers[0])
+    async with relay.open() as relayed:
+        flows = [Flow("f", Idle([]), [Step(Trace(), KafkaSink(topic=name))]) for _ in range(2)]
+        kafka = Kafka(brokers=relayed, session_seconds=3)
+        first, second = (Pipeline(name=name, flows=[flow], kafka=kafka) for flow in flows)
+        meters = [flow.meter for flow in flows]
+
+        def are_ready():
+            return all(m.is_ready for m in meters) and sum(len(m.tasks) for m in meters) == 1
+
+        async with running(first), running(second):
+            await eventually(are_ready)
+            relay.cut()
+            await eventually(lambda: not any(m.is_ready or m.is_connected for m in meters), 15)
+            relay.is_cut = False
+            await eventually(are_ready, 30)
 
 
 async def test_bad_messages_become_dead_letters_with_their_bytes(brokers, name, worker):
