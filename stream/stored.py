@@ -9,6 +9,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,14 @@ _ARRAY = 1
 
 
 def pack(kind: str, version: int, content: Any) -> bytes:
-    """Serialise plain values and numeric arrays. Tuples come back as lists."""
-    body: bytes = msgpack.packb([kind, version, content], default=_pack_numpy)
-    return _MAGIC + zlib.crc32(body).to_bytes(4) + body
+    """Serialise plain values and numeric arrays. Tuples come back as lists.
+
+    A `partial` stands for its result, so that a large content need not be in memory all at once.
+    """
+    packer = msgpack.Packer(default=_plain, autoreset=False)
+    packer.pack([kind, version, content])
+    with packer.getbuffer() as body:
+        return b"".join((_MAGIC, zlib.crc32(body).to_bytes(4), body))
 
 
 def unpack(data: bytes, kind: str, version: int, origin: str) -> Any:
@@ -84,7 +90,9 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _pack_numpy(value: object) -> object:
+def _plain(value: object) -> object:
+    if isinstance(value, partial):
+        return value()
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":

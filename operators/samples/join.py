@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -153,16 +154,17 @@ class Join:
         self.nbytes = sum(array.nbytes for array in (samples, notes, self._buckets, *self.receipts))
 
 
-def _pages(receipts: Floats) -> list[tuple[Any, Any, Floats]]:
-    """In pages, for packing copies each array several times. Columns that lose nothing by it take four bytes."""
-    pages = []
-    for first in range(0, len(receipts), _PAGE):
-        page = receipts[first : first + _PAGE]
-        with np.errstate(over="ignore", invalid="ignore"):
-            short = page.astype(np.float32)
-        is_short = (short == page).all(axis=0)
-        pages.append((is_short, short.compress(is_short, axis=1), page.compress(~is_short, axis=1)))
-    return pages
+def _pages(receipts: Floats) -> list[object]:
+    """Each page is made only as it is packed."""
+    return [partial(_page, receipts[first : first + _PAGE]) for first in range(0, len(receipts), _PAGE)]
+
+
+def _page(receipts: Floats) -> tuple[Any, Any, Floats]:
+    """Columns that lose nothing by it take four bytes."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        short = receipts.astype(np.float32)
+    is_short = (short == receipts).all(axis=0)
+    return is_short, short.compress(is_short, axis=1), receipts.compress(~is_short, axis=1)
 
 
 def new_claims(
