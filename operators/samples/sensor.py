@@ -45,7 +45,7 @@ _NO_EVENTS = np.empty((0, EVENT_WIDTH))
 
 
 class Sensor:
-    __slots__ = ("books", "history", "join", "learners", "rows", "rules")
+    __slots__ = ("books", "history", "join", "learners", "nbytes", "rows", "rules", "size")
 
     def __init__(
         self, learners: list[Learner], rules: Sequence[Floats], history: History | None, waits: bool
@@ -57,21 +57,7 @@ class Sensor:
         self.books = [new_book() for _ in learners]
         self.join = Join([learner.receipt_width for learner in learners]) if waits else None
         self.rows = 0
-
-    @property
-    def nbytes(self) -> int:
-        size = 1000 + (self.history.past.nbytes if self.history else 0)
-        for learner in self.learners:
-            size += learner.nbytes
-        return size + self.join.nbytes + self.join.early.nbytes if self.join else size
-
-    @property
-    def size(self) -> tuple[int, int, int]:
-        """Its regions or rules, waiting samples and early labels."""
-        parts = 0
-        for learner in self.learners:
-            parts += learner.parts
-        return (parts, self.join.end - self.join.oldest, len(self.join.early)) if self.join else (parts, 0, 0)
+        self._measure()
 
     def advance(
         self, inputs: Floats, labels: Floats, facts: Floats, claims: Floats, counts: Sequence[Counts]
@@ -85,19 +71,23 @@ class Sensor:
         if join:
             claims = self._with_own_labels(inputs, labels, facts, claims, counts)
             claims = join.take(inputs, facts, claims, self.rules[0])
-        outcomes = []
+        outcomes, has_grown = [], join is not None
         for target, learner in enumerate(self.learners):
             book, rules, counted = self.books[target], self.rules[target], counts[target]
-            learned, held = learner.labels_learned, learner.labels_held
             if join:
                 events = _NO_EVENTS
                 if len(claims):
                     events = settle(claims, target, join.samples, join.notes[target, GIVEN], rules, counted)
                 receipts, held_last = join.receipts[target][: join.end], join.notes[target, HOLD]
-                answers = self._learn_late(join, target, inputs, events)
             else:
                 events, schedule = sift(book, rules, labels[target], inputs, facts, counted)
                 receipts, held_last = np.empty((len(inputs), learner.receipt_width)), np.empty(len(inputs))
+            if len(events):
+                has_grown = True
+                learned, held = learner.labels_learned, learner.labels_held
+            if join:
+                answers = self._learn_late(join, target, inputs, events)
+            else:
                 answers = learner.advance(inputs, receipts, schedule)
             first_row = join.first_row if join else self.rows
             follow(book, rules, events, receipts, held_last, first_row, facts, answers, cold_rows)
@@ -107,6 +97,8 @@ class Sensor:
                     counted[HELD] += learner.labels_held - held
             outcomes.append((answers, events))
         self.rows += len(inputs)
+        if has_grown:
+            self._measure()
         return outcomes
 
     def query(self, inputs: Floats, horizons: Floats) -> list[Floats]:
@@ -138,6 +130,19 @@ class Sensor:
             self.join.first_row = self.rows
             if state["join"]:
                 self.join.restore(state["join"], self.rows)
+        self._measure()
+
+    def _measure(self) -> None:
+        self.nbytes = 1000 + (self.history.past.nbytes if self.history else 0)
+        parts = 0
+        for learner in self.learners:
+            self.nbytes += learner.nbytes
+            parts += learner.parts
+        self.size = (parts, 0, 0)
+        """Its regions or rules, waiting samples and early labels."""
+        if join := self.join:
+            self.nbytes += join.nbytes + join.early.nbytes
+            self.size = (parts, join.end - join.oldest, len(join.early))
 
     def _with_own_labels(
         self, inputs: Floats, labels: Floats, facts: Floats, claims: Floats, counts: Sequence[Counts]

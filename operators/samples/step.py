@@ -284,32 +284,29 @@ class SampleStep(SampleSettings):
             for target in given_up:
                 counts[target][NO_MODEL] += 1
         sizes = self.meter.sizes.setdefault(state, {})
-        parts: list[list[Outcome]] = []
+        answers = [np.empty((len(batch), ANSWER_WIDTH)) for _ in meters]
+        scores = [meter.score if self.estimates_label else np.zeros(3) for meter in meters]
         for key, (start, end) in spans.items():
             sensor: Sensor = state[key]
             faults = sensor.join.clock.item(FAULTS) if sensor.join else 0.0
             outcomes = sensor.advance(
                 inputs[start:end], labels[:, start:end], facts[start:end], claims.get(key, NO_CLAIMS), counts
             )
-            parts.append(outcomes)
+            for target, (own, events) in enumerate(outcomes):
+                answers[target][start:end] = own
+                if len(events):
+                    tally(events, counts[target], scores[target])
             sizes[key] = sensor.size
             if sensor.join and is_counted:
                 self.meter.bad_clocks += int(sensor.join.clock.item(FAULTS) - faults)
                 self._note_comparisons(key, sensor, outcomes)
 
-        answers = []
-        for target, meter in enumerate(meters if parts else ()):
-            own, events = parts[0][target]
-            if len(parts) > 1:
-                own, events = (np.concatenate([part[target][item] for part in parts]) for item in (0, 1))
-            answers.append(shares.scattered(own))
-            if len(events):
-                tally(events, meter.label_counts, meter.score if self.estimates_label else np.zeros(3))
+        for target, meter in enumerate(meters):
             if meter.label_counts[LEARNED] > before[target][LEARNED]:
                 meter.last_label_at = time.time()
             if is_counted and meter.label_counts[UNMATCHED] > before[target][UNMATCHED]:
                 self._warn_of_unmatched(meter)
-        return answers
+        return list(map(shares.scattered, answers))
 
     def _note_comparisons(self, key: str, sensor: Sensor, outcomes: list[Outcome]) -> None:
         assert sensor.join
