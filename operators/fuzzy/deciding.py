@@ -12,12 +12,12 @@ from operators.learning.learner import (
     DECISION,
     INPUTS,
     LABEL,
-    LARGEST_NUMBER,
     RECEIPT,
     REPLACES,
     VALUE,
     Floats,
     Learner,
+    is_finite,
 )
 
 FOLDS = 5
@@ -100,7 +100,7 @@ class DecidingLearner:
             receipts[len(receipts) - len(inputs) :, columns] = inputs
             samples, schedule = receipts[schedule[:, RECEIPT].astype(np.intp), columns], schedule.copy()
             for column in (LABEL, REPLACES):
-                is_given = np.abs(schedule[:, column]) <= LARGEST_NUMBER
+                is_given = is_finite(schedule[:, column])
                 given = schedule[is_given, column]
                 labels = decoded(given, self.classes) if self.classes else given
                 schedule[is_given, column] = self._teacher.latent_values(samples[is_given], labels)

@@ -58,6 +58,13 @@ def to_table(rules: Array, dtype: type) -> Array:
     return table
 
 
+def boxes_of(rules: Array) -> Array:
+    """The rules without their planes, which in the target's units may be beyond float32."""
+    boxes = rules.copy()
+    boxes[:, :, SLOPE] = 0
+    return boxes
+
+
 def from_table(table: Array, count: int) -> Array:
     return table.transpose(0, 3, 1, 2).reshape(-1, *table.shape[1:3])[:count].astype(np.float64)
 

@@ -11,7 +11,7 @@ import numpy as np
 from operators.fuzzy import following
 from operators.fuzzy.descent import fire
 from operators.fuzzy.filters import LEVEL_DOUBT, SLOPE_DOUBT, padded
-from operators.fuzzy.firing import PARTS, SLOPE, WEIGHT, WIDTH, Array, from_table, to_table
+from operators.fuzzy.firing import PARTS, SLOPE, WEIGHT, WIDTH, Array, boxes_of, from_table, to_table
 from operators.fuzzy.history import (
     DUE,
     LABELS,
@@ -150,7 +150,7 @@ class TunedLearner:
             return []
         remembered = self._history[: self.labels_learned, INPUTS:]
         rules = self._served_rules()
-        weights = fire(rules, to_points(remembered, self._sensor.frame))[1].astype(np.float64)
+        weights = fire(boxes_of(rules), to_points(remembered, self._sensor.frame))[1].astype(np.float64)
         return read_rules(self._sensor, rules, remembered, weights, input_names, target_name)
 
     def fired(self, sample: Floats) -> tuple[Floats, Floats]:

@@ -2,8 +2,7 @@
 
 import math
 import sys
-from collections.abc import Hashable, Mapping, Sequence
-from numbers import Integral, Real
+from collections.abc import Hashable, Mapping
 from typing import Any, Self, cast
 
 import numpy as np
@@ -17,15 +16,19 @@ from operators.fuzzy.published.net2 import MEMBERSHIPS
 from operators.fuzzy.sentences import Explanation, Firing, Rule
 from operators.fuzzy.targets import class_codes, class_indexes, find_classes
 from operators.fuzzy.training import Progress
-from operators.learning.learner import DECISION, INPUTS, LARGEST_NUMBER, QUALITY, QUALITY_NAMES, VALUE, Floats
-from operators.learning.model import SampleModel
-from operators.learning.tables import as_matrix
+from operators.learning.learner import DECISION, INPUTS, QUALITY, QUALITY_NAMES, VALUE, Floats, is_finite
+from operators.learning.model import SampleModel, r_squared
+from operators.learning.settings import require_choice, require_flag, require_number
+from operators.learning.tables import as_labels, as_matrix, as_sample
 from stream.errors import InputError
 
 METHODS = ("tuned", "net2", "hlm")
 FEWEST_ROWS = 10
 MOST_RULES = 256
 MOST_INPUTS = 256
+_USERS = dict.fromkeys(("eps", "membership"), ("net2",)) | dict.fromkeys(
+    ("planes", "cutting", "fusion", "blend"), ("hlm",)
+)
 
 
 class FuzzyApproximator(SampleModel):
@@ -52,18 +55,15 @@ class FuzzyApproximator(SampleModel):
         latent: bool = False,
         classify: bool | None = None,
     ) -> None:
-        for name, value, choices in (
-            ("method", method, METHODS),
-            ("membership", membership, MEMBERSHIPS),
-            ("cutting", cutting, CUTTINGS),
-        ):
-            if value not in choices:
-                raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        for name, count in (("max_rules", max_rules), ("planes", 1 if planes is None else planes)):
-            if not isinstance(count, Integral) or not 1 <= count <= MOST_RULES:
-                raise InputError(f"{name} must be a whole number from 1 to {MOST_RULES}, not {count!r}")
-        if not isinstance(eps, Real) or not 0 < eps <= 1:
-            raise InputError(f"eps is a share of the target's range, above 0 and at most 1, not {eps!r}")
+        require_choice("method", method, METHODS)
+        require_choice("membership", membership, MEMBERSHIPS)
+        require_choice("cutting", cutting, CUTTINGS)
+        require_number("max_rules", max_rules, 1, MOST_RULES)
+        require_number("planes", 1 if planes is None else planes, 1, MOST_RULES)
+        require_number("eps", eps, 1e-9, 1)
+        for name, flag in {"fusion": fusion, "latent": latent, "blend": blend, "classify": classify}.items():
+            if flag is not None or name in ("fusion", "latent"):
+                require_flag(name, flag)
         if classify and not latent:
             raise InputError("classes need a network that decides: set latent=True")
         self.method: str = method
@@ -72,6 +72,7 @@ class FuzzyApproximator(SampleModel):
         self.classify: bool | None = classify
         self.eps, self.membership = eps, membership
         self.planes, self.cutting, self.fusion, self.blend = planes, cutting, fusion, blend
+        self._refuse_idle("method", _USERS)
         super().__init__()
 
     # Training
@@ -88,14 +89,9 @@ class FuzzyApproximator(SampleModel):
     def _fit(self, X: Any, y: Any, progress: Progress, wants_values: bool) -> list[Floats]:
         inputs, input_names = as_matrix(X, None, "input")
         classes = find_classes(y, self.classify) if self.latent else None
-        labels, target_names = self._labels(y, classes)
-        if len(inputs) != len(labels):
-            raise InputError(
-                f"X has {len(inputs)} row(s) and y has {len(labels)}; use NaN for a missing label"
-            )
+        labels, target_names = self._table_labels(y, classes, len(inputs))
         _check_width(inputs.shape[1])
-        is_complete = np.all(np.abs(inputs) <= LARGEST_NUMBER, axis=1, keepdims=True)
-        is_usable = (np.abs(labels) <= LARGEST_NUMBER) & is_complete
+        is_usable = is_finite(labels) & is_finite(inputs).all(axis=1, keepdims=True)
         has_folds = self.latent or wants_values
         fewest, found = FEWEST_ROWS * (1 + has_folds), min(is_usable.sum(axis=0), default=0)
         if found < fewest:
@@ -131,13 +127,14 @@ class FuzzyApproximator(SampleModel):
                 columns[-1][rows] = (
                     unseen if self.latent else out_of_fold(fit_rules, inputs[rows], column[rows])
                 )
-        is_flat = target_names is None and np.ndim(y) == 1
-        self._begin(list(learners), inputs.shape[1], input_names, target_names, is_flat)
+        self._begin(learners, inputs.shape[1], input_names, target_names, y)
         return columns
 
-    def _labels(self, y: Any, classes: list[Any] | None) -> tuple[Floats, list[Hashable] | None]:
+    def _table_labels(
+        self, y: Any, classes: list[Any] | None, rows: int
+    ) -> tuple[Floats, list[Hashable] | None]:
         try:
-            return as_matrix(class_indexes(y, classes) if classes else y, None, "target")
+            return as_labels(class_indexes(y, classes) if classes else y, None, rows)
         except InputError as error:
             hint = "; for a target of classes, set latent=True" if "must be numbers" in str(error) else ""
             raise InputError(f"{error}{hint * (not self.latent)}") from None
@@ -154,7 +151,7 @@ class FuzzyApproximator(SampleModel):
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
         if self.classes:
-            self.predict_learn([x], [y])
+            self.predict_learn([as_sample(x)], [y])
         else:
             super().learn_one(x, y)
 
@@ -164,35 +161,36 @@ class FuzzyApproximator(SampleModel):
         """`X` with the virtual feature as its last column. In a data frame it is named "virtual"."""
         return self._appended(X, self.predict(X))
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """For scikit-learn's pipelines. There is nothing to set: a data frame comes back as one."""
+        return self
+
     def _appended(self, X: Any, values: Floats) -> Any:
         pandas = sys.modules.get("pandas")
         if not pandas or not isinstance(X, pandas.DataFrame):
             return np.column_stack([self._inputs(X)[0], values])
-        names = ["virtual"] if values.ndim == 1 else [f"virtual_{target}" for target in self._targets]
+        names = (
+            ["virtual"] if values.ndim == 1 else [f"virtual_{self._title(k)}" for k in range(values.shape[1])]
+        )
         if taken := [name for name in names if name in X.columns]:
             raise InputError(f"X already has a column named {taken[0]!r}; rename it")
         return X.assign(**dict(zip(names, values.reshape(len(X), len(names)).T, strict=True)))
 
     def rules(self, target: Hashable | None = None) -> list[Rule]:
         """The rules as they are now. Each prints as one sentence. With several targets, name one or get all."""
-        if target is None:
-            return [rule for each in self._targets for rule in self.rules(each)]
+        places = range(len(self.learners)) if target is None else [self._place_of(target)]
         names = self.input_names or [f"x{column}" for column in range(self._n_inputs)]
-        return self._learner_of(target).rules(names, target)
+        return [rule for place in places for rule in self._learner(place).rules(names, self._title(place))]
 
     def explain(self, x: Any, target: Hashable | None = None) -> Explanation:
         """Which rules fire for one sample (a dict or a row), and what each gives. Changes nothing."""
-        if hasattr(x, "to_dict") and np.ndim(x) == 1:
-            x = x.to_dict()
+        x = as_sample(x)
         sample = self._inputs([x] if isinstance(x, Mapping) or np.ndim(x) == 1 else x)[0]
         if len(sample) != 1:
             raise InputError(f"explain takes one sample, not {len(sample)}")
         if not self.learners:
             return Explanation(None, "warming_up", ())
-        if target is None and len(self.learners) > 1:
-            raise InputError(f"name the target to explain: one of {self._targets}")
-        target = self._targets[0] if target is None else target
-        learner = self._learner_of(target)
+        learner = self._learner(self._place_of(target))
         answer = learner.query(sample)[0]
         quality = QUALITY_NAMES[int(answer[QUALITY])]
         if math.isnan(answer[VALUE]):
@@ -202,16 +200,12 @@ class FuzzyApproximator(SampleModel):
         firings = tuple(Firing(rules[k], float(weights[k]), float(values[k])) for k in strongest_first)
         return Explanation(float(answer[VALUE]), quality, firings)
 
-    @property
-    def _targets(self) -> Sequence[Hashable]:
-        return self.target_names or (
-            ["y"] if len(self.learners) == 1 else [f"y{k}" for k in range(len(self.learners))]
-        )
+    def _title(self, place: int) -> Hashable:
+        """What rules and columns call a target."""
+        return self.target_names[place] if self.target_names else f"y{place}" if self.learners[1:] else "y"
 
-    def _learner_of(self, target: Hashable) -> RuleLearner:
-        if target not in self._targets:
-            raise InputError(f"{target!r} is not one of the model's targets, {self._targets}")
-        return cast(RuleLearner, self.learners[self._targets.index(target)])
+    def _learner(self, place: int) -> RuleLearner:
+        return cast(RuleLearner, self.learners[place])
 
     def _deviations(self, learner: Any, answers: Floats) -> Floats:
         return np.where(np.isnan(answers[:, VALUE]), np.nan, learner.usual_error)
@@ -226,10 +220,6 @@ class FuzzyApproximator(SampleModel):
     def classes(self) -> list[Any] | None:
         """What NET1 chooses among, or None if it gives numbers or there is no NET1."""
         return getattr(self.learners[0], "classes", None) if self.learners else None
-
-    def class_code(self, label: Any) -> float:
-        """A label as a learner with classes takes it; NaN if it is none of them."""
-        return float(class_codes([label], self.classes)[0]) if self.classes else math.nan
 
     def decide(self, X: Any) -> Any:
         """NET1's decision from the inputs and the virtual feature: numbers, or classes with None for none."""
@@ -246,12 +236,12 @@ class FuzzyApproximator(SampleModel):
         """R squared; with NET1, that of its decisions, or the share of classes that it gets right."""
         if not self.latent:
             return super().score(X, y)
-        labels = self._labels(y, self.classes)[0]
-        decisions = self._column(self._query(X), DECISION).reshape(labels.shape)
-        labels[np.isnan(decisions)] = np.nan
-        if self.classes:
-            return float(np.mean((decisions == labels)[~np.isnan(labels)]))
-        return float(np.mean(1 - np.nanmean((labels - decisions) ** 2, axis=0) / np.nanvar(labels, axis=0)))
+        decisions = self._column(self._query(X), DECISION)
+        labels = self._table_labels(y, self.classes, len(decisions))[0]
+        if not self.classes:
+            return r_squared(decisions, labels)
+        misses = labels - decisions.reshape(labels.shape)
+        return float(np.mean(misses[~np.isnan(misses)] == 0))
 
     # Learners
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from operators.fuzzy.descent import HASTY, assign, evaluate, tune
-from operators.fuzzy.firing import SLOPE, Array
+from operators.fuzzy.firing import SLOPE, Array, boxes_of
 from operators.fuzzy.growth import fit_plane, grow, open_faint_sides, single_rule, with_ones
 from operators.fuzzy.history import LABEL
 from operators.fuzzy.scaling import CEILING, FLOOR, ROUNDING, find_frame, on_grid, reframed, to_points
@@ -34,7 +34,7 @@ class Built(NamedTuple):
 
 def finish(frame: Array, level: float, rules: Array, inputs: Array, points: Array, labels: Array) -> Built:
     """Rules with the support and the line of these rows, of which the latest count most."""
-    owners = assign(rules, points)[1]
+    owners = assign(boxes_of(rules), points)[1]
     order = np.argsort(owners, kind="stable")
     owned = np.flatnonzero(counts := np.bincount(owners))
     starts, grouped = (np.cumsum(counts) - counts)[owned], inputs[order]

@@ -36,6 +36,10 @@ DUE, RECEIPT, LABEL, REPLACES = range(4)
 SCHEDULE_WIDTH = 4
 
 
+def is_finite(numbers: Floats) -> NDArray[np.bool_]:
+    return np.abs(numbers) <= LARGEST_NUMBER
+
+
 class Learner(Protocol):
     """Results depend on the order of samples and labels alone, never on how calls divide them."""
 

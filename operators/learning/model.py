@@ -1,12 +1,14 @@
 """The Python interface of the sample models, written once over one `Learner` per target."""
 
+import copy
+import functools
 import inspect
 import math
 import os
+import struct
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from numbers import Integral
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,29 +17,32 @@ from numpy.typing import NDArray
 from operators.learning.learner import (
     ANSWER_WIDTH,
     DETAIL,
-    LARGEST_NUMBER,
+    LABEL,
     QUALITY,
     QUALITY_NAMES,
     VALUE,
     WARMING_UP,
     Floats,
     Learner,
+    is_finite,
 )
-from operators.learning.tables import Names, as_matrix, pick
+from operators.learning.settings import require_number
+from operators.learning.tables import Names, as_labels, as_matrix, as_sample, name_of
 from operators.learning.waiting import WaitingLabels
 from stream import stored
-from stream.errors import InputError
+from stream.errors import InputError, shown
 
 # Rows go to a learner in pieces of this many, which bounds the receipts' memory.
 _PIECE = 2048
+
+_FLOATS, _WHOLE = (float, np.floating), (int, np.integer)
+_PROMPT = np.array([[1.0, 0.0, math.nan, math.nan]])  # a schedule: the label of the one sample, after it
 
 
 class SampleModel(ABC):
     """A regressor that learns from tables or from one sample at a time.
 
-    A subclass keeps each constructor keyword as an attribute of the same name, and implements `new_learner`,
-    `restore_learner` and `warm_up`. It may override `_fit_learner`, `_deviations`, `_predict_row` and
-    `_learn_row`.
+    A subclass keeps each constructor keyword as an attribute of the same name, and then calls this constructor.
     """
 
     kind: ClassVar[str]  # as stored files and their error messages name it, such as "LocalRBF model"
@@ -74,18 +79,6 @@ class SampleModel(ABC):
 
     # Tables
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Forget everything, then learn a table whose rows may be in any order."""
-        inputs, input_names = as_matrix(X, None, "input")
-        labels, target_names = as_matrix(y, None, "target")
-        _check_table(inputs, labels)
-        is_usable = (np.abs(inputs) <= LARGEST_NUMBER).all(axis=1)
-        if not (np.abs(labels[is_usable]) <= LARGEST_NUMBER).any(axis=0).all():
-            raise InputError("fit needs a row whose inputs and label are all numbers, and there is none")
-        learners = [self._fit_learner(inputs, np.ascontiguousarray(column)) for column in labels.T]
-        self._begin(learners, inputs.shape[1], input_names, target_names, _is_flat(y, target_names))
-        return self
-
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn the next rows of a stream."""
         self.predict_learn(X, y)
@@ -102,16 +95,12 @@ class SampleModel(ABC):
 
     def predict_learn(self, X: Any, y: Any, delay: int = 0, return_std: bool = False) -> Any:
         """Predict row t knowing the labels of rows before t - `delay`. The rest wait for the next call."""
-        if not isinstance(delay, Integral) or delay < 0:
-            raise InputError(f"delay must be a whole number of rows, 0 or more, not {delay!r}")
+        require_number("delay", delay, 0, 10**12)
         inputs, input_names = self._inputs(X)
-        labels, target_names = as_matrix(y, self.target_names, "target")
-        _check_table(inputs, labels)
+        labels, target_names = self._labels(y, len(inputs))
         if not self.learners:
             learners = [self.new_learner(inputs.shape[1]) for _ in labels.T]
-            self._begin(learners, inputs.shape[1], input_names, target_names, _is_flat(y, target_names))
-        if labels.shape[1] != len(self.learners):
-            raise InputError(f"the model has {len(self.learners)} target(s), and y has {labels.shape[1]}")
+            self._begin(learners, inputs.shape[1], input_names, target_names, y)
         self.input_names = self.input_names or input_names
         answers = [np.empty((len(inputs), ANSWER_WIDTH)) for _ in self.learners]
         for target, (learner, waiting) in enumerate(zip(self.learners, self._waiting, strict=True)):
@@ -122,10 +111,8 @@ class SampleModel(ABC):
 
     def score(self, X: Any, y: Any) -> float:
         """R squared over the rows that have a label and a prediction, averaged over the targets."""
-        labels, _ = as_matrix(y, self.target_names, "target")
-        values = self.predict(X).reshape(len(labels), -1)
-        labels[np.isnan(values)] = np.nan
-        return float(np.mean(1 - np.nanmean((labels - values) ** 2, axis=0) / np.nanvar(labels, axis=0)))
+        values = self.predict(X)
+        return r_squared(values, self._labels(y, len(values))[0])
 
     # One sample at a time
 
@@ -135,27 +122,35 @@ class SampleModel(ABC):
             return None
         row = self._row(x)
         if self._is_flat:
-            return self._predict_row(self.learners[0], row)
-        names = self.target_names or range(len(self.learners))
-        return {name: self._predict_row(each, row) for name, each in zip(names, self.learners, strict=True)}
+            return _value(self.learners[0], row)
+        return {name: _value(each, row) for name, each in zip(self._targets, self.learners, strict=True)}
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
         """Learn the next sample. `y` is a number or None; with several targets, a dict of them."""
         is_ready = self._is_flat and self.learners and self.input_names and not len(self._waiting[0].labels)
-        if is_ready and isinstance(y, (float, int, np.floating, np.integer)):
-            self._learn_row(self.learners[0], self._row(x), float(y))
-        elif isinstance(y, Mapping) and self.target_names:
-            if unknown := [name for name in y if name not in self.target_names]:
-                raise InputError(f"{unknown[0]!r} is not one of the model's targets, {self.target_names}")
-            self.predict_learn([x], [[y.get(name) for name in self.target_names]])
+        if is_ready and (isinstance(y, _FLOATS) or (isinstance(y, _WHOLE) and abs(int(y)) < 2**63)):
+            learner, schedule = self.learners[0], _PROMPT.copy()
+            schedule[0, LABEL] = y
+            learner.advance(self._row(x), np.empty((1, learner.receipt_width)), schedule)
+        elif isinstance(y, Mapping) and (self.target_names or not self._is_flat):
+            labels = {self._place_of(name): label for name, label in y.items()}
+            self.predict_learn([as_sample(x)], [[labels.get(place) for place in range(len(self.learners))]])
         else:
-            self.predict_learn([x], [y])
+            self.predict_learn([as_sample(x)], [y])
 
     # Files
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, waiting labels included. The file is replaced whole or not at all."""
-        stored.save(path, self.kind, self.version, self.__getstate__())
+        for name in (*(self.input_names or ()), *(self.target_names or ())):
+            if not _is_storable(name):
+                raise InputError(
+                    f"a file cannot hold the column name {shown(name)}; name the columns with text"
+                )
+        try:
+            stored.save(path, self.kind, self.version, self.__getstate__())
+        except OSError as error:
+            raise InputError(f"cannot write the model {path}: {error.strerror}") from None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -185,50 +180,37 @@ class SampleModel(ABC):
         type(self).__init__(self, **content["settings"])
         learners = [self.restore_learner(state) for state in content["learners"]]
         names = [_hashable(content[key]) for key in ("input_names", "target_names")]
-        self._begin(learners, int(content["n_inputs"]), names[0], names[1], bool(content["is_flat"]))
+        self.adopt(learners, *names)
+        self._n_inputs, self._is_flat = int(content["n_inputs"]), bool(content["is_flat"])
         self._waiting = [WaitingLabels(**waiting) for waiting in content["waiting"]]
-
-    # Hooks
-
-    def _fit_learner(self, inputs: Floats, labels: Floats) -> Learner:
-        """A learner of one target. Both arrays may hold numbers that are not finite."""
-        learner = self.new_learner(inputs.shape[1])
-        WaitingLabels.none(learner).advance(learner, inputs, labels, 0)
-        return learner
-
-    def _deviations(self, learner: Learner, answers: Floats) -> Floats:
-        """The standard deviation of each answer."""
-        return answers[:, DETAIL]
-
-    def _predict_row(self, learner: Any, row: Floats) -> float | None:
-        """`row` is a matrix of one row."""
-        value = float(learner.query(row)[0, VALUE])
-        return None if math.isnan(value) else value
-
-    def _learn_row(self, learner: Any, row: Floats, label: float) -> None:
-        schedule = np.array([[1.0, 0.0, label, math.nan]])
-        learner.advance(row, np.empty((1, learner.receipt_width)), schedule)
 
     # scikit-learn and River, neither of which is imported unless it is the caller
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        return {name: getattr(self, name) for name in _defaults(type(self))}
 
     def set_params(self, **settings: Any) -> Self:
         """Change settings, and forget what was learned under the old ones."""
         if unknown := settings.keys() - self.get_params().keys():
             raise InputError(f"{type(self).__name__} has no setting {min(unknown)!r}")
-        type(self).__init__(self, **self.get_params() | settings)
+        vars(self).update(vars(self.clone(settings)))
         return self
 
-    def clone(self) -> Self:
-        """A model with the same settings that has learned nothing."""
-        return type(self)(**self.get_params())
+    def clone(self, new_params: Mapping[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """A model with the same settings, but for `new_params`, that has learned nothing unless asked to."""
+        if include_attributes and not new_params:
+            return copy.deepcopy(self)
+        return type(self)(**self.get_params() | dict(new_params or {}))
 
     def __repr__(self) -> str:
-        defaults = inspect.signature(type(self)).parameters
-        changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v != defaults[k].default)
+        changed = (f"{name}={getattr(self, name)!r}" for name in self._changed())
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    @property
+    def n_features_in_(self) -> int:
+        if not self._n_inputs:
+            raise AttributeError("the model has learned nothing yet")
+        return self._n_inputs
 
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self.learners)
@@ -260,16 +242,46 @@ class SampleModel(ABC):
 
     # Shapes and names
 
+    def _changed(self) -> list[str]:
+        """The settings that differ from their defaults."""
+        return [name for name, usual in _defaults(type(self)).items() if getattr(self, name) != usual]
+
+    def _refuse_idle(self, choice: str, users: Mapping[str, tuple[str, ...]]) -> None:
+        """`users` gives, for some settings, the values of the setting `choice` under which they have any effect."""
+        for name in self._changed():
+            if name in users and getattr(self, choice) not in users[name]:
+                raise InputError(f"{name} needs {choice} {' or '.join(map(repr, users[name]))}")
+
     def _begin(
         self,
-        learners: list[Learner],
+        learners: Sequence[Learner],
         n_inputs: int,
         input_names: Names | None,
         target_names: Names | None,
-        is_flat: bool,
+        y: Any,
     ) -> None:
-        self.adopt(learners, input_names, target_names)
-        self._n_inputs, self._is_flat = n_inputs, is_flat
+        self.adopt(learners, input_names, target_names or name_of(y))
+        self._n_inputs, self._is_flat = n_inputs, target_names is None and np.ndim(y) == 1
+
+    @property
+    def _targets(self) -> Sequence[Hashable]:
+        return self.target_names or range(len(self.learners))
+
+    def _place_of(self, target: Hashable | None) -> int:
+        """Of the learner for a target's name or number. None stands for the only one."""
+        if not self.learners:
+            raise InputError("the model has learned nothing yet")
+        for known in (self._targets, range(len(self.learners)), [None] * (len(self.learners) == 1)):
+            if target in known:
+                return known.index(target)
+        problem = "name a target" if target is None else f"{shown(target)} is not a target"
+        raise InputError(f"{problem}: the model's are {list(self._targets)}")
+
+    def _labels(self, y: Any, rows: int) -> tuple[Floats, Names | None]:
+        labels, names = as_labels(y, self.target_names, rows)
+        if self.learners and labels.shape[1] != len(self.learners):
+            raise InputError(f"the model has {len(self.learners)} target(s), and y has {labels.shape[1]}")
+        return labels, names
 
     def _inputs(self, X: Any) -> tuple[Floats, Names | None]:
         inputs, names = as_matrix(X, self.input_names, "input")
@@ -280,13 +292,16 @@ class SampleModel(ABC):
             )
         return inputs, names
 
-    def _row(self, x: Mapping[Any, Any]) -> Floats:
-        if self.input_names:
+    def _row(self, x: Any) -> Floats:
+        if names := self.input_names:
+            row = np.empty((1, len(names)))
             try:
-                return np.array([pick(x, self.input_names, "input")], dtype=np.float64)
-            except (TypeError, ValueError, IndexError, OverflowError):
-                pass  # the general path names the cause
-        return self._inputs([x])[0]
+                struct.pack_into(f"{len(names)}d", row, 0, *map(x.get, names))  # type: ignore[arg-type]
+            except (AttributeError, TypeError, struct.error):
+                pass  # the general path takes it, or names the cause
+            else:
+                return row
+        return self._inputs([as_sample(x)])[0]
 
     def _query(self, X: Any) -> list[Floats]:
         inputs, _ = self._inputs(X)
@@ -310,16 +325,36 @@ class SampleModel(ABC):
             return values, values.copy()
         return values, self._join(list(map(self._deviations, self.learners, answers)))
 
-
-def _check_table(inputs: Floats, labels: Floats) -> None:
-    if len(inputs) != len(labels):
-        raise InputError(f"X has {len(inputs)} row(s) and y has {len(labels)}; use NaN for a missing label")
-    if not inputs.shape[1] or not labels.shape[1]:
-        raise InputError("a model needs at least one input and one target")
+    def _deviations(self, learner: Learner, answers: Floats) -> Floats:
+        """The standard deviation of each answer."""
+        return answers[:, DETAIL]
 
 
-def _is_flat(y: Any, target_names: Names | None) -> bool:
-    return target_names is None and np.ndim(y) == 1
+def r_squared(values: Floats, labels: Floats) -> float:
+    """The mean over the columns of `labels`. As in scikit-learn, a constant one scores 1 if hit and else 0."""
+    scores = []
+    for given, wanted in zip(values.reshape(labels.shape).T, labels.T, strict=True):
+        is_scored = is_finite(given) & is_finite(wanted)
+        if not is_scored.any():
+            raise InputError("a score needs a row with both a label and a prediction, and there is none")
+        error, spread = np.mean((given[is_scored] - wanted[is_scored]) ** 2), wanted[is_scored].var()
+        scores.append(1 - error / spread if spread else float(error == 0))
+    return float(np.mean(scores))
+
+
+def _value(learner: Learner, row: Floats) -> float | None:
+    value: float = learner.query(row).item(VALUE)
+    return None if math.isnan(value) else value
+
+
+@functools.cache
+def _defaults(model: type) -> dict[str, Any]:
+    return {name: keyword.default for name, keyword in inspect.signature(model).parameters.items()}
+
+
+def _is_storable(name: Hashable) -> bool:
+    parts = name if isinstance(name, tuple) else (name,)
+    return all(isinstance(part, (str, bytes, *_FLOATS, *_WHOLE)) for part in parts)
 
 
 def _hashable(names: list[Any] | None) -> Names | None:

@@ -1,5 +1,6 @@
 """Users' arrays, data frames and dicts as the float64 matrices that learners take."""
 
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -19,11 +20,13 @@ def as_matrix(table: Any, names: Names | None, role: str) -> tuple[Floats, Names
     """
     if isinstance(table, Sequence) and len(table) and isinstance(table[0], Mapping):
         names = names or list(table[0])
-        table = dict(zip(names, zip(*(pick(row, names, role) for row in table), strict=True), strict=True))
+        table = dict(zip(names, zip(*(_pick(row, names, role) for row in table), strict=True), strict=True))
     if not isinstance(table, Mapping) and not hasattr(table, "columns"):
         matrix = _as_floats(table, f"the {role}s")
         if matrix.ndim not in (1, 2):
             raise InputError(f"the {role}s must be a table of rows, not an array of shape {matrix.shape}")
+        if matrix.ndim == 2 and not matrix.shape[1]:
+            raise InputError(f"the table has no {role} columns")
         return (matrix[:, None] if matrix.ndim == 1 else matrix), None
 
     present = list(table if isinstance(table, Mapping) else table.columns)
@@ -43,9 +46,28 @@ def as_matrix(table: Any, names: Names | None, role: str) -> tuple[Floats, Names
     return np.column_stack(columns), names
 
 
-def pick(sample: Mapping[Any, Any], names: Names, role: str) -> list[Any]:
+def as_labels(y: Any, names: Names | None, rows: int) -> tuple[Floats, Names | None]:
+    labels, names = as_matrix(y, names, "target")
+    if len(labels) != rows:
+        raise InputError(f"X has {rows} row(s) and y has {len(labels)}; use NaN for a missing label")
+    return labels, names
+
+
+def as_sample(x: Any) -> Any:
+    """A data frame's row as a dict, so that its fields are found by name. Anything else stays as it is."""
+    return x.to_dict() if hasattr(x, "to_dict") and np.ndim(x) == 1 else x
+
+
+def name_of(column: Any) -> Names | None:
+    name = getattr(column, "name", None)
+    return [name] if isinstance(name, str) and name else None
+
+
+def _pick(sample: Mapping[Any, Any], names: Names, role: str) -> list[Any]:
     try:
         return [sample[name] for name in names]
+    except (TypeError, IndexError):
+        raise InputError(f"some rows of the {role}s are dicts, so all must be") from None
     except KeyError as error:
         raise _absent(error.args[0], list(sample), role) from None
 
@@ -57,13 +79,13 @@ def _absent(name: Hashable, present: Names, role: str) -> InputError:
 
 def _as_floats(values: Any, what: str) -> Floats:
     try:
-        if hasattr(values, "isna"):  # pandas: its NA has no float value
-            if values.dtype.kind in "mM":
-                raise TypeError("it holds dates or durations")
-            values = values.to_numpy(dtype=np.float64, na_value=np.nan)
         array = np.asarray(values)
+        if isinstance(values, np.ma.MaskedArray):
+            array = np.where(values.mask, np.nan, array)
+        if array.dtype == object and (pandas := sys.modules.get("pandas")):  # its NA has no float value
+            array = np.where(pandas.isna(array), np.nan, array)
         if array.dtype.kind in "cmM":
-            raise TypeError(f"the type is {array.dtype}")
+            raise TypeError("it holds dates, durations or complex numbers")
         return np.array(array, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{what} must be numbers ({error}); convert or leave out the rest") from None

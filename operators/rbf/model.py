@@ -1,14 +1,15 @@
 """A local RBF network: a k-d tree of regions, each with its own small network."""
 
-import math
-from numbers import Real
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Self, cast
 
 import numpy as np
 
-from operators.learning.learner import Floats
+from operators.learning.learner import is_finite
 from operators.learning.model import SampleModel
+from operators.learning.settings import require_choice, require_number
 from operators.learning.states import require
+from operators.learning.tables import as_labels, as_matrix
 from operators.rbf.published.kernels import KERNELS
 from operators.rbf.published.learner import InterpolatingLearner
 from operators.rbf.published.network import Method
@@ -18,7 +19,8 @@ from stream.errors import InputError
 
 RBFLearner = RidgeLearner | InterpolatingLearner
 
-_SOLVERS = ("ridge", "hdh", "qhdh")
+_PUBLISHED = ("hdh", "qhdh")
+_USERS = {"kernel": ("hdh",)} | dict.fromkeys(("region_size", "q", "alpha", "tolerance"), _PUBLISHED)
 _MOST_INPUTS = 1000
 _LARGEST_DENSE_REGION = 4096
 
@@ -57,25 +59,15 @@ class LocalRBF(SampleModel):
         alpha: float = 0.9,
         tolerance: float = 1e-6,
     ) -> None:
-        if solver not in _SOLVERS:
-            raise InputError(f"solver must be one of {', '.join(_SOLVERS)}, not {solver!r}")
-        if kernel not in (allowed := KERNELS if solver == "hdh" else KERNELS[:1]):
-            raise InputError(
-                f"with solver {solver!r} the kernel must be {' or '.join(allowed)}, not {kernel!r}"
-            )
-        _require_between("max_megabytes", max_megabytes, 0.25, 1e5)
-        _require_between("q", q, 0.001, 0.999)
-        _require_between("alpha", alpha, 0.001, 0.999)
-        _require_between("tolerance", tolerance, 1e-100, 1e100)
-        _require_between(
-            "region_size", region_size, 2, math.inf if kernel == "gaussian" else _LARGEST_DENSE_REGION
+        require_choice("solver", solver, ("ridge", *_PUBLISHED))
+        require_choice("kernel", kernel, KERNELS)
+        require_number("max_megabytes", max_megabytes, 0.25, 4000)
+        require_number(
+            "region_size", region_size, 2, 10**9 if kernel == "gaussian" else _LARGEST_DENSE_REGION
         )
-        if region_size % 1:
-            raise InputError(f"region_size must be a whole number, not {region_size!r}")
-        if solver == "ridge" and (region_size, q, alpha, tolerance) != (128, 0.9, 0.9, 1e-6):
-            raise InputError(
-                "region_size, q, alpha and tolerance need solver 'hdh' or 'qhdh'; 'ridge' tunes itself"
-            )
+        require_number("q", q, 0.001, 0.999)
+        require_number("alpha", alpha, 0.001, 0.999)
+        require_number("tolerance", tolerance, 1e-100, 1e100)
         self.solver: str = solver
         self.max_megabytes: float = max_megabytes
         self.kernel: str = kernel
@@ -83,24 +75,38 @@ class LocalRBF(SampleModel):
         self.q: float = q
         self.alpha: float = alpha
         self.tolerance: float = tolerance
+        self._refuse_idle("solver", _USERS)
         super().__init__()
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Forget everything, then learn a table whose rows may be in any order."""
+        inputs, input_names = as_matrix(X, None, "input")
+        labels, target_names = as_labels(y, None, len(inputs))
+        is_usable = is_finite(labels) & is_finite(inputs).all(axis=1, keepdims=True)
+        if not is_usable.any(axis=0).all():
+            raise InputError("fit needs a row whose inputs and label are all numbers, and there is none")
+        learners = [self.new_learner(inputs.shape[1]) for _ in labels.T]
+        for learner, column, rows in zip(learners, labels.T, is_usable.T, strict=True):
+            learner.fit(inputs[rows], column[rows])
+        self._begin(learners, inputs.shape[1], input_names, target_names, y)
+        return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         if return_std or not self.learners:
             return super().predict(X, return_std)
         inputs = self._inputs(X)[0]
-        return self._join([self._learner(target).values(inputs) for target in range(len(self.learners))])
+        return self._join([cast(RBFLearner, learner).values(inputs) for learner in self.learners])
 
-    def regions(self, target: int = 0) -> list[Region]:
+    def regions(self, target: Hashable | None = None) -> list[Region]:
         """Each region's box and number of nodes."""
         return self._learner(target).regions()
 
-    def relevance(self, target: int = 0) -> dict[Any, float]:
+    def relevance(self, target: Hashable | None = None) -> dict[Any, float]:
         """How much each input matters, as shares that sum to 1."""
         shares = self._learner(target).relevance()
         return dict(zip(self.input_names or range(len(shares)), shares.tolist(), strict=True))
 
-    def error_bound(self, target: int = 0) -> float:
+    def error_bound(self, target: Hashable | None = None) -> float:
         """With "hdh" or "qhdh": no value, at a node or elsewhere, is further than this from the exact network's."""
         learner = self._learner(target)
         if not isinstance(learner, InterpolatingLearner):
@@ -137,19 +143,5 @@ class LocalRBF(SampleModel):
         correction = np.array([[1.0, 0.0, 0.0, 1.0]])
         learner.advance(inputs[:1].copy(), np.empty((1, learner.receipt_width)), correction)
 
-    def _learner(self, target: int) -> RBFLearner:
-        if not 0 <= target < len(self.learners):
-            raise InputError(
-                f"the model has learned {len(self.learners)} target(s), so none is number {target}"
-            )
-        return self.learners[target]  # type: ignore[return-value]
-
-    def _fit_learner(self, inputs: Floats, labels: Floats) -> RBFLearner:
-        learner = self.new_learner(inputs.shape[1])
-        learner.fit(inputs, labels)
-        return learner
-
-
-def _require_between(name: str, value: Any, least: float, greatest: float) -> None:
-    if not isinstance(value, Real) or not least <= float(value) <= greatest:
-        raise InputError(f"{name} must be a number from {least:g} to {greatest:g}, not {value!r}")
+    def _learner(self, target: Hashable | None) -> RBFLearner:
+        return cast(RBFLearner, self.learners[self._place_of(target)])

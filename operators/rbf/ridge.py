@@ -10,7 +10,6 @@ from operators.learning.learner import (
     ANSWER_WIDTH,
     INPUTS,
     LABEL,
-    LARGEST_NUMBER,
     RECEIPT,
     REPLACES,
     ROW,
@@ -122,10 +121,9 @@ class RidgeLearner:
         return answers[:, VALUE]
 
     def fit(self, inputs: Floats, labels: Floats) -> None:
-        """Learn a table as a new learner. Its rows all get one row number, since their order means nothing."""
+        """Learn a finite table as a new learner. Its rows share one row number: their order means nothing."""
         self._counters[[stepping.NEXT_ROW, stepping.TICK]] = -1, 0
-        usable = np.flatnonzero((np.abs(np.column_stack([inputs, labels])) <= LARGEST_NUMBER).all(axis=1))
-        tame = usable[is_tame(labels[usable], *landmarks(np.sort(labels[None, usable])))[0]]
+        tame = np.flatnonzero(is_tame(labels, *landmarks(np.sort(labels[None])))[0])
         order = np.random.default_rng(0).permutation(tame)
         for rows in np.array_split(order, len(order) // 4096 + 1):
             WaitingLabels.none(self).advance(self, inputs[rows], labels[rows], 0)
@@ -137,7 +135,7 @@ class RidgeLearner:
             pass
         self._calibrate()
         prime(self._guard, labels[tame], self._tracker[t.USUAL_VARIANCE])
-        self._guard[HELD_COUNT] = len(usable) - len(tame)
+        self._guard[HELD_COUNT] = len(labels) - len(tame)
         if learned >= _FIRST_TRACKING:
             self._start_tracking()
         self._tracker[t.MEMORY :][[f.HAS_HISTORY, f.LAST_ROW]] = 0, -np.inf

@@ -26,6 +26,7 @@ from operators.learning.learner import (
     VALUE,
     WARMING_UP,
     Floats,
+    is_finite,
 )
 from operators.learning.refit import Refit
 from operators.learning.states import checked, require
@@ -104,7 +105,7 @@ class PublishedLearner:
         return answers
 
     def _learn(self, receipt: Floats, label: float, is_correction: bool) -> None:
-        if not (np.abs(receipt[INPUTS:]) <= LARGEST_NUMBER).all():
+        if not is_finite(receipt[INPUTS:]).all():
             return
         verdict = screen(self._guard, receipt, label, 0.0)
         if verdict == CONFIRMED:
@@ -128,7 +129,7 @@ class PublishedLearner:
 
     def query(self, inputs: Floats) -> Floats:
         answers = np.full((len(inputs), ANSWER_WIDTH), np.nan)
-        is_usable = (np.abs(inputs) <= LARGEST_NUMBER).all(axis=1)
+        is_usable = is_finite(inputs).all(axis=1)
         answers[:, QUALITY] = np.where(is_usable, WARMING_UP, BAD_INPUT)
         if self.network:
             values, strongest, is_outside = self.network.answer(inputs[is_usable])

@@ -20,6 +20,7 @@ from operators.learning.learner import (
     VALUE,
     WARMING_UP,
     Floats,
+    is_finite,
 )
 from operators.learning.states import checked, require
 from operators.rbf import tree as kd
@@ -72,12 +73,12 @@ class InterpolatingLearner:
                 rows, done = slice(done, int(due)), int(due)
                 answers[rows] = self.query(inputs[rows])
                 own[rows, SERVED] = answers[rows, VALUE]
-            if abs(label) <= LARGEST_NUMBER and _is_usable(receipts[int(receipt), INPUTS:]):
+            if abs(label) <= LARGEST_NUMBER and is_finite(receipts[int(receipt), INPUTS:]).all():
                 self._take(receipts[int(receipt)], label, replaces)
         return answers
 
     def query(self, inputs: Floats) -> Floats:
-        answers, is_usable = np.full((len(inputs), ANSWER_WIDTH), np.nan), _is_usable(inputs)
+        answers, is_usable = np.full((len(inputs), ANSWER_WIDTH), np.nan), is_finite(inputs).all(axis=1)
         answers[:, QUALITY] = np.where(is_usable, WARMING_UP, BAD_INPUT)
         if not self.labels_learned:
             return answers
@@ -94,9 +95,7 @@ class InterpolatingLearner:
         return self.query(inputs)[:, VALUE]
 
     def fit(self, inputs: Floats, labels: Floats) -> None:
-        """Learn a table as a new learner: merge repeated points, cut the boxes, and train each once."""
-        is_usable = _is_usable(inputs) & (np.abs(labels) <= LARGEST_NUMBER)
-        inputs, labels = inputs[is_usable], labels[is_usable]
+        """Learn a finite table as a new learner: merge repeated points, cut the boxes, and train each once."""
         if self._method.on_grid:
             _require_grid(inputs)
         keys = np.round(inputs / n.rounding(inputs) / 2)
@@ -219,10 +218,6 @@ class InterpolatingLearner:
         self.ranges = checked(state["ranges"], self.ranges.shape, "ranges", finite=False)
         self._counters = checked(state["counters"], self._counters.shape, "counters")
         self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
-
-
-def _is_usable(inputs: Floats) -> Any:
-    return (np.abs(inputs) <= LARGEST_NUMBER).all(axis=-1)
 
 
 def _relabel(network: Network, node: Floats, new: float, old: float) -> None:

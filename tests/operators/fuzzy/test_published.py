@@ -142,7 +142,7 @@ class TestEitherMethod:
     def test_a_stream_is_rebuilt_alike_across_calls_and_files(self, method, tmp_path):
         X, y = roof(400)
         X[100, 0], y[150] = np.nan, 85
-        whole = FuzzyApproximator(method, planes=3)
+        whole = FuzzyApproximator(method, planes=3 if method == "hlm" else None)
         expected, model, values = whole.predict_learn(X, y, delay=5), whole.clone(), []
         for rows in np.split(np.arange(400), [1, 30, 72, 73, 90, 205]):
             values.append(model.predict_learn(X[rows], y[rows], delay=5))

@@ -193,6 +193,35 @@ class TestInterface:
         with pytest.raises(InputError, match="'b' must be numbers"):
             model.predict_one({"a": 1.0, "b": "open", "c": 1.0})
 
+    def test_the_rows_and_columns_of_a_data_frame_keep_their_names(self, make):
+        X, y = stream(30)
+        frame, model = pd.DataFrame(X, columns=NAMES), make()
+        for (_, row), label in zip(frame.iterrows(), y, strict=True):
+            model.learn_one(row, label)
+        assert model.predict_one(frame.iloc[0][::-1]) == model.predict(X[:1])[0]
+        named = make().fit(frame, pd.Series(y, name="purity"))
+        assert (named.target_names, named.predict(X).shape, named.n_features_in_) == (["purity"], (30,), 3)
+
+    def test_masked_values_and_those_that_pandas_lacks_are_missing(self, make):
+        X, y = stream(100)
+        model = make().partial_fit(pd.DataFrame(X, columns=NAMES), np.ma.masked_greater(y, 1))
+        assert model.learners[0].labels_learned == np.count_nonzero(y <= 1)
+        assert model.qualities(np.ma.masked_equal([[0, 0.5, 0]], 0.5))[0] == "bad_input"
+        model.learn_one(as_dict(X[0]), pd.NA)
+        assert model.predict_one({"a": pd.NA, "b": 0, "c": 0}) is None
+
+    def test_a_score_leaves_out_what_is_not_a_number(self, make):
+        X, y = stream(100)
+        model = make().fit(X, y)
+        assert model.score(X, np.append(np.inf, y[1:])) == model.score(X[1:], y[1:])
+        assert model.score(X, np.ones(100)) == 0
+
+    def test_a_wrong_setting_is_named(self, make):
+        for name in make().get_params():
+            for value in ("no", -1, np.nan, [], np.arange(2), 10**400):
+                with pytest.raises(InputError, match=f"^{name} must be"):
+                    make().set_params(**{name: value})
+
     def test_any_numeric_array_is_taken(self, make):
         X, y = stream(200)
         whole = np.round(X * 100).astype(np.int32)
@@ -236,11 +265,17 @@ class TestInterface:
             (lambda model, X, y: model.partial_fit(X, ["high"] * 100), "must be numbers"),
             (lambda model, X, y: model.predict_learn(X, y, delay=-1), "delay"),
             (lambda model, X, y: model.fit(X, np.nan * y), "there is none"),
+            (lambda model, X, y: model.score(X, y[:50]), "100 row"),
+            (lambda model, X, y: model.predict_one(dict.fromkeys(NAMES, (1, 2))), "must be a column"),
+            (lambda model, X, y: model.predict_one(dict.fromkeys(NAMES, np.datetime64("2020"))), "dates"),
+            (lambda model, X, y: model.learn_one(as_dict(X[0]), 10**400), "must be numbers"),
+            (lambda model, X, y: model.set_params(depth=3), "no setting 'depth'"),
+            (lambda model, X, y: model.save("no/such/folder"), "cannot write"),
         ],
     )
     def test_a_mistake_is_named_and_loses_nothing(self, make, mistake, message):
         X, y = stream(100)
-        model = make().partial_fit(X, y)
+        model = make().partial_fit(pd.DataFrame(X, columns=NAMES), y)
         before = packed(model.learners[0])
         with pytest.raises(InputError, match=message):
             mistake(model, X, y)
@@ -267,7 +302,7 @@ class TestInterface:
         from sklearn.preprocessing import StandardScaler
 
         X, y = stream(300)
-        pipeline = make_pipeline(StandardScaler(), make())
+        pipeline = make_pipeline(StandardScaler(), make()).set_output(transform="pandas")
         assert is_regressor(pipeline)
         assert cross_val_score(pipeline, X, y, cv=2).min() > 0.9
         assert not clone(make().fit(X, y)).learners
@@ -275,10 +310,11 @@ class TestInterface:
     def test_in_river(self, make):
         X, y = stream(400)
         model = make()
-        from river import evaluate, metrics
+        from river import evaluate, metrics, preprocessing
 
         score = evaluate.progressive_val_score(zip(map(as_dict, X), y, strict=True), model, metrics.RMSE())
         assert score.get() == pytest.approx(rmse(make().predict_learn(X, y)[1:], y[1:]))
+        assert not (preprocessing.StandardScaler() | model).clone()[-1].learners
 
 
 class TestLearner:
