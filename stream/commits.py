@@ -90,7 +90,8 @@ class Committer:
         await self.settle()
 
     async def _snapshot(self) -> None:
-        if self._changed_entries <= FEW_ENTRIES:
+        # What steps give up at the end is in no log, so it must commit together with their state.
+        if self._changed_entries <= FEW_ENTRIES or self._merge.has_ended:
             await self._commit(as_snapshot=True)
             return
         # This may take many seconds. With the records committed first, neither their results nor a stop need wait.

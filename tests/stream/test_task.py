@@ -196,6 +196,11 @@ async def test_recovery_never_takes_new_records_for_lost_ones(tmp_path, eager_co
 async def test_a_stop_does_not_wait_out_a_slow_snapshot_and_loses_nothing(tmp_path, monkeypatch, is_routine):
     stop, sink, put = asyncio.Event(), MemorySink(), FileStore.put
     running = pipeline(MemorySource(samples(500, 50), 10), sink, state_dir=tmp_path, key="unit")
+    commit_if_due = commits.Committer.commit_if_due
+
+    async def promptly(committer):
+        await committer.settle()
+        return await commit_if_due(committer)
 
     async def stalling(store, entry):
         await put(store, entry)
@@ -207,6 +212,7 @@ async def test_a_stop_does_not_wait_out_a_slow_snapshot_and_loses_nothing(tmp_pa
         patch.setattr(commits, "LAST_SNAPSHOT_SECONDS", 0.01)
         if is_routine:
             patch.setattr(FileStore, "commit_interval", 0.0)
+            patch.setattr(commits.Committer, "commit_if_due", promptly)
             patch.setattr(commits.Committer, "_snapshot_is_due", lambda *_: len(sink.records) > 100)
         else:
             running.flows[0].meter.watchers.append(lambda *_: len(sink.records) > 100 and stop.set())
