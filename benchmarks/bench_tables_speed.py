@@ -38,7 +38,7 @@ def run(data: Path) -> None:
             return [piece.records() for piece in Table(path).pieces()]
 
         def instants() -> list:
-            return [piece.times(TimeField(field="time")) for piece in Table(path).pieces()]
+            return [piece.times(TimeField(field="time", zone="UTC")) for piece in Table(path).pieces()]
 
         exact.to_csv(path, index=False)
         compare("numbers, 17 digits", ROWS, numbers, read_csv)
@@ -48,6 +48,10 @@ def run(data: Path) -> None:
         gaps.to_csv(path, index=False, sep=";", decimal=",")
         compare("numbers, decimal commas and gaps", ROWS, numbers, partial(read_csv, sep=";", decimal=","))
         compare("times", ROWS, instants, partial(read_csv, sep=";", usecols=["time"], parse_dates=["time"]))
+        form = "%d.%m.%Y %H:%M"
+        gaps.assign(time=pd.to_datetime(times).strftime(form)).to_csv(path, index=False, sep=";")
+        peer = partial(read_csv, sep=";", usecols=["time"], parse_dates=["time"], date_format=form)
+        compare("times as 01.03.2024 13:45", ROWS, instants, peer)
         short.to_json(path, orient="records", lines=True)
         compare(
             "numbers, JSON Lines", ROWS, numbers, partial(pd.read_json, path, lines=True, precise_float=True)
@@ -55,9 +59,12 @@ def run(data: Path) -> None:
         some, path = short[: ROWS // 10], path.with_suffix(".xlsx")
         some.to_excel(path, index=False, engine="xlsxwriter")
         compare("numbers, xlsx", len(some), numbers, partial(pd.read_excel, path, engine="calamine"))
-        rows = some.to_dict("records")
+        rows = some.assign(time=times[: len(some)], quality="good").to_dict("records")
         compare(
-            "writing CSV", len(rows), partial(row_lines, rows, names), lambda: pd.DataFrame(rows).to_csv()
+            "writing CSV",
+            len(rows),
+            partial(row_lines, rows, list(rows[0])),
+            lambda: pd.DataFrame(rows).to_csv(),
         )
     header = ["task", "streamcell, µs a row", "pandas, µs a row", "speed against pandas"]
     print_table(

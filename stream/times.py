@@ -29,14 +29,17 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS, 1) for n in (3, 4, 9)}
-_WRITTEN = re.compile(
-    r"(?:(?P<year>[0-9]{4})[-/.年] ?(?P<month>[0-9]{1,2})[-/.月] ?(?P<day>[0-9]{1,2})日?"
+_DATE = re.compile(
+    r"(?P<year>[0-9]{4})[-/.年] ?(?P<month>[0-9]{1,2})[-/.月] ?(?P<day>[0-9]{1,2})日?"
     r"|(?P<one>[0-9]{1,2})(?P<mark>[-/.]) ?(?P<two>[0-9]{1,2})(?P=mark) ?(?P<last>[0-9]{4}|[0-9]{2})"
     r"|(?P<before>[0-9]{1,2}[- ])?(?P<name>[a-z]{3,9})\.?(?(before)| (?P<after>[0-9]{1,2}),?)"
-    r"[- ](?P<ending>[0-9]{4}|[0-9]{2}))"
-    r"(?:(?:,?\s+|T)(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-9]{2})"
-    r"(?:[:.](?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]{1,9}))?)?"
-    r"\s*(?P<half>[ap]m)?\s*(?P<offset>Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)?)?",
+    r"[- ](?P<ending>[0-9]{4}|[0-9]{2})",
+    re.IGNORECASE,
+)
+_CLOCK = re.compile(
+    r"(?:,?\s{1,9}|T)(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-5][0-9])"
+    r"(?:[:.](?P<second>[0-5][0-9])(?:[.,](?P<fraction>[0-9]{1,9}))?)?"
+    r"\s{0,9}(?P<half>[ap]m)?\s{0,9}(?P<offset>Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)?",
     re.IGNORECASE,
 )
 
@@ -75,7 +78,9 @@ class TimeField:
     ) -> list[int | InputError]:
         """Each value's time, or why it has none."""
         if clocks is not None:
-            return list(map(self._read_parts, values, clocks))
+            if self.unit == "spreadsheet" or None in values or None in clocks:
+                return list(map(self._read_parts, values, clocks))
+            values = list(map(_joined, values, clocks))
         if values and not self.format:
             with suppress(ValueError, TypeError, OverflowError):
                 return self._read_alike(values)
@@ -86,7 +91,7 @@ class TimeField:
         return any(isinstance(value, str) and _day_and_month(value) for value in values)
 
     def _read_alike(self, values: Sequence[Any]) -> list[Any]:
-        """A column of whole numbers in one unit, or of ISO text, at once. Raises for any other."""
+        """A column of whole numbers in one unit, or of dates as text, at once. Raises for any other."""
         kinds = set(map(type, values))
         if kinds == {int} and self.unit != "spreadsheet":
             least, most = min(values), max(values)
@@ -96,8 +101,10 @@ class TimeField:
             # The limits hold for all values if they hold for these.
             self._of_number(least), self._of_number(most)
             return list(values) if step == 10**6 else [value * step // 10**6 for value in values]
-        if kinds != {str} or not {value[4:14:9] for value in values} <= {"-:", "-"}:
-            raise ValueError("they are not all ISO text")
+        if kinds != {str}:
+            raise ValueError("they are not all text")
+        if not {value[4:14:9] for value in values} <= {"-:", "-"}:
+            return list(map(self._of_written, values))
         moments = list(map(datetime.fromisoformat, values))
         if moments[0].tzinfo is None:
             local = map(floordiv, map(sub, moments, repeat(_LOCAL_EPOCH)), repeat(_MILLISECOND))
@@ -111,8 +118,7 @@ class TimeField:
             )
         if self.unit == "spreadsheet":
             return self._read(number_of(day) + number_of(clock))
-        # A sheet may give a date as its midnight.
-        return self._read(f"{str(day).removesuffix('T00:00:00')} {clock}")
+        return self._read(_joined(day, clock))
 
     def _read(self, value: Any) -> int | InputError:
         if value is None or value == "":
@@ -143,11 +149,11 @@ class TimeField:
             try:
                 moment = datetime.fromisoformat(text)
             except ValueError:
-                moment = self._parse(text)
+                return self._of_written(text)
             return self._of_moment(moment)
         if not math.isnan(number := number_of(text)):
             return self._of_number(int(text) if text.lstrip("+-").isdigit() else number)
-        return self._of_moment(self._parse(text))
+        return self._of_written(text)
 
     def _unit_of(self, number: float) -> int:
         if self.unit:
@@ -188,38 +194,57 @@ class TimeField:
             raise _Unclear(f"{change} in {self.zone}; write times with their offset, or in UTC")
         return local - early
 
-    def _parse(self, text: str) -> datetime:
-        if not (parts := _WRITTEN.fullmatch(text)):
+    def _of_written(self, text: str) -> int:
+        """Dates and times of day both recur, so each is parsed once."""
+        if not (date := _DATE.match(text)):
             raise ValueError
-        if parts["year"]:
-            year, month, day = parts["year"], int(parts["month"]), int(parts["day"])
-        elif parts["name"]:
-            year, month = parts["ending"], _MONTH_NUMBERS.get(parts["name"].lower(), 0)
-            day = int(parts["after"] or parts["before"][:-1])
-        else:
-            year, day, month = parts["last"], int(parts["one"]), int(parts["two"])
-            if self.day_first is None and parts["mark"] != ".":
-                raise _Unclear(
-                    "could have the day or the month first; set the time's `day_first` to true or false"
-                )
-            if self.day_first is False:
-                day, month = month, day
-        hour = int(parts["hour"] or 0)
-        if parts["half"]:
-            if not 1 <= hour <= 12:
-                raise ValueError
-            hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
-        offset = parts["offset"]
-        zone = None if not offset else UTC if offset.isalpha() else time.fromisoformat(f"00{offset}").tzinfo
-        # Two digits are a year from 1969 to 2068, as in POSIX.
-        century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
-        seconds = 60 * int(parts["minute"] or 0) + int(parts["second"] or 0)
-        if int(parts["minute"] or 0) > 59 or int(parts["second"] or 0) > 59 or hour * 3600 + seconds > 86_400:
-            raise ValueError
-        clock = timedelta(
-            hours=hour, seconds=seconds, microseconds=int(f"{parts['fraction'] or ''}000000"[:6])
-        )
-        return datetime(century + int(year), month, day, tzinfo=zone) + clock
+        since_midnight, offset = _time_of_day(text[date.end() :])
+        local = _midnight(date[0], self.day_first) + since_midnight
+        return self._of_local(local) if offset is None else local - offset
+
+
+@lru_cache(maxsize=4096)
+def _midnight(date: str, day_first: bool | None) -> int:
+    parts = _DATE.fullmatch(date)
+    assert parts
+    if parts["year"]:
+        year, month, day = parts["year"], int(parts["month"]), int(parts["day"])
+    elif parts["name"]:
+        year, month = parts["ending"], _MONTH_NUMBERS.get(parts["name"].lower(), 0)
+        day = int(parts["after"] or parts["before"][:-1])
+    else:
+        year, day, month = parts["last"], int(parts["one"]), int(parts["two"])
+        if day_first is None and parts["mark"] != ".":
+            raise _Unclear(
+                "could have the day or the month first; set the time's `day_first` to true or false"
+            )
+        if day_first is False:
+            day, month = month, day
+    # Two digits are a year from 1969 to 2068, as in POSIX.
+    century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
+    return (datetime(century + int(year), month, day) - _LOCAL_EPOCH) // _MILLISECOND
+
+
+@lru_cache(maxsize=2**14)
+def _time_of_day(text: str) -> tuple[int, int | None]:
+    """What follows a date, as the time since midnight, and the offset from UTC if it gives one."""
+    if not text:
+        return 0, None
+    if not (parts := _CLOCK.fullmatch(text)):
+        raise ValueError
+    hour, minute, second, fraction, half, zone = parts.groups("")
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    since_midnight = ((60 * hours + int(minute)) * 60 + int(second or 0)) * 1000 + int(f"{fraction}000"[:3])
+    if since_midnight > _DAY or (half and not 1 <= int(hour) <= 12):
+        raise ValueError
+    if not zone or zone.isalpha():
+        return since_midnight, 0 if zone else None
+    return since_midnight, (time.fromisoformat(f"00{zone}").utcoffset() or timedelta()) // _MILLISECOND
+
+
+def _joined(day: Any, clock: Any) -> str:
+    # A sheet may give a date as its midnight.
+    return f"{str(day).removesuffix('T00:00:00')} {clock}"
 
 
 def shows_day_first(values: Iterable[Any]) -> bool | None:

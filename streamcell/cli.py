@@ -9,6 +9,7 @@ import typer
 
 from stream.errors import StreamcellError
 from streamcell.commands import state
+from streamcell.process import tune_process
 
 # Each is the function of the same name in streamcell/commands/<name>.py.
 _COMMANDS = ("demo", "run", "check", "backtest", "edges", "feed", "tail", "replay")
@@ -35,6 +36,8 @@ def build() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the process is ours
+        tune_process()
     # Its faults reach the user as our own errors.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:

@@ -13,6 +13,8 @@ from connectors.tables.cells import FORMULA
 from stream.batch import Record
 
 _NEEDS_QUOTES = re.compile('[",;|\t\r\n]')
+_NEEDS_CARE = re.compile(f"{_NEEDS_QUOTES.pattern}|\0{FORMULA.pattern}")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _PLAIN = {float, int, bool, type(None)}
 
 
@@ -47,6 +49,9 @@ def _cells(values: list[Any]) -> list[bytes]:
         except TypeError:
             pass
     elif kinds <= {str, type(None)}:
+        text = "\0".join(["", *[value or "" for value in values]])
+        if text.count("\0") == len(values) and not _NEEDS_CARE.search(text):
+            return text.encode(errors="backslashreplace").split(b"\0")[1:]
         distinct = {value: _cell(value) for value in set(values)}
         return list(map(distinct.__getitem__, values))
     return list(map(_cell, values))
@@ -61,7 +66,7 @@ def _cell(value: object) -> bytes:
         if type(plain) in _PLAIN:
             return b"" if plain is None else orjson.dumps(plain)
         value = plain if isinstance(plain, str) else orjson.dumps(plain).decode()
-    text = f"'{value}" if FORMULA.match(value) else value
+    text = f"'{value}" if FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value) else value
     if _NEEDS_QUOTES.search(text):
         text = '"' + text.replace('"', '""') + '"'
     return text.encode(errors="backslashreplace")

@@ -44,9 +44,15 @@ def text_of(cell: str) -> str:
     return text[1:] if text.startswith("'") and FORMULA.match(text, 1) else text
 
 
+def _as_typed(number: str) -> str:
+    """In ASCII, and with the minus first, which SAP and other ledgers put last."""
+    text = number if number.isascii() else number.translate(_TYPED_AS_ASCII)
+    return f"-{text[:-1]}" if text.endswith("-") else text
+
+
 def marks_of(cell: str) -> str:
     """The decimal marks with which a cell is a number: none, one or both."""
-    text = trimmed(cell).translate(_TYPED_AS_ASCII)
+    text = _as_typed(trimmed(cell))
     return "".join(mark for mark, number in _NUMBERS.items() if number.fullmatch(text))
 
 
@@ -136,7 +142,9 @@ def _value(cell: str, mark: Callable[[], Mark], is_text: bool) -> Any:
     text = trimmed(cell)
     if not text:
         return None
-    spelt = text if text.isascii() else text.translate(_TYPED_AS_ASCII)
+    if is_text and text.endswith("-"):
+        return text_of(text)
+    spelt = _as_typed(text)
     by_point, by_comma = _NUMBERS["."].fullmatch(spelt), _NUMBERS[","].fullmatch(spelt)
     if not (by_point or by_comma):
         return _TRUTHS.get(text.lower(), text_of(text) if text[0] == "'" else text)

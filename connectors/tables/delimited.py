@@ -139,9 +139,6 @@ def _lines(text: str) -> list[str]:
 
 def _find_separator(lines: list[str]) -> str:
     """CleverCSV scores each separator by how regular the rows and how familiar the cells would be."""
-    from clevercsv.consistency import ConsistencyDetector  # Its import takes a tenth of a second.
-    from clevercsv.dialect import SimpleDialect
-
     unquoted = re.sub(r'(?<![^,;\t| \r\n])"[^"]*(?:""[^"]*)*"', "text", "".join(lines[:HEAD_ROWS]))
     filled = [re.sub('[\0"\udc80-\udcff]', "", line[:2000]) for line in _lines(unquoted) if line.strip()]
     sample = [line.rstrip("\r\n") for line in filled[:60]]
@@ -156,6 +153,12 @@ def _find_separator(lines: list[str]) -> str:
     # Decimal commas, with commas in the names as well, are as regular as separators. So commas do not
     # compete with a semicolon or a tab that stands between cells in every line below any titles.
     offered = [mark for mark in ";\t" if all(mark in line.replace(",\t", ",").strip(mark) for line in body)]
-    dialects = [SimpleDialect(mark, "", "") for mark in offered or _SEPARATORS]
+    offered = offered or [mark for mark in _SEPARATORS if mark == "," or mark in "".join(sample)]
+    if len(offered) == 1:
+        return offered[0]
+    from clevercsv.consistency import ConsistencyDetector  # Its import takes a tenth of a second.
+    from clevercsv.dialect import SimpleDialect
+
+    dialects = [SimpleDialect(mark, "", "") for mark in offered]
     scores = ConsistencyDetector().compute_consistency_scores("\n".join(sample), dialects)
     return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)

@@ -140,3 +140,14 @@ def test_local_times_around_a_change_of_the_clocks(zone, day):
             assert found == moment.timestamp() * 1000
         else:
             assert "came twice" in str(found)
+
+
+WRITTEN = ["%d.%m.%Y %H:%M:%S", "%d/%m/%y %I:%M:%S %p", "%b %d, %Y, %H:%M:%S", "%Y/%m/%d %H.%M.%S,%f"]
+
+
+@given(st.lists(st.integers(0, 3 * 10**9), min_size=1, max_size=4), st.sampled_from(WRITTEN))
+def test_written_times_read_alike_in_a_column_and_beside_a_bad_one(seconds, form):
+    time = TimeField(field="t", zone="UTC", day_first=True)
+    written = [datetime.fromtimestamp(second, UTC).strftime(form) for second in seconds]
+    expected = [1000 * second for second in seconds]
+    assert time.milliseconds(written) == time.milliseconds([*written, "soon"])[:-1] == expected

@@ -52,6 +52,11 @@ async def test_text_stays_text_in_a_spreadsheet(tmp_path):
     assert [record["=name"] for record in read(tmp_path / "o.csv")] == texts
 
 
+async def test_a_quoted_negative_number_is_no_formula(tmp_path):
+    await write(tmp_path / "o.csv", [{"v": value} for value in ("-5.08", "5.08", "-5+A1", "a\0b")])
+    assert cells(tmp_path / "o.csv")[1:] == [["-5.08"], ["5.08"], ["'-5+A1"], ["a\0b"]]
+
+
 async def test_any_value_has_a_cell(tmp_path):
     values = [math.nan, math.inf, None, True, 2**70, np.float32(0.5), {"a": [1]}, b"\xff", "\ud800", "温度"]
     await write(tmp_path / "o.csv", [{"v": value} for value in values], fields=["v", "absent"])
