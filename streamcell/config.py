@@ -1,17 +1,18 @@
 """Reads a TOML configuration into a Pipeline. Each error is one line that names the key."""
 
 import difflib
+import functools
 import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import StrictBool, StrictFloat, TypeAdapter, ValidationError
+from pydantic import Field, StrictBool, StrictFloat, TypeAdapter, ValidationError
 
 from stream.contracts import Operator
 from stream.errors import InputError
@@ -42,13 +43,14 @@ SINKS = {
     "video": "connectors.video.sink.VideoSink",
 }
 LARGEST_FILE = 2**20
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 _VARIABLE = re.compile(r"\$(\$)?\{(\w+)\}")
 
 
 @settings
 class _FlowTable:
     source: Table
-    steps: list[Table]
+    steps: Annotated[list[Table], Field(max_length=100)]
     key: FieldName | None = None
     time: FieldName | Table | None = None
     labels: Table | None = None
@@ -83,17 +85,13 @@ def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
             text = file.read(LARGEST_FILE + 1)
         if len(text) > LARGEST_FILE:
             raise InputError(f"it is over {LARGEST_FILE:,} characters, too large for a configuration")
-        return _Builder(path.parent).pipeline(_expand(tomllib.loads(text), ""))
+        return _Builder(path.parent).pipeline(_expand(_parse(text), ""))
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not TOML: {_one_line(str(error))}{_stray_character(error, text)}"
-        ) from None
     except InputError as error:
         raise InputError(f"{path}: {_one_line(str(error))}") from None
 
@@ -192,7 +190,7 @@ class _Builder:
 
     def _build(self, cls: type[Built], table: Any, where: str, others: Sequence[str] = ()) -> Built:
         try:
-            return TypeAdapter(cls).validate_python(table, context={"folder": self._folder})
+            return cast(Built, _adapter(cls).validate_python(table, context={"folder": self._folder}))
         except ValidationError as error:
             mistake = mistake_in(error, cls, table, where, others)
         if "is not a setting" in mistake.problem and (
@@ -216,14 +214,20 @@ def _home_of(key: str, cls: type) -> str | None:
     )
 
 
-def _stray_character(error: tomllib.TOMLDecodeError, text: str) -> str:
-    """Pasted text brings curly quotes and no-break spaces, which look right. The line may hold a password."""
-    if not (place := re.search(r"line (\d+), column (\d+)", str(error))):
-        return ""
-    letter = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-    return (
-        "" if letter.isascii() else f": it has a {unicodedata.name(letter, 'stray character').lower()} there"
-    )
+def _parse(text: str) -> Table:
+    # tomllib's time grows with the square of a key's parts.
+    if re.search(r"(?:\.[\w-]++){100}", text):
+        raise RecursionError
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        problem = f"it is not TOML: {str(error).partition('; use sys')[0]}"
+    # Pasted text brings curly quotes and no-break spaces, which look right. The line may hold a password.
+    if place := re.search(r"line (\d+), column (\d+)", problem):
+        letter = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not letter.isascii():
+            problem += f": it has a {unicodedata.name(letter, 'stray character').lower()} there"
+    raise InputError(problem)
 
 
 def _one_line(text: str) -> str:

@@ -63,7 +63,9 @@ class Delimited(Grid):
                 yield piece
                 continue
             lines, unfinished = unfinished + _lines(text), []
-            yield from self.gather(self._rows(lines, line, unfinished), progress)
+            # A spreadsheet may end its export with a million empty rows.
+            if "".join(lines).strip(f"{self._separator}\r\n"):
+                yield from self.gather(self._rows(lines, line, unfinished), progress)
             line += len(lines) - len(unfinished)
         yield from self.gather(self._rows(unfinished, line, None), 1.0)
 

@@ -93,6 +93,9 @@ class Grid(Reader):
         """With `doubts_points`, 1.234 alone does not show that the point is the decimal mark."""
         self.layout = layout
         self.columns = list(layout.places)
+        self.unnamed = [
+            name for name, place in layout.places.items() if layout.header[place : place + 1] == [""]
+        ]
         self._name = name
         self._decimal = decimal
         self._doubts_points = doubts_points

@@ -1,7 +1,7 @@
 """Consecutive rows of a table, read a column at a time or as records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -72,6 +72,8 @@ class Reader(ABC):
     """One format of file."""
 
     columns: list[str]
+    unnamed: Collection[str] = ()
+    """The columns that a header has no name for, such as a data frame's index."""
 
     @abstractmethod
     def pieces(self) -> Iterator[Piece]:

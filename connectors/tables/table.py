@@ -76,12 +76,12 @@ class Table:
     def inputs(
         self, target: str, names: Sequence[str] | None, used: Collection[str | None] = ()
     ) -> list[str]:
-        """The columns that `names` mean; for None, the numeric ones that are not the target or used otherwise."""
+        """The columns that `names` mean; for None, the named numeric ones, less the target and those used."""
         if next(self.pieces(), None) is None:
             raise InputError(f"{self.path.name} has no rows")
         if names is not None:
             return list(dict.fromkeys(map(self.find, names)))
-        others = {self.match(target), *used}
+        others = {self.match(target), *used, *self._reader.unnamed}
         if numeric := [name for name in self.numeric_columns if name not in others]:
             return numeric
         raise InputError(f"{self.path.name} has no other numeric column to estimate {target} from")

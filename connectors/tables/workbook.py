@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from datetime import date, time, timedelta
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -45,16 +45,14 @@ class Workbook(Grid):
         super().__init__(path.name, layout, decimal, doubts_points=False)
 
     def pieces(self) -> Iterator[GridPiece]:
-        line = self.layout.first_line
-        rows: Iterator[list[Any]] = islice(self._sheet.iter_rows(preserve_errors=True), line - 1, None)
+        rows = _filled_rows(self._sheet, self.layout.first_line)
         while block := list(islice(rows, max(1, _PIECE_CELLS // self.layout.width))):
-            progress = min(1.0, (line + len(block) - 1) / max(1, self._sheet.total_height))
-            cells = list(zip(*block, strict=True))
+            progress = min(1.0, block[-1].line / max(1, self._sheet.total_height))
+            cells = list(zip(*(row.cells for row in block), strict=True))
             if self.are_all_data(cells):
                 yield GridPiece(self, cells, {}, progress)
             else:
-                yield from self.gather(map(Row, count(line), block), progress)
-            line += len(block)
+                yield from self.gather(block, progress)
 
     def values(self, cells: Sequence[Any], place: int) -> list[Any]:
         if set(map(type, cells)) == {float}:
@@ -87,7 +85,8 @@ def _choose(
     fallback = None
     for name in names:
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        if not (head := list(islice(_filled_rows(sheet), HEAD_ROWS))):
+        rows = (row for row in _filled_rows(sheet) if any(trimmed(str(cell)) for cell in row.cells))
+        if not (head := list(islice(rows, HEAD_ROWS))):
             continue
         texts = [Row(row.line, [str(_value(cell)) for cell in row.cells]) for row in head]
         layout = find_layout(texts, header_row)
@@ -101,10 +100,13 @@ def _choose(
     return fallback
 
 
-def _filled_rows(sheet: CalamineSheet) -> Iterator[Row]:
+def _filled_rows(sheet: CalamineSheet, first_line: int = 1) -> Iterator[Row]:
+    """One stray cell can put a million empty rows into a sheet."""
     if sheet.start is not None:
-        rows = map(Row, count(1), sheet.iter_rows(preserve_errors=True))
-        yield from (row for row in rows if any(trimmed(str(cell)) for cell in row.cells))
+        rows: Iterator[list[Any]] = islice(sheet.iter_rows(preserve_errors=True), first_line - 1, None)
+        for line, cells in enumerate(rows, first_line):
+            if cells[0] != "" or cells.count("") < len(cells):
+                yield Row(line, cells)
 
 
 def _check_size(path: Path) -> None:

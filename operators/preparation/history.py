@@ -15,7 +15,7 @@ from stream.errors import InputError
 from stream.settings import FieldName
 
 MOST_ROWS = 100_000
-_Lengths = list[Annotated[int, Field(ge=1, le=MOST_ROWS, strict=True)]]
+_Lengths = Annotated[list[Annotated[int, Field(ge=1, le=MOST_ROWS, strict=True)]], Field(max_length=256)]
 Lengths = _Lengths | dict[FieldName, _Lengths]
 """Numbers of rows, for every input or for the inputs named."""
 

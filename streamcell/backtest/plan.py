@@ -41,7 +41,7 @@ class Plan:
         used.add(table.match(self.target))
         self.spare = [name for name in table.columns if name not in used]
         self.left_out = [name for name in self.spare if is_default and name not in self.inputs]
-        """The columns that would be inputs if they held numbers."""
+        """The columns that would be inputs if they were named and held numbers."""
         self.step = self.new_step(self.kind)
         self._goes_by_time = bool(self.step.dead_time or self.step.window or (lab and lab.is_timed))
         if self._goes_by_time and not self.time:

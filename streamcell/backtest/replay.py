@@ -124,7 +124,7 @@ class Replay:
 
     def _why_nothing(self) -> str:
         if notes := [note for note in self.notes() if "--key" not in note]:
-            return notes[0]
+            return ". Also, ".join(notes[:2])
         if self.labels.get("learned"):
             return (
                 f"all {self.labels['learned']:,} came after the rows that they could have helped to predict"

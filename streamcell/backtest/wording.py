@@ -56,7 +56,7 @@ def columns(replay: Replay) -> str:
     left_out = replay.plan.left_out
     return (
         f"Inputs: {listed(replay.plan.step.inputs)}."
-        + f" Not numbers, so left out: {listed(left_out)}." * bool(left_out)
+        + f" Left out as text, empty or unnamed: {listed(left_out)}." * bool(left_out)
     )
 
 

@@ -2,7 +2,6 @@ import csv
 import datetime
 import io
 import json
-import math
 import zipfile
 
 import numpy as np
@@ -449,11 +448,45 @@ def test_any_dialect_reads_alike_wherever_pieces_end(tmp_path_factory, rows, sep
 def test_any_bytes_are_read_or_refused(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(content)
+    read_or_refused(path)
+
+
+def read_or_refused(path):
     try:
         found = Table(path)
         numbers = found.read_numbers(found.columns)
+        assert len(numbers) == len(records(found))
+        assert not np.isinf(numbers).any()
     except InputError as error:
         assert "\n" not in str(error)  # noqa: PT017
-    else:
-        assert len(numbers) == len(records(found))
-        assert not any(map(math.isinf, numbers.flat))
+
+
+DAMAGE = st.lists(
+    st.tuples(st.floats(0, 1), st.integers(0, 9), st.binary(max_size=3)), min_size=1, max_size=3
+)
+
+
+def damaged(content, edits):
+    content = bytearray(content)
+    for share, length, new in edits:
+        content[int(share * len(content)) : int(share * len(content)) + length] = new
+    return bytes(content)
+
+
+@given(st.sampled_from(list(SAVED)), DAMAGE)
+def test_a_damaged_text_table_is_read_or_refused(tmp_path_factory, form, edits):
+    path = tmp_path_factory.getbasetemp() / "damaged.csv"
+    path.write_bytes(damaged(SAVED[form] if isinstance(SAVED[form], bytes) else SAVED[form].encode(), edits))
+    read_or_refused(path)
+
+
+@given(st.sampled_from(["", "sheet1", "workbook", "sharedStrings", "styles"]), DAMAGE)
+def test_a_damaged_workbook_is_read_or_refused(tmp_path_factory, part, edits):
+    whole = workbook(tmp_path_factory.getbasetemp() / "whole.xlsx", Data=[NAMES, *ROWS])
+    path = whole.with_name("damaged.xlsx")
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(path, "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, damaged(source.read(name), edits if part and part in name else ()))
+    if not part:
+        path.write_bytes(damaged(whole.read_bytes(), edits))
+    read_or_refused(path)

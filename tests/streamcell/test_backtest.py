@@ -76,6 +76,7 @@ def test_a_table_as_saved_or_newest_first_gives_the_same(backtest):
     expected = backtest(frame, "--json")
     assert backtest(frame, "--json", "--inputs", "A, b,IDLE", sep=";", decimal=",", target=" Y") == expected
     assert backtest(frame[::-1], "--json", "--time", "when") == expected
+    assert backtest(frame.reset_index(names=""), "--json") == expected
     renamed = frame.rename(columns={"a": "Flow, m3/h"})
     assert backtest(renamed, "--json", "--inputs", "Flow, m3/h,b,idle")["rmse"] == expected["rmse"]
 
@@ -164,7 +165,7 @@ def test_the_user_is_told_of_pooled_units_and_of_columns_left_out(backtest):
     frame = plant(300).assign(machine=["GT-1", "GT-2"] * 150).astype({"y": object})
     frame.loc[5, "y"] = "<0.05"
     printed = backtest(frame)
-    assert "Inputs: a, b, idle. Not numbers, so left out: when, machine." in printed
+    assert "Inputs: a, b, idle. Left out as text, empty or unnamed: when, machine." in printed
     assert "machine seems to name several units" in printed
     assert "299 learned, 1 not numbers" in printed
     assert "several units" not in backtest(frame, "--key", "machine")

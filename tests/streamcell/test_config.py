@@ -6,6 +6,8 @@ import tomllib
 from datetime import timedelta
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import streamcell as sc
 from stream.errors import InputError
@@ -111,7 +113,9 @@ LAB = 'labels = { type = "file", path = "lab.csv"'
         ("", "lag = [1]", "flows.f.steps[0].lag is not a setting; did you mean lags?"),
         ("", "lags = [1, 0]", "flows.f.steps[0].lags[1]: it should be greater than or equal to 1"),
         ("", "lags = { b = [1] }", "lags names 'b', which is not one of the inputs"),
-        ("", f"lags = {list(range(1, 300))}", "the model has 300 inputs; the limit is 256"),
+        ("", f"lags = {list(range(1, 257))}", "the model has 257 inputs; the limit is 256"),
+        ("", f"lags = {list(range(1, 9000))}", "lags: it should have at most 256 items"),
+        ("", "[[flows.f.steps]]\n" * 100, "flows.f.steps: it should have at most 100 items"),
         ("", "tolerance = 5", "flows.f.steps[0].tolerance: it should be a duration with a unit"),
         ("", 'dead_time = "4d"', "max_wait must be longer than dead_time"),
         ("", "label_range = [2, 1]", "label_range must be [lowest, highest]"),
@@ -170,6 +174,8 @@ def test_what_is_no_configuration_is_refused(load, tmp_path):
         (b"\xff\xfe", "UTF-8"),
         (b"#" * 2**21, "too large"),
         (b"a=" + b"[" * 9000, "deep"),
+        (b"a." * 200_000 + b"b=1", "deep"),
+        (b"a=" + b"9" * 9000, "not TOML.*9000 digits$"),
     ]:
         with pytest.raises(InputError, match=message):
             load(content)
@@ -231,3 +237,19 @@ def test_any_wrong_configuration_gives_one_line_that_names_the_key(load, seed):
             assert len(message) < 400
             assert not re.search(r"pydantic|function-|constrained-|list\[|Input should", message), message
     assert refused > 200
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, len(FULL)), st.integers(0, 9), st.binary(max_size=3)), min_size=1, max_size=3
+    )
+)
+def test_any_damage_to_the_text_gives_one_line(tmp_path_factory, edits):
+    path, content = tmp_path_factory.getbasetemp() / "damaged.toml", bytearray(FULL.encode())
+    for place, length, new in edits:
+        content[place : place + length] = new
+    path.write_bytes(content)
+    try:
+        load_pipeline(path)
+    except InputError as error:
+        assert str(error).isprintable()  # noqa: PT017
