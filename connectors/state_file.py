@@ -10,14 +10,14 @@ from pathlib import Path
 from stream.checkpoint import Checkpoint, Entry, NoStore, Store, TaskState
 from stream.errors import StreamcellError
 from stream.flow import Flow
+from stream.stored import replacing
 from stream.threads import off_loop
 from stream.worker import LocalHome
 
 # A key is never "", so that stands for a flow without keys; the task's own entry has `is_shared` set.
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS entries (step TEXT, key TEXT, is_shared INTEGER, data BLOB,
-                                    PRIMARY KEY (step, key, is_shared));
-CREATE TABLE IF NOT EXISTS commits (number INTEGER PRIMARY KEY, data BLOB);
+CREATE TABLE entries (step TEXT, key TEXT, is_shared INTEGER, data BLOB, PRIMARY KEY (step, key, is_shared));
+CREATE TABLE commits (number INTEGER PRIMARY KEY, data BLOB);
 """
 
 
@@ -34,6 +34,8 @@ class FileStore(Store):
             "SELECT * FROM (SELECT NULL, NULL, NULL, data FROM commits ORDER BY number)"
         )
         for step, key, is_shared, data in rows:
+            if not isinstance(data, bytes):
+                raise sqlite3.DatabaseError("a row has lost its data")
             if step is None:
                 yield Checkpoint.unpack(data, f"a checkpoint in {self._path}")
             else:
@@ -85,6 +87,7 @@ class FileHome(LocalHome):
         state = TaskState()
         if self._path and self._path.exists():
             with self._connected(self._path) as database:
+                _verify(database)
                 async for item in FileStore(database, self._path).load():
                     state.add(item)
         return [state]
@@ -111,8 +114,12 @@ class FileHome(LocalHome):
                 raise StreamcellError(
                     f"another process runs flow {self.flow.name} on {path}; stop it first"
                 ) from None
+            if not path.exists():
+                # It appears whole, so that an empty file is always one that was cut short.
+                with replacing(path) as draft, self._connected(draft) as database:
+                    database.executescript(_SCHEMA)
             with self._connected(path) as database:
-                database.executescript(_SCHEMA)
+                _verify(database)
                 yield database
 
     @contextmanager
@@ -126,3 +133,14 @@ class FileHome(LocalHome):
             raise StreamcellError(
                 f"{path} is damaged ({error}); restore it, or delete it to learn again"
             ) from None
+
+
+def _verify(database: sqlite3.Connection) -> None:
+    """Entries have checksums. This covers their names, which the index holds a second time."""
+    try:
+        (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
+        has_tables = database.execute("SELECT 1 FROM sqlite_master").fetchone()
+    except UnicodeDecodeError:  # SQLite's own message quotes the damage
+        raise sqlite3.DatabaseError("its schema is unreadable") from None
+    if verdict != "ok" or not has_tables:
+        raise sqlite3.DatabaseError(verdict.splitlines()[-1] if has_tables else "it is empty")
