@@ -19,6 +19,7 @@ class Case(NamedTuple):
     inputs: int = 10
     form: Format = "msgpack"
     records: int = 200_000
+    partitions: int = 1
 
 
 CASES = [
@@ -29,13 +30,13 @@ CASES = [
     Case("rbf", inputs=100, form="json"),
     *(Case(steps, keys) for steps in ("rbf", "fuzzy") for keys in (100, 1000, 10_000)),
 ]
-HEADER = ("Steps", "Keys", "Inputs", "Format", "Records")
+HEADER = ("Steps", "Keys", "Inputs", "Format", "Records", "Partitions")
 HEADER += ("Records/s", "CPU µs", "Peak MB", "Longest pause, s", "/metrics, ms", "Page, ms")
 
 
 async def measure(broker: str, case: Case) -> tuple[object, ...]:
     """From the first result to the last, so a new model's training counts and the start of the process does not."""
-    source = await backlog(broker, case.records, case.form, case.inputs, case.keys)
+    source = await backlog(broker, case.records, case.form, case.inputs, case.keys, case.partitions)
     name, (port,) = new_name(), free_ports(1)
     key = 'key = "unit"' if case.keys > 1 else ""
     with flow_config(

@@ -66,12 +66,16 @@ def stream(count: int, seed: int = 0, inputs: int = 10, keys: int = 1) -> Iterat
         yield records
 
 
-async def backlog(broker: str, count: int, form: Format, inputs: int = 10, keys: int = 1) -> str:
+async def backlog(
+    broker: str, count: int, form: Format, inputs: int = 10, keys: int = 1, partitions: int = 1
+) -> str:
     """A new topic that holds the stream."""
     topic = new_name()
+    await create_topic([broker], topic, partitions)
     async with publish(Kafka(brokers=[broker]), topic) as publisher:
         for records in stream(count, inputs=inputs, keys=keys):
-            await publisher.send([None] * len(records), encode(records, form)[0])
+            units = [record["unit"].encode() if keys > 1 else None for record in records]
+            await publisher.send(units, encode(records, form)[0])
             await asyncio.sleep(0)
     return topic
 

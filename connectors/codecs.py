@@ -22,19 +22,19 @@ Format = Literal["msgpack", "json"]
 LARGEST_RECORD = 64 * 2**20
 _SPACER = "~"
 _SPACER_TEXT = b',"~",'
-_from_msgpack = partial(msgpack.unpackb, timestamp=3)
+_from_msgpack = partial(msgpack.unpackb, timestamp=3, strict_map_key=False)
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 
-def decode(values: Sequence[bytes | None], form: Format) -> list[Record | InputError]:
-    """A record for each value, or why there is none. A bare JPEG or PNG is the record `{"image": bytes}`."""
+def decode(values: Sequence[bytes | None], form: Format, pictures: bool = False) -> list[Record | InputError]:
+    """A record for each value, or why there is none. With `pictures`, a JPEG or PNG is `{"image": bytes}`."""
     with suppress(ValueError, TypeError, OverflowError):
         present: Any = values  # a null value raises TypeError
         if max(map(len, present)) <= LARGEST_RECORD:
             records: list[Any] = list(map(orjson.loads if form == "json" else _from_msgpack, present))
             if set(map(type, records)) == {dict}:
                 return records
-    return [_decode_one(value, form) for value in values]
+    return [_decode_one(value, form, pictures) for value in values]
 
 
 def encode(records: Sequence[Record], form: Format) -> tuple[list[bytes], dict[int, str]]:
@@ -66,7 +66,7 @@ def encode_narrowed(
 
 def decode_either(value: bytes | None) -> Record | InputError:
     """For looking at a topic whose format is not known."""
-    return _decode_one(value, "json" if value and value.lstrip().startswith(b"{") else "msgpack")
+    return _decode_one(value, "json" if value and value.lstrip().startswith(b"{") else "msgpack", True)
 
 
 def as_text(record: Record | InputError, binary: bool) -> str:
@@ -124,7 +124,7 @@ def _from_json(value: bytes) -> Any:
 
 
 def _to_json(record: Record) -> bytes:
-    return orjson.dumps(record, default=_json_text)
+    return orjson.dumps(record, default=_json_text, option=orjson.OPT_NON_STR_KEYS)
 
 
 def _plain(value: object) -> object:
@@ -143,13 +143,13 @@ def _json_text(value: object) -> object:
 _READERS: dict[Format, Callable[[bytes], Any]] = {"json": _from_json, "msgpack": _from_msgpack}
 
 
-def _decode_one(value: bytes | None, form: Format) -> Record | InputError:
+def _decode_one(value: bytes | None, form: Format, pictures: bool) -> Record | InputError:
     if not value:
         return InputError("the message has no value")
     if len(value) > LARGEST_RECORD:
         return InputError(f"the message has {len(value):,} bytes; the limit is {LARGEST_RECORD:,}")
     if value.startswith(_IMAGE_STARTS):
-        return {"image": value}
+        return {"image": value} if pictures else InputError(f"the message is a picture, not a {form} record")
     record, problem = _try(value, form)
     if record is not None:
         return record
@@ -169,6 +169,8 @@ def _try(value: bytes, form: Format) -> tuple[Record | None, str]:
         record = _READERS[form](value)
     except (RecursionError, msgpack.StackError):
         return None, "it is nested too deeply"
+    except msgpack.ExtraData:
+        return None, "more bytes follow its first value"
     except (ValueError, TypeError, OverflowError) as error:
         return None, str(error) or "it is malformed"
     if isinstance(record, dict):

@@ -16,7 +16,7 @@ from connectors.kafka.settings import OnKafka, TopicName
 from stream.batch import Record
 from stream.contracts import Chunk, Lane, Source, TaskContext
 from stream.errors import InputError
-from stream.flow import Feed
+from stream.flow import Feed, Flow, ReadsFields
 from stream.recovery import input_is_lost
 from stream.settings import settings
 from stream.task import LARGEST_BATCH
@@ -57,8 +57,11 @@ class KafkaSource(Source, OnKafka):
     def identity(self) -> str:
         return f"topic {self.topic}"
 
+    def attach(self, flow: Flow, feed: Feed) -> None:
+        self._takes_pictures = not any(isinstance(step.operator, ReadsFields) for step in flow.steps[:1])
+
     def decode(self, values: list[Any]) -> list[Record | InputError]:
-        return codecs.decode(values, self.format)
+        return codecs.decode(values, self.format, self._takes_pictures)
 
     @asynccontextmanager
     async def open(

@@ -1,14 +1,19 @@
 import math
 
+import msgpack
 import numpy as np
 import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.codecs import as_text, decode, decode_either, encode, narrow
+from connectors.codecs import LARGEST_RECORD, as_text, decode, decode_either, encode, encode_narrowed, narrow
+from connectors.kafka.source import KafkaSource
+from operators.samples.rbf import RBFStep
 from stream.errors import InputError
+from stream.flow import Flow, Step
 from stream.picture import ResultBytes
+from tests.stream.trace import Trace
 
 FORMATS = ["json", "msgpack"]
 scalars = (
@@ -90,5 +95,25 @@ def test_a_listed_field_may_be_nested():
     ]
 
 
-def test_a_bare_picture_is_a_record():
-    assert decode_either(b"\xff\xd8\xff\xe0") == {"image": b"\xff\xd8\xff\xe0"}
+def test_a_bare_picture_is_a_record_unless_the_flow_reads_samples():
+    picture = b"\xff\xd8\xff\xe0"
+    frames, samples = KafkaSource(topic="frames"), KafkaSource(topic="samples")
+    Flow("f", frames, [Step(Trace())])
+    Flow("f", samples, [Step(RBFStep(inputs=["x"], target="y"))])
+    assert frames.decode([picture]) == [decode_either(picture)] == [{"image": picture}]
+    assert "is a picture, not a msgpack record" in str(samples.decode([picture])[0])
+
+
+def test_a_map_may_have_numbers_for_keys():
+    records = decode([msgpack.packb({"registers": {40001: 7}})], "msgpack")
+    assert encode_narrowed(records, "json", None) == ([b'{"registers":{"40001":7}}'], {})
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_the_stated_limits_hold(form):
+    record = {"x": 1}
+    for _ in range(249):
+        record = {"inner": record}
+    values, refused = encode([record], form)
+    assert (decode(values, form), refused) == ([record], {})
+    assert "the limit is 67,108,864" in str(decode([bytes(LARGEST_RECORD + 1)], form)[0])
