@@ -11,8 +11,8 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +21,14 @@ import orjson
 from stream.cpus import available_cpus
 from stream.errors import InputError, StreamcellError
 from stream.threads import unless_stopped
-from streamcell.config import load_pipeline
 from streamcell.monitoring import views
-from streamcell.monitoring.logs import failures_logged
 from streamcell.monitoring.metrics import read_flows, read_process
-from streamcell.monitoring.monitor import Monitor
 from streamcell.monitoring.report import Report
 from streamcell.monitoring.settings import Http
 from streamcell.pipeline import Pipeline, uses_kafka
 from streamcell.process import DEADLINE_SECONDS, POOL_VARIABLES, Shutdown
-from streamcell.service import http_settings, run_watched, start_logging, stop_event
+from streamcell.service import http_settings, stop_event
+from streamcell.supervised import line_of
 
 log = logging.getLogger("streamcell")
 
@@ -44,7 +42,7 @@ _WORKER_PROGRAM = """\
 from streamcell.process import Shutdown, tune_process
 tune_process()
 with Shutdown() as shutdown:
-    from streamcell.workers import work
+    from streamcell.supervised import work
     work(shutdown)
 """
 
@@ -209,7 +207,7 @@ class _Worker:
             return None
         number = self._asked = self._asked + 1
         answer = self._questions[number] = asyncio.get_running_loop().create_future()
-        self._writer.write(_line([number, question, *arguments]))
+        self._writer.write(line_of([number, question, *arguments]))
         try:
             await asyncio.wait([answer], timeout=_ANSWER_SECONDS)
             return answer.result() if answer.done() else None
@@ -234,69 +232,3 @@ class _Worker:
         for answer in self._questions.values():
             if not answer.done():
                 answer.set_result(None)
-
-
-def work(shutdown: Shutdown) -> None:
-    """A worker process."""
-    number, descriptor, config, overwrite = sys.argv[1:]
-    channel = socket.socket(fileno=int(descriptor))
-    channel.set_inheritable(False)
-
-    def tell(kind: str, content: object) -> None:
-        try:
-            channel.setblocking(True)
-            channel.sendall(_line([None, kind, content]))
-        except OSError:
-            log.warning("the supervisor has gone, and was not told: %s", content or kind)
-
-    def watched(stop: asyncio.Event) -> AbstractAsyncContextManager[None]:
-        monitor = Monitor(pipeline, stop)
-        return monitor.running(_answering(channel.dup(), monitor, shutdown))
-
-    with failures_logged(None):
-        try:
-            pipeline = load_pipeline(config)
-            start_logging(pipeline, int(number))
-            run_watched(pipeline, shutdown, overwrite == "overwrite", watched)
-        except (StreamcellError, OSError) as error:
-            tell("error", str(error))
-            sys.exit(1)
-    if not shutdown.is_requested:
-        tell("finished", None)
-
-
-@asynccontextmanager
-async def _answering(channel: socket.socket, monitor: Monitor, shutdown: Shutdown) -> AsyncIterator[None]:
-    reader, writer = await asyncio.open_connection(sock=channel)
-
-    async def send_report(number: int | None) -> None:
-        writer.write(_line([number, "report", (await monitor.report()).to_plain()]))
-
-    async def answer() -> None:
-        try:
-            with suppress(ConnectionError):
-                await send_report(None)
-                async for line in reader:
-                    number, question, *arguments = orjson.loads(line)
-                    if question == "report":
-                        await send_report(number)
-                    else:
-                        writer.write(_line([number, "view", await monitor.view(*arguments)]))
-                    await writer.drain()
-        except Exception:
-            log.exception("the worker cannot answer its supervisor")
-        shutdown.request()
-
-    answering = asyncio.create_task(answer())
-    try:
-        yield
-    finally:
-        answering.cancel()
-        with suppress(ConnectionError):
-            await send_report(None)
-            writer.close()
-            await writer.wait_closed()
-
-
-def _line(message: list[Any]) -> bytes:
-    return orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)
