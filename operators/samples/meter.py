@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import add, sub
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -41,14 +42,26 @@ class Comparison(NamedTuple):
 
 
 class Census(NamedTuple):
-    """All but `models` and `nbytes` count only the keys that have had a record since their task started."""
-
-    models: int
-    nbytes: int
-    parts: int
+    parts: int = 0
     """Regions or rules."""
-    waiting_samples: int
-    early_labels: int
+    waiting_samples: int = 0
+    early_labels: int = 0
+
+
+class Sizes:
+    """One task's census, over the keys that have had a record since it started."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[str, Census] = {}
+        self.total = Census()
+
+    def note(self, key: str, size: Census) -> None:
+        if size != (before := self._by_key.get(key, _NOTHING)):
+            self._by_key[key] = size
+            self.total = Census(*map(add, self.total, map(sub, size, before)))
+
+
+_NOTHING = Census()
 
 
 @dataclass
@@ -91,15 +104,10 @@ class SampleMeter:
     targets: list[TargetMeter]
     bad_clocks: int = 0
     """Samples whose time lies further than `max_wait` from that of the samples around them."""
-    sizes: WeakKeyDictionary[KeyedState, dict[str, tuple[int, int, int]]] = field(
-        default_factory=WeakKeyDictionary
-    )
-    """For each task's state and key, the last three figures of a census."""
+    sizes: WeakKeyDictionary[KeyedState, Sizes] = field(default_factory=WeakKeyDictionary)
 
     def census(self, states: Iterable[KeyedState]) -> Census:
         """Totals over this step's state in some tasks. It touches no model, so a batch may be running."""
-        states = list(states)
-        sizes = [size for state in states for size in list(self.sizes.get(state, {}).values())]
-        parts, waiting, early = map(sum, zip((0, 0, 0), *sizes, strict=True))
-        models = sum(len(state) - (None in state) for state in states)
-        return Census(models, sum(state.nbytes for state in states), parts, waiting, early)
+        return Census(
+            *map(sum, zip(*(self.sizes.get(state, Sizes()).total for state in states), strict=True))
+        )

@@ -36,7 +36,7 @@ from operators.samples.labels import (
     sift,
 )
 from operators.samples.matching import ARRIVAL, AT_TIME, KIND, OF_ROW, WHERE, settle
-from operators.samples.meter import HELD, LEARNED
+from operators.samples.meter import HELD, LEARNED, Census
 
 Outcome = tuple[Floats, Floats]
 """One target's answers, and the events of the labels that met their samples."""
@@ -138,11 +138,10 @@ class Sensor:
         for learner in self.learners:
             self.nbytes += learner.nbytes
             parts += learner.parts
-        self.size = (parts, 0, 0)
-        """Its regions or rules, waiting samples and early labels."""
+        self.size = Census(parts)
         if join := self.join:
             self.nbytes += join.nbytes + join.early.nbytes
-            self.size = (parts, join.end - join.oldest, len(join.early))
+            self.size = Census(parts, join.end - join.oldest, len(join.early))
 
     def _with_own_labels(
         self, inputs: Floats, labels: Floats, facts: Floats, claims: Floats, counts: Sequence[Counts]

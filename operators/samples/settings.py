@@ -80,6 +80,10 @@ class SampleSettings(Operator, ABC):
             raise InputError(f"label_range names {min(others)!r}, which is not a target")
         self.rules = [self._rules(target) for target in self.targets]
 
+    @property
+    def state_name(self) -> str:
+        return self.name or self.output
+
     def label_numbers(self, labels: list[Any]) -> Floats:
         """The labels as a learner takes them, with NaN for each that is none."""
         return floats_of(labels)

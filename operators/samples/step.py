@@ -9,25 +9,12 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from operators.learning.learner import (
-    ANSWER_WIDTH,
-    BAD_INPUT,
-    EXTRAPOLATING,
-    LABEL,
-    LARGEST_NUMBER,
-    QUALITY,
-    QUALITY_NAMES,
-    RECEIPT,
-    STALE,
-    VALUE,
-    WARMING_UP,
-    Floats,
-    Learner,
-)
+from operators.learning.learner import ANSWER_WIDTH, LABEL, RECEIPT, Floats, Learner
 from operators.learning.model import SampleModel
 from operators.preparation.clock import FAULTS
 from operators.preparation.durations import spelled
 from operators.preparation.validity import Validity
+from operators.samples.answers import AnswerWriter
 from operators.samples.join import NO_CLAIMS, id_numbers, new_claims
 from operators.samples.keys import Shares, Strays, deal_claims
 from operators.samples.labels import ANSWERED, FACTS_WIDTH, TIME, tally
@@ -39,6 +26,7 @@ from operators.samples.meter import (
     UNMATCHED,
     Comparison,
     SampleMeter,
+    Sizes,
     TargetMeter,
 )
 from operators.samples.notices import Watch
@@ -51,7 +39,6 @@ from stream.flow import Feed, Flow, Reading
 from stream.settings import settings
 from stream.state import KeyedState
 from stream.threads import off_loop
-from stream.values import has_field
 
 log = logging.getLogger("streamcell")
 
@@ -62,7 +49,6 @@ HORIZON = "horizon"
 
 # From about here a batch's arithmetic takes longer than the hop to a thread and back.
 _OFF_LOOP_ROWS = 128
-_MOST_NAMED = 5
 _MOST_COMPARED = 50
 
 
@@ -78,12 +64,7 @@ class SampleStep(SampleSettings):
             self._check_fit(self.template, str(self.model))
         self._reader = Reader(self, self.meter, f"step {self.state_name}", None, Validity())
         self._watch = Watch(self, None, ())
-        self._reasons = {
-            STALE: f"no label within {self.max_label_age and spelled(self.max_label_age)}",
-            EXTRAPOLATING: "the inputs lie outside what has been learned",
-            WARMING_UP: "too few labels have been learned"
-            + ", or too few rows seen" * bool(self.derived.depth),
-        }
+        self._writer = AnswerWriter(self, Validity())
 
     @abstractmethod
     def make_model(self) -> SampleModel:
@@ -111,10 +92,6 @@ class SampleStep(SampleSettings):
     # The step in its flow
 
     @property
-    def state_name(self) -> str:
-        return self.name or self.output
-
-    @property
     def identity(self) -> dict[str, Any]:
         return {"type": self.type_name, "inputs": self.features, "target": self.targets}
 
@@ -137,6 +114,7 @@ class SampleStep(SampleSettings):
         validity = Validity(flow.missing, flow.quality, frozenset(flow.added_fields))
         title = f"step {self.state_name} of flow {flow.name}"
         self._reader = Reader(self, self.meter, title, flow.labels, validity)
+        self._writer = AnswerWriter(self, validity)
         flags = [flag for name in self.inputs if (flag := validity.flag_of(name))]
         # Only some inputs may have a flag. A pattern that fits none is a mistake.
         expected = [*self._controls(), *(flags if len(set(flags)) == 1 else ())]
@@ -250,7 +228,7 @@ class SampleStep(SampleSettings):
             answers = await off_loop(work, batch, state, inputs)
         if batch:
             for meter, own in zip(self.meter.targets, answers, strict=True):
-                self._add_fields(batch, meter, inputs, own)
+                self._writer.write(batch, meter, inputs, own, self.details(meter.output, own))
         return batch
 
     def _query(self, batch: Batch, state: KeyedState, inputs: Floats) -> list[Floats]:
@@ -283,7 +261,7 @@ class SampleStep(SampleSettings):
             spans = spans | {key: (0, 0) for key in claims if key not in spans}
             for target in given_up:
                 counts[target][NO_MODEL] += 1
-        sizes = self.meter.sizes.setdefault(state, {})
+        sizes = self.meter.sizes.setdefault(state, Sizes())
         answers = [np.empty((len(batch), ANSWER_WIDTH)) for _ in meters]
         scores = [meter.score if self.estimates_label else np.zeros(3) for meter in meters]
         for key, (start, end) in spans.items():
@@ -296,7 +274,7 @@ class SampleStep(SampleSettings):
                 answers[target][start:end] = own
                 if len(events):
                     tally(events, counts[target], scores[target])
-            sizes[key] = sensor.size
+            sizes.note(key, sensor.size)
             if sensor.join and is_counted:
                 self.meter.bad_clocks += int(sensor.join.clock.item(FAULTS) - faults)
                 self._note_comparisons(key, sensor, outcomes)
@@ -329,47 +307,3 @@ class SampleStep(SampleSettings):
             f"could not join {meter.label_counts[UNMATCHED]:,} label(s) of {meter.target}: no waiting sample {how}. "
             f"Samples wait for max_wait ({spelled(self.max_wait)}), and at most max_waiting ({self.max_waiting:,})",
         )
-
-    def _add_fields(self, batch: Batch, meter: TargetMeter, inputs: Floats, answers: Floats) -> None:
-        output = meter.output
-        quality = answers[:, QUALITY].astype(np.intp)
-        inherited = [(name, batch.qualities[name]) for name in self.inputs if name in batch.qualities]
-        reasons: dict[int, str] = {}
-        for name, given in inherited:
-            for row in np.flatnonzero(given > quality).tolist():
-                reasons[row] = f"{name} is {QUALITY_NAMES[given[row]]}"
-            np.maximum(quality, given, out=quality)
-        rows = quality.nonzero()[0].tolist()
-        texts = ["good"] * len(batch)
-        for row in rows:
-            if quality[row] == BAD_INPUT:
-                quality[row], reasons[row] = self._why_bad(batch, row, inputs[row].tolist())
-            texts[row] = QUALITY_NAMES[quality[row]]
-        batch.qualities[output] = quality
-        batch.add(output, answers[:, VALUE])
-        for name, column in self.details(output, answers).items():
-            batch.add(name, column)
-        batch.add(f"{output}_quality", texts)
-        for row in rows:
-            batch.records[row][f"{output}_reason"] = reasons.get(row) or self._reasons[quality[row]]
-        if not (batch.is_replay or batch.is_query):
-            meter.quality_counts += np.bincount(quality, minlength=len(QUALITY_NAMES))
-        if len(rows) == len(batch) and quality.min() == BAD_INPUT:
-            for name in self.inputs:
-                if not any(has_field(record, name) for record in batch.records):
-                    batch.unusable = (
-                        f"step {self.state_name} needs the input {name!r}, and the record has no such field"
-                    )
-
-    def _why_bad(self, batch: Batch, row: int, inputs: list[float]) -> tuple[int, str]:
-        """A row's quality and reason. It is not bad if it only lacks values of steps that are warming up."""
-        names = [name for name, x in zip(self.inputs, inputs, strict=True) if not abs(x) <= LARGEST_NUMBER]
-        bad = [
-            name for name in names if name not in batch.qualities or batch.qualities[name][row] != WARMING_UP
-        ]
-        if names and not bad:
-            return WARMING_UP, f"{names[0]} is warming_up"
-        reasons = [self._reader.validity.why_unusable(batch.records[row], name) for name in bad[:_MOST_NAMED]]
-        if len(bad) > _MOST_NAMED:
-            reasons.append(f"and {len(bad) - _MOST_NAMED} more")
-        return BAD_INPUT, "; ".join(reasons) or "an average or a change of the inputs is too large"

@@ -35,13 +35,19 @@ def step():
     return pupil(inputs=["x", "in.v"], lags=[1], freeze_if="stop", new_if_changed="n")
 
 
-
-@given(samples=records, late=records, key=st.sampled_from([None, "unit"]), id_field=st.sampled_from([None, "n"]))
+@given(
+    samples=records, late=records, key=st.sampled_from([None, "unit"]), id_field=st.sampled_from([None, "n"])
+)
 def test_each_record_ends_as_an_output_or_a_dead_letter(samples, late, key, id_field):
     time = TimeField(field="t")
     labels = Feed(Packed(late), time=time, id=id_field)
     built = pipeline(
-        step(), Packed([GOOD, *samples]), key=key, time=time, labels=labels, quality=QualityFlags(field="{}_flag")
+        step(),
+        Packed([GOOD, *samples]),
+        key=key,
+        time=time,
+        labels=labels,
+        quality=QualityFlags(field="{}_flag"),
     )
     asyncio.run(built.run())
     written, letters = outputs(built).records, built.flows[0].dead_letters.records

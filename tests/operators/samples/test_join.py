@@ -122,12 +122,12 @@ async def test_labels_in_rows_can_have_a_dead_time_or_their_own_sampling_time():
     delayed, stamped = pupil(dead_time="12m"), pupil(sampled_at="lab_time")
     built, waited = pipeline(delayed, samples), []
     built.flows[0].meter.watchers.append(
-        lambda *_: waited.extend(list(s.values()) for s in delayed.meter.sizes.values())
+        lambda *_: waited.extend(sizes.total for sizes in delayed.meter.sizes.values())
     )
     await built.run()
     await run(stamped, samples)
     assert delayed.lessons == [([18], 5.0, None)]
-    assert max(waiting for sizes in waited for _, waiting, _ in sizes) < 40
+    assert 0 < max(census.waiting_samples for census in waited) < 40
     assert stamped.lessons == [([10], 5.0, None), ([40], 5.0, None), ([70], 5.0, None)]
 
 
@@ -162,11 +162,12 @@ async def test_memory_levels_off():
     step, sizes = pupil(max_waiting=100), []
     late = [label(0, row / 2, 1.0, n=f"never{row}") for row in range(6000)]
     built = pipeline(step, source(minutely(3000), 50), labels=labels(late, 100, id="n"))
-    meter = built.flows[0].meter
-    meter.watchers.append(lambda *_: sizes.append(step.meter.census([meter.tasks[0].states["prediction"]])))
+    meter, memory = built.flows[0].meter, []
+    meter.watchers.append(lambda *_: sizes.append(step.meter.census(meter.tasks[0].states.values())))
+    meter.watchers.append(lambda name, _: memory.append(meter.tasks[0].states[name].nbytes))
     await built.run()
     assert max(size.waiting_samples for size in sizes) == max(size.early_labels for size in sizes) == 100
-    assert max(size.nbytes for size in sizes) < 50_000
+    assert max(memory) < 50_000
     assert step.outcomes == {"unmatched": 5900}
 
 
