@@ -55,7 +55,7 @@ class DecidingLearner:
             decider,
             classes,
         )
-        self.receipt_width = approximator.receipt_width
+        self.n_inputs, self.receipt_width = approximator.n_inputs, approximator.receipt_width
         self.fired = approximator.fired
 
     @classmethod

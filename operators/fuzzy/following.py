@@ -69,6 +69,9 @@ from operators.learning.learner import (
 # After a receipt's inputs: the sample's age, then each forecast as it was served.
 OWN_COLUMNS = 1 + FORECASTS
 
+# With fewer labels than this and no rules, the filters start again at the next label, or pair of labels.
+YOUNG = 16
+
 # A row for each follower, then one for every rule's shift. `filters` names the columns.
 TEMPERAMENTS = np.array(
     [
@@ -135,7 +138,9 @@ def advance(
                     _score(sensor, sample, given, vectors)
                     remember(history, ledger, sample, given)
                     notes[BACKLOG] += 1
-            if not notes[IS_BUILT] and (ledger[LABELS] <= 8 or ledger[LABELS] % 8 == 0 or corrected >= 0):
+            if not notes[IS_BUILT] and (
+                ledger[LABELS] <= YOUNG + 1 or ledger[LABELS] % 8 == 0 or corrected >= 0
+            ):
                 _start_again(sensor, history)
                 corrected, change = -1, math.nan
 

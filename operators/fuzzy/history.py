@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from operators.jit import inner, lean
-from operators.learning.guard import new_guard, screen
-from operators.learning.learner import INPUTS, ROW, SERVED, Floats
+from operators.learning.learner import INPUTS, ROW, Floats
 from operators.learning.states import checked, require
 
 LABEL = 1  # with ROW and INPUTS, the columns are a receipt's
@@ -45,15 +44,6 @@ def history_of(inputs: Floats, labels: Floats) -> tuple[Floats, Floats]:
     return with_room(history, count), ledger
 
 
-def guard_of(labels: Floats, error: float, receipt_width: int) -> Floats:
-    """The guard of a learner that has just been trained on `labels`, and misses them by about `error`."""
-    guard, receipt = new_guard(receipt_width), np.zeros(receipt_width)
-    for label in [labels.min(), labels.max(), *np.random.default_rng(0).permutation(labels)[:200]]:
-        receipt[SERVED] = label + error
-        screen(guard, receipt, float(label), 0.0)
-    return guard
-
-
 def with_room(history: Floats, labels: int) -> Floats:
     """A history that can take the next two labels."""
     if min(labels + 2, CAPACITY) <= len(history):
@@ -75,7 +65,8 @@ def restore_history(state: dict[str, Any], n_inputs: int) -> tuple[Floats, Float
     if state["rebuild"]:
         job = state["rebuild"]["job"]
         remembered = checked(job["history"], (None, INPUTS + n_inputs), "rebuild")
-        require(min(len(remembered), job["new_labels"]) >= _FEWEST_NEW and job["new_rows"] >= 0, "rebuild")
+        require(type(job["new_labels"]) is type(job["new_rows"]) is int and job["new_rows"] >= 0, "rebuild")
+        require(min(len(remembered), job["new_labels"]) >= _FEWEST_NEW, "rebuild")
     return with_room(history, labels), ledger
 
 

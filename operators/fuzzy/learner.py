@@ -18,7 +18,6 @@ from operators.fuzzy.history import (
     LABELS_AT_START,
     LEDGER_SIZE,
     RECENT,
-    guard_of,
     history_of,
     needs_attention,
     new_history,
@@ -57,12 +56,14 @@ from operators.fuzzy.serving import (
     STEADY_MIX,
     Sensor,
 )
-from operators.fuzzy.training import Progress, are_plausible, train
+from operators.fuzzy.training import Progress, train
 from operators.lanes import aligned_zeros
-from operators.learning.guard import HELD_COUNT, new_guard
+from operators.learning.guard import HELD_COUNT, are_plausible, new_guard, prime
 from operators.learning.learner import ANSWER_WIDTH, INPUTS, Floats
 from operators.learning.refit import Refit
 from operators.learning.states import checked, require
+
+MOST_RULES = 256
 
 _CATCH_UP = 250_000  # numbers in one covariance, times labels
 _NOTHING = np.empty((0, 0))
@@ -70,7 +71,7 @@ _NOTHING = np.empty((0, 0))
 
 class TunedLearner:
     def __init__(self, n_inputs: int, max_rules: int) -> None:
-        self._max_rules = max_rules
+        self.n_inputs, self._max_rules = n_inputs, max_rules
         self.receipt_width = INPUTS + n_inputs + following.OWN_COLUMNS
         self._history = new_history(n_inputs)
         self._guard = new_guard(self.receipt_width)
@@ -83,7 +84,7 @@ class TunedLearner:
             _empty_table(n_inputs),
             np.zeros((1, 2, n_inputs)),
             np.zeros((SHARED + 1, padded(n_inputs))),
-            np.zeros((FOLLOWERS + 1, n_inputs + 1, padded(n_inputs))),
+            np.zeros((0, n_inputs + 1, padded(n_inputs))),
             mixes,
             notes,
             np.zeros(LEDGER_SIZE),
@@ -97,8 +98,7 @@ class TunedLearner:
         frame, rules, error = train(inputs, labels, max_rules, progress)
         self, level = cls(inputs.shape[1], max_rules), float(labels.mean())
         self._history, self._sensor.ledger[:] = history_of(inputs, labels)
-        self._guard = guard_of(labels, error, self.receipt_width)
-        self._guard[HELD_COUNT] = np.count_nonzero(~is_plausible)
+        prime(self._guard, labels, error**2, len(is_plausible) - len(labels))
         rules[:, -1, SLOPE] -= level
         self._install(finish(frame, level, rules, inputs, to_points(inputs, frame), labels))
         mixes, notes = self._sensor.mixes, self._sensor.notes
@@ -109,7 +109,8 @@ class TunedLearner:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self._sensor, self._history, self._guard))
+        shared = 0 if self._sensor.notes[IS_BUILT] else self._sensor.table.nbytes
+        return sum(array.nbytes for array in (*self._sensor, self._history, self._guard)) - shared
 
     @property
     def parts(self) -> int:
@@ -129,6 +130,20 @@ class TunedLearner:
         return math.sqrt(self._sensor.notes[SQUARED_ERROR]) if self._sensor.notes[SCORED] else math.nan
 
     def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
+        if self._is_young and len(schedule):
+            self._sensor = self._sensor._replace(covariances=_new_filters(1, self.n_inputs)[1])
+            answers = self._run(inputs, receipts, schedule)
+            if self._is_young:
+                self._sensor = self._sensor._replace(covariances=self._sensor.covariances[:0].copy())
+            return answers
+        return self._run(inputs, receipts, schedule)
+
+    @property
+    def _is_young(self) -> bool:
+        """Whether the next label starts the filters again, so that their covariances need not be kept."""
+        return self.labels_learned < following.YOUNG and not self._sensor.notes[IS_BUILT]
+
+    def _run(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
         answers = np.empty((len(inputs), ANSWER_WIDTH))
         row = label = 0
         while True:
@@ -142,7 +157,7 @@ class TunedLearner:
             self._attend()
 
     def query(self, inputs: Floats) -> Floats:
-        return self.advance(inputs, _NOTHING, _NOTHING)
+        return self._run(inputs, _NOTHING, _NOTHING)
 
     def rules(self, input_names: Sequence[Hashable], target_name: Hashable) -> list[Rule]:
         """The rules that would answer the next sample."""
@@ -164,11 +179,11 @@ class TunedLearner:
         return weights, self._served_rules()[:, :, SLOPE] @ point
 
     def _served_rules(self) -> Array:
-        self.query(np.empty((0, self._sensor.frame.shape[1])))
+        self.query(np.empty((0, self.n_inputs)))
         return served_rules(self._sensor, self._scratch()[1][MIX, :WIDTH])
 
     def _scratch(self) -> tuple[Array, Array]:
-        return _scratch(threading.get_ident(), len(self._sensor.table), self._sensor.frame.shape[1])
+        return _scratch(threading.get_ident(), len(self._sensor.table), self.n_inputs)
 
     def _attend(self) -> None:
         ledger = self._sensor.ledger
@@ -222,7 +237,7 @@ class TunedLearner:
         )
 
     def state(self) -> dict[str, Any]:
-        sensor, width = self._sensor, self._sensor.frame.shape[1] + 1
+        sensor, width = self._sensor, self.n_inputs + 1
         return {
             "max_rules": self._max_rules,
             "frame": sensor.frame,
@@ -240,17 +255,16 @@ class TunedLearner:
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        frame = checked(state["frame"], (FRAME_HEIGHT, None), "scales")
-        n_inputs, width = frame.shape[1], frame.shape[1] + 1
+        n_inputs = state["history"].shape[1] - INPUTS
+        frame, width = checked(state["frame"], (FRAME_HEIGHT, n_inputs), "scales"), n_inputs + 1
         rules = checked(state["rules"], (None, width, PARTS), "rules")
         count = len(rules)
-        require(n_inputs and 0 < count <= state["max_rules"], "rules")
+        require(0 < count <= state["max_rules"] <= MOST_RULES, "rules")
         self = cls(n_inputs, int(state["max_rules"]))
         self._history, ledger = restore_history(state, n_inputs)
         self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
         planes, covariances = _new_filters(count, n_inputs)
         planes[:, :width] = checked(state["planes"], (len(planes), width), "planes")
-        covariances[:, :, :width] = checked(state["covariances"], (len(covariances), width, width), "planes")
         mixes = self._sensor.mixes
         mixes[:, :FORECASTS] = checked(state["mixes"], (len(mixes), FORECASTS), "shares")
         require(mixes[ALL_MIX].max() > 0 and mixes[STEADY_MIX, :STEADY].max() > 0, "shares")
@@ -258,13 +272,28 @@ class TunedLearner:
         require(
             notes[BACKLOG] == 0 and (notes[IS_BUILT] or (count == 1 and ledger[LABELS] < RECENT)), "counts"
         )
+        if ledger[LABELS] < following.YOUNG and not notes[IS_BUILT]:
+            covariances = self._sensor.covariances
+        else:
+            covariances[:, :, :width] = checked(
+                state["covariances"], (len(covariances), width, width), "planes"
+            )
         support = checked(state["support"], (count, 2, n_inputs), "rules")
         self._sensor = Sensor(
-            frame, to_table(rules, np.float64), support, planes, covariances, mixes, notes, ledger
+            frame,
+            to_table(rules, np.float64) if notes[IS_BUILT] else self._sensor.table,
+            support,
+            planes,
+            covariances,
+            mixes,
+            notes,
+            ledger,
         )
         if state["rebuild"]:
             checked(state["rebuild"]["job"]["frame"], frame.shape, "rebuild")
             checked(state["rebuild"]["job"]["rules"], rules.shape, "rebuild")
+            job = state["rebuild"]["job"]
+            require(math.isfinite(job["level"]) and job["max_rules"] == self._max_rules, "rebuild")
             self._rebuild = Refit.restore(rebuild, state["rebuild"])
         return self
 

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from operators.fuzzy.deciding import FOLDS, DecidingLearner, RuleLearner, out_of_fold
-from operators.fuzzy.learner import TunedLearner
+from operators.fuzzy.learner import MOST_RULES, TunedLearner
 from operators.fuzzy.net1 import Net1
 from operators.fuzzy.published.boxes import CUTTINGS
 from operators.fuzzy.published.learner import PublishedLearner
@@ -19,12 +19,12 @@ from operators.fuzzy.training import Progress
 from operators.learning.learner import DECISION, INPUTS, QUALITY, QUALITY_NAMES, VALUE, Floats, is_finite
 from operators.learning.model import SampleModel, r_squared
 from operators.learning.settings import require_choice, require_flag, require_number
+from operators.learning.states import MISFITS, require
 from operators.learning.tables import as_labels, as_matrix, as_sample
 from stream.errors import InputError
 
 METHODS = ("tuned", "net2", "hlm")
 FEWEST_ROWS = 10
-MOST_RULES = 256
 MOST_INPUTS = 256
 _USERS = dict.fromkeys(("eps", "membership"), ("net2",)) | dict.fromkeys(
     ("planes", "cutting", "fusion", "blend"), ("hlm",)
@@ -127,7 +127,7 @@ class FuzzyApproximator(SampleModel):
                 columns[-1][rows] = (
                     unseen if self.latent else out_of_fold(fit_rules, inputs[rows], column[rows])
                 )
-        self._begin(learners, inputs.shape[1], input_names, target_names, y)
+        self._begin(learners, input_names, target_names, y)
         return columns
 
     def _table_labels(
@@ -258,13 +258,21 @@ class FuzzyApproximator(SampleModel):
     def restore_learner(self, state: dict[str, Any]) -> RuleLearner:
         try:
             if "approximator" not in state:
-                return (PublishedLearner if "network" in state else TunedLearner).restore(state)
+                _check_width(state["history"].shape[1] - INPUTS)
+                if "network" in state:
+                    return PublishedLearner.restore(
+                        state, FuzzyApproximator(**state["settings"]).get_params()
+                    )
+                return TunedLearner.restore(state)
             approximator, classes = self.restore_learner(state["approximator"]), state["classes"]
-            width = state["approximator"]["history"].shape[1] - INPUTS + 1
+            require(classes is None or classes == find_classes(classes, classify=True), "classes")
             teacher, decider = (
-                Net1.restore(state[name], width, len(classes or ())) for name in ("teacher", "decider")
+                Net1.restore(state[name], approximator.n_inputs + 1, len(classes or ()))
+                for name in ("teacher", "decider")
             )
-        except (AttributeError, LookupError, TypeError) as error:
+        except InputError:
+            raise
+        except MISFITS as error:
             raise InputError(
                 f"the stored rules are incomplete ({error!r}); restore the model from a copy"
             ) from None

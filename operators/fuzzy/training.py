@@ -22,7 +22,6 @@ _SHORTFALL = 0.03  # of the validation MSE: fewer rules are kept if they are thi
 _PRUNING = 0.004  # of the validation MSE: the allowance for each kind of pruning
 _LABEL_SHARE = 0.7  # of what the final rules learn at a real row; the rest is the committee's value
 _BORROWED = 0.25  # of a made-up row's inputs come from its neighbour
-_WILD = 10.0  # times the range of the central 98% of labels
 
 
 class Trained(NamedTuple):
@@ -41,15 +40,6 @@ class _Member:
     folds: list[Array]
     held_out: list[Array]  # its values at each fold's validation rows
     vote: float = 0.0
-
-
-def are_plausible(labels: Array) -> Array:
-    """False for a label so far from the rest, such as 85.0 typed for 8.5, that it would bend every rule."""
-    ordered, tail = np.sort(labels), max(1, len(labels) // 100)
-    low, high = ordered[tail], ordered[-1 - tail]
-    reach = _WILD * (high - low) or np.inf
-    is_plausible: Array = (labels >= low - reach) & (labels <= high + reach)
-    return is_plausible
 
 
 def train(inputs: Array, labels: Array, max_rules: int, progress: Progress) -> Trained:

@@ -12,6 +12,7 @@ A guard is one array, which a learner stores with its state:
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from operators.jit import kernel
 from operators.learning.learner import ROW, SERVED, Floats
@@ -28,6 +29,7 @@ _ERRORS = 8.0  # a wild label is this many usual errors from its prediction,
 _DEVIATIONS = 2.5  # and this many of the labels' standard deviations.
 _FAMILIAR_ERRORS = 30.0  # A value that has been seen before needs this many errors: plants do have upsets.
 _RANGE_MEMORY = 50_000.0  # labels
+_RANGES = 10.0  # In a table, a wild label is this many times the range of the central 98% away from it.
 
 # Wild labels that keep coming are part of the process. This many in the last thousand or so end the holding.
 _MOST_STRIKES, _STRIKE_MEMORY = 5.0, 1000.0
@@ -37,15 +39,19 @@ def new_guard(receipt_width: int) -> Floats:
     return np.zeros(HELD_RECEIPT + receipt_width)
 
 
-def prime(guard: Floats, labels: Floats, squared_error: float) -> None:
+def are_plausible(labels: Floats) -> NDArray[np.bool_]:
+    """For a whole table: False for a label so far from the rest that it would bend the model."""
+    ordered, tail = np.sort(labels), max(1, len(labels) // 100) if len(labels) >= 8 else 0
+    low, high = ordered[tail], ordered[-1 - tail]
+    reach = _RANGES * (high - low) or np.inf
+    return np.array((labels >= low - reach) & (labels <= high + reach))
+
+
+def prime(guard: Floats, labels: Floats, squared_error: float, left_out: int = 0) -> None:
     """Start a new guard from a table that was learned without it."""
-    guard[[_COUNT, _MEAN, _VARIANCE, _SQUARED_ERROR]] = (
-        len(labels),
-        labels.mean(),
-        labels.var(),
-        squared_error,
-    )
-    guard[[_LAST, _LOWEST, _HIGHEST]] = labels.mean(), labels.min(), labels.max()
+    guard[HELD_COUNT], guard[_COUNT], guard[_SQUARED_ERROR] = left_out, len(labels), squared_error
+    guard[[_MEAN, _LAST]], guard[_VARIANCE] = labels.mean(), labels.var()
+    guard[[_LOWEST, _HIGHEST]] = labels.min(), labels.max()
 
 
 @kernel()

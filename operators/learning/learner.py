@@ -44,6 +44,9 @@ class Learner(Protocol):
     """Results depend on the order of samples and labels alone, never on how calls divide them."""
 
     @property
+    def n_inputs(self) -> int: ...
+
+    @property
     def receipt_width(self) -> int: ...
 
     @property

@@ -27,6 +27,7 @@ from operators.learning.learner import (
     is_finite,
 )
 from operators.learning.settings import require_number
+from operators.learning.states import MISFITS, require
 from operators.learning.tables import Names, as_labels, as_matrix, as_sample, name_of
 from operators.learning.waiting import WaitingLabels
 from stream import stored
@@ -72,7 +73,7 @@ class SampleModel(ABC):
         self.learners = list(learners)
         self.input_names: Names | None = None if input_names is None else list(input_names)
         self.target_names: Names | None = None if target_names is None else list(target_names)
-        self._n_inputs = len(self.input_names or ())  # 0 where unknown
+        self._n_inputs = self.learners[0].n_inputs if self.learners else 0
         self._is_flat = len(self.learners) <= 1  # whether results have no axis for the targets
         self._waiting = [WaitingLabels.none(learner) for learner in self.learners]
         return self
@@ -100,7 +101,7 @@ class SampleModel(ABC):
         labels, target_names = self._labels(y, len(inputs))
         if not self.learners:
             learners = [self.new_learner(inputs.shape[1]) for _ in labels.T]
-            self._begin(learners, inputs.shape[1], input_names, target_names, y)
+            self._begin(learners, input_names, target_names, y)
         self.input_names = self.input_names or input_names
         answers = [np.empty((len(inputs), ANSWER_WIDTH)) for _ in self.learners]
         for target, (learner, waiting) in enumerate(zip(self.learners, self._waiting, strict=True)):
@@ -161,7 +162,7 @@ class SampleModel(ABC):
         model = cls.__new__(cls)
         try:
             model.__setstate__(content)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except MISFITS as error:
             raise InputError(f"{path} is not a valid {cls.kind}: {error}") from None
         return model
 
@@ -170,7 +171,6 @@ class SampleModel(ABC):
             "settings": self.get_params(),
             "input_names": self.input_names,
             "target_names": self.target_names,
-            "n_inputs": self._n_inputs,
             "is_flat": self._is_flat,
             "learners": [learner.state() for learner in self.learners],
             "waiting": [vars(waiting) for waiting in self._waiting],
@@ -181,8 +181,12 @@ class SampleModel(ABC):
         learners = [self.restore_learner(state) for state in content["learners"]]
         names = [_hashable(content[key]) for key in ("input_names", "target_names")]
         self.adopt(learners, *names)
-        self._n_inputs, self._is_flat = int(content["n_inputs"]), bool(content["is_flat"])
-        self._waiting = [WaitingLabels(**waiting) for waiting in content["waiting"]]
+        self._is_flat &= bool(content["is_flat"])
+        widths = {learner.n_inputs for learner in learners} | {len(self.input_names or ()) or self._n_inputs}
+        require(widths == {self._n_inputs} and len(self._targets) == len(learners), "names")
+        self._waiting = [
+            WaitingLabels.restore(*pair) for pair in zip(content["waiting"], learners, strict=True)
+        ]
 
     # scikit-learn and River, neither of which is imported unless it is the caller
 
@@ -255,13 +259,12 @@ class SampleModel(ABC):
     def _begin(
         self,
         learners: Sequence[Learner],
-        n_inputs: int,
         input_names: Names | None,
         target_names: Names | None,
         y: Any,
     ) -> None:
         self.adopt(learners, input_names, target_names or name_of(y))
-        self._n_inputs, self._is_flat = n_inputs, target_names is None and np.ndim(y) == 1
+        self._is_flat = target_names is None and np.ndim(y) == 1
 
     @property
     def _targets(self) -> Sequence[Hashable]:
@@ -353,10 +356,11 @@ def _defaults(model: type) -> dict[str, Any]:
 
 
 def _is_storable(name: Hashable) -> bool:
-    parts = name if isinstance(name, tuple) else (name,)
+    parts = name if isinstance(name, tuple | list) else (name,)
     return all(isinstance(part, (str, bytes, *_FLOATS, *_WHOLE)) for part in parts)
 
 
 def _hashable(names: list[Any] | None) -> Names | None:
     """Stored tuples come back as lists."""
+    require(names is None or all(map(_is_storable, names)), "names")
     return None if names is None else [tuple(name) if isinstance(name, list) else name for name in names]

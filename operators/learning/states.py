@@ -7,6 +7,9 @@ import numpy as np
 from operators.learning.learner import Floats
 from stream.errors import InputError
 
+# What reading a state of the wrong form can raise.
+MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
 
 def require(condition: Any, what: str) -> None:
     if not condition:

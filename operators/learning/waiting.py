@@ -1,10 +1,12 @@
 """Labels that `predict_learn` was given and may not learn yet."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from operators.learning.learner import DUE, LABEL, RECEIPT, REPLACES, SCHEDULE_WIDTH, Floats, Learner
+from operators.learning.states import checked, require
 
 
 @dataclass
@@ -18,6 +20,16 @@ class WaitingLabels:
     @classmethod
     def none(cls, learner: Learner) -> "WaitingLabels":
         return cls(np.empty(0), np.empty((0, learner.receipt_width)), np.empty(0))
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], learner: Learner) -> "WaitingLabels":
+        due = checked(state["due"], (None,), "waiting labels")
+        require((due >= 0).all(), "waiting labels")
+        return cls(
+            checked(state["labels"], due.shape, "waiting labels", finite=False),
+            checked(state["receipts"], (len(due), learner.receipt_width), "waiting labels", finite=False),
+            due,
+        )
 
     def advance(self, learner: Learner, inputs: Floats, labels: Floats, delay: int) -> Floats:
         """Answer `inputs`, learn each label `delay` samples after its own, and keep those not yet due."""

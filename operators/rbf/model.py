@@ -8,7 +8,7 @@ import numpy as np
 from operators.learning.learner import is_finite
 from operators.learning.model import SampleModel
 from operators.learning.settings import require_choice, require_number
-from operators.learning.states import require
+from operators.learning.states import MISFITS, require
 from operators.learning.tables import as_labels, as_matrix
 from operators.rbf.published.kernels import KERNELS
 from operators.rbf.published.learner import InterpolatingLearner
@@ -88,7 +88,7 @@ class LocalRBF(SampleModel):
         learners = [self.new_learner(inputs.shape[1]) for _ in labels.T]
         for learner, column, rows in zip(learners, labels.T, is_usable.T, strict=True):
             learner.fit(inputs[rows], column[rows])
-        self._begin(learners, inputs.shape[1], input_names, target_names, y)
+        self._begin(learners, input_names, target_names, y)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -130,7 +130,9 @@ class LocalRBF(SampleModel):
             require(state["n_inputs"] >= 1, "inputs")
             learner = self.new_learner(state["n_inputs"])
             learner.restore(state)
-        except (LookupError, TypeError) as error:
+        except InputError:
+            raise
+        except MISFITS as error:
             raise InputError(
                 f"the stored model is not a LocalRBF with solver {self.solver!r} ({error})"
             ) from None

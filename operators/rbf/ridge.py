@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.guard import HELD_COUNT, new_guard, prime
+from operators.learning.guard import HELD_COUNT, are_plausible, new_guard, prime
 from operators.learning.learner import (
     ANSWER_WIDTH,
     INPUTS,
@@ -31,7 +31,7 @@ from operators.rbf.relevance import relevance
 from operators.rbf.stepping import FIRST_REFIT, LEARNED
 from operators.rbf.surface import Surface, scratch
 from operators.rbf.tree import Region, describe
-from operators.rbf.tuning import is_tame, landmarks, settings_size, tune, unsettled
+from operators.rbf.tuning import settings_size, tune, unsettled
 
 _NOTHING = np.empty((0, SCHEDULE_WIDTH))
 
@@ -62,7 +62,7 @@ class RidgeLearner:
         self._refit: Refit[tuple[Floats, Floats]] | None = None
         # In labels learned: when the stream began or last changed, when the next refit starts, when the next stale
         # region is refreshed, and when to look for a change next. Beside them, the surface's usual squared error.
-        self._times = {
+        self._times: dict[str, float] = {
             "began": 0,
             "refit": FIRST_REFIT,
             "refresh": math.inf,
@@ -123,7 +123,7 @@ class RidgeLearner:
     def fit(self, inputs: Floats, labels: Floats) -> None:
         """Learn a finite table as a new learner. Its rows share one row number: their order means nothing."""
         self._counters[[stepping.NEXT_ROW, stepping.TICK]] = -1, 0
-        tame = np.flatnonzero(is_tame(labels, *landmarks(np.sort(labels[None])))[0])
+        tame = np.flatnonzero(are_plausible(labels))
         order = np.random.default_rng(0).permutation(tame)
         for rows in np.array_split(order, len(order) // 4096 + 1):
             WaitingLabels.none(self).advance(self, inputs[rows], labels[rows], 0)
@@ -134,8 +134,7 @@ class RidgeLearner:
         while self.surface.refresh():
             pass
         self._calibrate()
-        prime(self._guard, labels[tame], self._tracker[t.USUAL_VARIANCE])
-        self._guard[HELD_COUNT] = len(labels) - len(tame)
+        prime(self._guard, labels[tame], self._tracker[t.USUAL_VARIANCE], len(labels) - len(tame))
         if learned >= _FIRST_TRACKING:
             self._start_tracking()
         self._tracker[t.MEMORY :][[f.HAS_HISTORY, f.LAST_ROW]] = 0, -np.inf
@@ -278,7 +277,7 @@ class RidgeLearner:
             "tracker": self._tracker,
             "regressions": self._regressions,
             "settings": self._settings,
-            "times": self._times,
+            "times": {name: float(time) for name, time in self._times.items()},
             "refit": None if self._refit is None else self._refit.state(),
         }
 
@@ -291,13 +290,18 @@ class RidgeLearner:
         shape = (t.regressions_size(self._plan) if is_tracking else 0,)
         self._regressions = checked(state["regressions"], shape, "weights", finite=False)
         self._settings = self._checked_settings(state["settings"])
-        self._times = {name: state["times"][name] + 0 for name in self._times}
+        self._times = {name: float(state["times"][name]) for name in self._times}
+        require(
+            all(time >= 0 for time in self._times.values()) and self._times["began"] <= self.labels_learned,
+            "counts",
+        )
+        require(np.isfinite(self._counters[: stepping.PAUSE]).all(), "counts")
         if state["refit"] is not None:
             job, width = state["refit"]["job"], r.NODE_INPUTS + self.n_inputs
             checked(job["basis"], self.surface.bases.shape[1:], "refit", finite=False)
             self._checked_settings(job["settings"])
             require(
-                len(checked(job["sample"], (None, width), "refit")) and 0 <= job["steps"] <= 1000, "refit"
+                len(checked(job["sample"], (None, width), "refit")) and job["steps"] in range(1000), "refit"
             )
             require(len(checked(job["nodes"], (None, width), "refit")) == sum(job["counts"]) > 0, "refit")
             self._refit = Refit.restore(tune, state["refit"])

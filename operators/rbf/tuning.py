@@ -6,7 +6,6 @@ Adam descends the regions' loss, one block of neighbouring nodes a step, so the 
 # mypy: warn-return-any=False
 
 import numpy as np
-from numpy.typing import NDArray
 
 from operators.lanes import aligned_zeros
 from operators.learning.learner import Floats
@@ -100,18 +99,6 @@ def _blocks(job: Job) -> list[Floats]:
     return [block for block in blocks if len(block)]
 
 
-def landmarks(ordered: Floats) -> tuple[Floats, Floats, Floats]:
-    """Columns of each sorted row's first percentile, median and last percentile."""
-    count = ordered.shape[1]
-    trim = max(1, count // 100) if count >= 8 else 0
-    return ordered[:, [trim]], ordered[:, [count // 2]], ordered[:, [-1 - trim]]
-
-
-def is_tame(values: Floats, low: Floats, median: Floats, high: Floats) -> NDArray[np.bool_]:
-    """False for the few values that lie so far from the rest that they must not set a scale."""
-    return (np.abs(values - median) <= 10 * (high - low)) | (high == low)
-
-
 def frame(sample: Floats) -> Floats:
     """A basis with the inputs' centres, scales, bends and bounds, and the trend."""
     inputs, labels = np.ascontiguousarray(sample[:, NODE_INPUTS:].T), sample[:, NODE_LABEL]
@@ -119,8 +106,10 @@ def frame(sample: Floats) -> Floats:
     basis = np.zeros(b.basis_size(n_inputs))
     table = b.columns(basis)[:, :n_inputs]
 
-    low, median, high = landmarks(np.sort(inputs))
-    tame = np.where(is_tame(inputs, low, median, high), inputs, median)
+    # The few values that lie very far from the rest must not set a scale.
+    ordered, trim = np.sort(inputs), max(1, len(labels) // 100) if len(labels) >= 8 else 0
+    low, median, high = (ordered[:, [place]] for place in (trim, len(labels) // 2, -1 - trim))
+    tame = np.where((np.abs(inputs - median) <= 10 * (high - low)) | (high == low), inputs, median)
     least, most = tame.min(axis=1), tame.max(axis=1)
     varies = most - least > 1e-13 * np.abs(most) + 1e-150
     table[b.LOW], table[b.HIGH] = 2 * least - most, 2 * most - least

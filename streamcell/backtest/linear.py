@@ -30,7 +30,7 @@ class LinearLearner:
     labels_held = 0
 
     def __init__(self, n_inputs: int) -> None:
-        self.receipt_width = INPUTS + n_inputs
+        self.n_inputs, self.receipt_width = n_inputs, INPUTS + n_inputs
         self._arrays = (
             np.zeros(2),
             np.zeros(n_inputs + 1),

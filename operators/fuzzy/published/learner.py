@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,16 @@ from operators.fuzzy.published.hlm import Hlm
 from operators.fuzzy.published.layers import Network
 from operators.fuzzy.published.net2 import Net2
 from operators.fuzzy.sentences import Rule
-from operators.learning.guard import CONFIRMED, HELD, HELD_COUNT, HELD_LABEL, HELD_RECEIPT, new_guard, screen
+from operators.learning.guard import (
+    CONFIRMED,
+    HELD,
+    HELD_COUNT,
+    HELD_LABEL,
+    HELD_RECEIPT,
+    new_guard,
+    prime,
+    screen,
+)
 from operators.learning.learner import (
     ANSWER_WIDTH,
     BAD_INPUT,
@@ -42,9 +52,9 @@ def fit_network(
     return Hlm.fit(inputs, labels, **{name: settings[name] for name in names}, progress=progress)
 
 
-def _rebuild(job: dict[str, Any]) -> Network:
+def _rebuild(settings: dict[str, Any], job: dict[str, Any]) -> Network:
     history = job["history"]
-    return fit_network(history[:, INPUTS:], history[:, past.LABEL], job["settings"], lambda share: None)
+    return fit_network(history[:, INPUTS:], history[:, past.LABEL], settings, lambda share: None)
 
 
 class PublishedLearner:
@@ -54,7 +64,7 @@ class PublishedLearner:
 
     def __init__(self, n_inputs: int, settings: dict[str, Any]) -> None:
         self.network: Network | None = None
-        self.receipt_width = INPUTS + n_inputs
+        self.n_inputs, self.receipt_width = n_inputs, INPUTS + n_inputs
         self._settings = settings
         self._history, self._ledger = past.new_history(n_inputs), np.zeros(past.LEDGER_SIZE)
         self._guard = new_guard(self.receipt_width)
@@ -67,7 +77,7 @@ class PublishedLearner:
         self = cls(inputs.shape[1], settings)
         self.network = fit_network(inputs, labels, settings, progress)
         self._history, self._ledger = past.history_of(inputs, labels)
-        self._guard = past.guard_of(labels, float(labels.std()), self.receipt_width)
+        prime(self._guard, labels, float(labels.var()))
         return self
 
     @property
@@ -124,8 +134,8 @@ class PublishedLearner:
         if self._rebuild:
             self.network, self._rebuild, self._ledger[past.DUE] = self._rebuild.result(), None, 0
         else:
-            job = past.start_rebuild(self._history, self._ledger) | {"settings": self._settings}
-            self._rebuild = Refit(_rebuild, job, int(self._ledger[past.DUE]))
+            job = past.start_rebuild(self._history, self._ledger)
+            self._rebuild = Refit(partial(_rebuild, self._settings), job, int(self._ledger[past.DUE]))
 
     def query(self, inputs: Floats) -> Floats:
         answers = np.full((len(inputs), ANSWER_WIDTH), np.nan)
@@ -166,13 +176,14 @@ class PublishedLearner:
         }
 
     @classmethod
-    def restore(cls, state: dict[str, Any]) -> Self:
+    def restore(cls, state: dict[str, Any], settings: dict[str, Any]) -> Self:
         n_inputs = state["history"].shape[1] - INPUTS
-        self = cls(n_inputs, state["settings"])
+        self = cls(n_inputs, settings)
         self._history, self._ledger = past.restore_history(state, n_inputs)
         self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
         if state["network"]:
             self.network = (Net2 if self._settings["method"] == "net2" else Hlm)(**state["network"])
             require(self.network.planes.shape[1] == n_inputs + 1, "planes")
-        self._rebuild = state["rebuild"] and Refit.restore(_rebuild, state["rebuild"])
+        if state["rebuild"]:
+            self._rebuild = Refit.restore(partial(_rebuild, settings), state["rebuild"])
         return self

@@ -112,6 +112,7 @@ class InterpolatingLearner:
             )
         self.ranges = np.column_stack([inputs.min(axis=0), inputs.max(axis=0)])
         self._counters[[_LEARNED, _STORED, _SQUARED_ERROR]] = len(labels), len(nodes), labels.var()
+        guard.prime(self._guard, labels, float(labels.var()))
         self.networks[0].nodes = nodes[np.argsort(first)]
         self._split(0)
 
@@ -215,8 +216,11 @@ class InterpolatingLearner:
             for nodes, bound in zip(state["nodes"], state["bounds"], strict=True)
         ]
         require(all((network.nodes[:, n.RADIUS] > 0).all() for network in self.networks), "radii")
+        places = np.concatenate([network.nodes[:, n.INPUTS :] for network in self.networks])
+        require(len(np.unique(places, axis=0)) == len(places), "nodes")
         self.ranges = checked(state["ranges"], self.ranges.shape, "ranges", finite=False)
         self._counters = checked(state["counters"], self._counters.shape, "counters")
+        require((self._counters >= 0).all(), "counters")
         self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -20,13 +21,25 @@ from operators.rbf.model import LocalRBF
 from stream import stored
 from stream.errors import InputError
 
-MODELS = [LocalRBF, FuzzyApproximator]
 NAMES = ["a", "b", "c"]
+MODELS = {
+    "ridge": LocalRBF,
+    "tuned": FuzzyApproximator,
+    "hdh": partial(LocalRBF, "hdh", region_size=32),
+    "qhdh": partial(LocalRBF, "qhdh", region_size=32),
+}
+
+# The published solvers copy noise and sag between nodes, so no accuracy is asked of them.
+accurate = pytest.mark.parametrize("make", ["ridge", "tuned"], indirect=True)
 
 
-@pytest.fixture(params=MODELS, ids=lambda model: model.__name__)
+@pytest.fixture(params=MODELS)
 def make(request):
-    return request.param
+    return MODELS[request.param]
+
+
+def is_published(model):
+    return getattr(model, "solver", "") in ("hdh", "qhdh")
 
 
 def truth(X):
@@ -35,7 +48,7 @@ def truth(X):
 
 def stream(count, seed=0, noise=0.05):
     random = np.random.default_rng(seed)
-    X = random.uniform(-1, 1, (count, 3))
+    X = random.integers(-1000, 1000, (count, 3)) / 1000  # a grid, as qhdh needs
     return X, truth(X) + noise * random.normal(size=count)
 
 
@@ -79,10 +92,12 @@ def drive(learner, X, schedule, cuts=(), between=lambda learner: learner):
 
 
 class TestLearning:
+    @accurate
     def test_a_stream_is_learned(self, make):
         X, y = stream(1500)
         assert rmse(make().predict_learn(X, y)[-500:], y[-500:]) < 0.12
 
+    @accurate
     def test_a_table_is_learned(self, make):
         model, (X, _) = make().fit(*stream(600)), stream(200, seed=1)
         assert rmse(model.predict(X), truth(X)) < 0.1
@@ -112,6 +127,7 @@ class TestLearning:
         assert np.isfinite(model.predict(X[200:])[0]) == (count > 0)
         assert model.qualities(X[200:])[0] == ("good" if count == 200 else "warming_up")
 
+    @accurate
     def test_units_change_nothing(self, make):
         X, y = stream(800)
         plain = make().predict_learn(X, y)
@@ -138,9 +154,15 @@ class TestLearning:
         y = 8.5 + 0.1 * y + 3.5 * (np.arange(900) >= 600)
         wild, absent = y.copy(), y.copy()
         wild[400], absent[400] = 85.0, np.nan
-        values = make().predict_learn(X, wild)
+        model = make()
+        values = model.predict_learn(X, wild)
         np.testing.assert_array_equal(values, make().predict_learn(X, absent))
-        assert rmse(values[-100:], y[-100:]) < 0.3
+        assert model.learners[0].labels_learned == 899
+        assert is_published(model) or rmse(values[-100:], y[-100:]) < 0.3
+
+    def test_a_wild_label_is_held_straight_after_fit(self, make):
+        X, y = stream(200)
+        assert make().fit(X, y).partial_fit(X[:1], [85]).learners[0].labels_held == 1
 
 
 class TestInterface:
@@ -167,7 +189,7 @@ class TestInterface:
         for rows in np.split(np.arange(500), [0, 1, 10, 11, 140, 141, 333]):
             values.append(model.predict_learn(X[rows], y[rows], delay=30))
             model.save(tmp_path / "model")
-            model = make.load(tmp_path / "model")
+            model = make().load(tmp_path / "model")
         np.testing.assert_array_equal(np.concatenate(values), make().predict_learn(X, y, delay=30))
 
     def test_copies_are_independent(self, make):
@@ -194,13 +216,13 @@ class TestInterface:
             model.predict_one({"a": 1.0, "b": "open", "c": 1.0})
 
     def test_the_rows_and_columns_of_a_data_frame_keep_their_names(self, make):
-        X, y = stream(30)
+        X, y = stream(200)
         frame, model = pd.DataFrame(X, columns=NAMES), make()
         for (_, row), label in zip(frame.iterrows(), y, strict=True):
             model.learn_one(row, label)
         assert model.predict_one(frame.iloc[0][::-1]) == model.predict(X[:1])[0]
         named = make().fit(frame, pd.Series(y, name="purity"))
-        assert (named.target_names, named.predict(X).shape, named.n_features_in_) == (["purity"], (30,), 3)
+        assert (named.target_names, named.predict(X).shape, named.n_features_in_) == (["purity"], (200,), 3)
 
     def test_masked_values_and_those_that_pandas_lacks_are_missing(self, make):
         X, y = stream(100)
@@ -284,17 +306,18 @@ class TestInterface:
     def test_a_bad_file_is_refused_by_name(self, make, tmp_path):
         path = tmp_path / "plant.model"
         make().partial_fit(*stream(100)).save(path)
-        whole, content = path.read_bytes(), stored.load(path, make.kind, make.version)
+        whole, content = path.read_bytes(), stored.load(path, make().kind, make().version)
         for data in (
             whole[:-9],
-            stored.pack(make.kind, make.version + 1, content),
+            stored.pack(make().kind, make().version + 1, content),
             stored.pack("checkpoint", 1, content),
-            stored.pack(make.kind, make.version, content | {"learners": [{}]}),
+            stored.pack(make().kind, make().version, content | {"learners": [{}]}),
         ):
             path.write_bytes(data)
             with pytest.raises(InputError, match=r"plant\.model"):
-                make.load(path)
+                make().load(path)
 
+    @accurate
     def test_in_scikit_learn(self, make):
         from sklearn.base import clone, is_regressor
         from sklearn.model_selection import cross_val_score
@@ -332,7 +355,7 @@ class TestLearner:
         X, y = stream(1500, seed)
         model, schedule = make(), messy_schedule(y, seed)
         whole, _, learner = drive(model.new_learner(3), X, schedule)
-        assert rmse(whole[-300:, VALUE], y[-300:]) < 0.2
+        assert rmse(whole[-300:, VALUE], y[-300:]) < (y.std() if is_published(model) else 0.2)
         one_by_one, _, _ = drive(model.new_learner(3), X, schedule, range(1, 1500))
         np.testing.assert_array_equal(one_by_one, whole)
         # Cuts this close together fall inside refits too.
@@ -360,6 +383,7 @@ class TestLearner:
         )
         assert rmse(corrected, right) < 0.5 * rmse(uncorrected, right)
 
+    @accurate
     def test_a_label_may_average_a_window(self, make):
         X, _ = stream(200)
         X = np.repeat(X, 4, axis=0) + np.random.default_rng(1).normal(0, 0.01, (800, 3))
@@ -373,14 +397,15 @@ class TestLearner:
         assert rmse(learner.query(X)[:, VALUE], truth(X)) < 0.2
 
     def test_a_key_with_ten_samples_costs_kilobytes(self, make):
-        learner = make().partial_fit(*stream(10)).learners[0]
-        assert learner.nbytes < 20_000
-        assert len(packed(learner)) < 20_000
+        for n_inputs, most in ((3, 20_000), (100, 80_000)):
+            X = np.random.default_rng(0).normal(size=(10, n_inputs))
+            learner = make().partial_fit(X, X[:, 0]).learners[0]
+            assert max(learner.nbytes, len(packed(learner))) < most
 
     def test_adopted_learners_make_a_model_file(self, make, tmp_path):
         X, y = stream(200)
         _, _, learner = drive(make().new_learner(3), X, messy_schedule(y, 0))
         make().adopt([learner], NAMES, ["y"]).save(tmp_path / "model")
-        model = make.load(tmp_path / "model")
+        model = make().load(tmp_path / "model")
         assert (model.input_names, model.target_names) == (NAMES, ["y"])
         np.testing.assert_array_equal(model.predict(X), learner.query(X)[:, VALUE])
