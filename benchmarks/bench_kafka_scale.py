@@ -17,6 +17,7 @@ class Case(NamedTuple):
     steps: str
     keys: int = 1
     inputs: int = 10
+    labelled: float = 1.0
     form: Format = "msgpack"
     records: int = 200_000
     partitions: int = 1
@@ -26,17 +27,28 @@ CASES = [
     *(Case(steps) for steps in ("rbf", "fuzzy", "fuzzy rbf")),
     Case("rbf", form="json"),
     Case("rbf", records=2_000_000),
-    *(Case(steps, inputs=inputs) for steps in ("rbf", "fuzzy") for inputs in (1, 100)),
-    Case("rbf", inputs=100, form="json"),
-    *(Case(steps, keys) for steps in ("rbf", "fuzzy") for keys in (100, 1000, 10_000)),
+    Case("rbf", inputs=1),
+    *(Case(steps, inputs=100, records=50_000) for steps in ("rbf", "fuzzy")),
+    Case("rbf", inputs=100, form="json", records=50_000),
+    *(Case("rbf", keys, labelled=0.02) for keys in (1, 100, 1000, 10_000)),
+    Case("rbf", 1000, labelled=0.02, partitions=48),
+    *(Case(steps, keys, records=50_000) for steps in ("rbf", "fuzzy") for keys in (100, 10_000)),
 ]
-HEADER = ("Steps", "Keys", "Inputs", "Format", "Records", "Partitions")
+HEADER = ("Steps", "Keys", "Inputs", "Labelled", "Format", "Records", "Partitions")
 HEADER += ("Records/s", "CPU µs", "Peak MB", "Longest pause, s", "/metrics, ms", "Page, ms")
 
 
 async def measure(broker: str, case: Case) -> tuple[object, ...]:
     """From the first result to the last, so a new model's training counts and the start of the process does not."""
-    source = await backlog(broker, case.records, case.form, case.inputs, case.keys, case.partitions)
+    source = await backlog(
+        broker,
+        case.records,
+        case.form,
+        case.partitions,
+        inputs=case.inputs,
+        keys=case.keys,
+        labelled=case.labelled,
+    )
     name, (port,) = new_name(), free_ports(1)
     key = 'key = "unit"' if case.keys > 1 else ""
     with flow_config(
@@ -67,4 +79,4 @@ async def measure(broker: str, case: Case) -> tuple[object, ...]:
 def run(data: Path) -> None:
     with one_broker() as broker:
         rows = [asyncio.run(measure(broker, case)) for case in CASES]
-    print_table("An exactly-once flow at several sizes, every record with a label", HEADER, rows)
+    print_table("An exactly-once flow at several sizes", HEADER, rows)

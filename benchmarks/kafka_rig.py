@@ -52,7 +52,9 @@ def input_names(count: int) -> list[str]:
 INPUTS = input_names(10)
 
 
-def stream(count: int, seed: int = 0, inputs: int = 10, keys: int = 1) -> Iterator[list[dict[str, Any]]]:
+def stream(
+    count: int, seed: int = 0, inputs: int = 10, keys: int = 1, labelled: float = 1.0
+) -> Iterator[list[dict[str, Any]]]:
     """Friedman's function of the first five inputs, with noise and a slow drift. Keys take turns."""
     random, names = np.random.default_rng(seed), [*input_names(inputs), "y"]
     for first in range(0, count, _PIECE):
@@ -63,18 +65,18 @@ def stream(count: int, seed: int = 0, inputs: int = 10, keys: int = 1) -> Iterat
         records = [dict(zip(names, row, strict=True)) for row in np.c_[x, y].round(5).tolist()]
         for row, record in enumerate(records if keys > 1 else (), first):
             record["unit"] = f"u{row % keys}"
+        for row in np.flatnonzero(random.random(len(x)) >= labelled) if labelled < 1 else ():
+            del records[row]["y"]
         yield records
 
 
-async def backlog(
-    broker: str, count: int, form: Format, inputs: int = 10, keys: int = 1, partitions: int = 1
-) -> str:
+async def backlog(broker: str, count: int, form: Format, partitions: int = 1, **shape: Any) -> str:
     """A new topic that holds the stream."""
     topic = new_name()
     await create_topic([broker], topic, partitions)
     async with publish(Kafka(brokers=[broker]), topic) as publisher:
-        for records in stream(count, inputs=inputs, keys=keys):
-            units = [record["unit"].encode() if keys > 1 else None for record in records]
+        for records in stream(count, **shape):
+            units = [record.get("unit", "").encode() or None for record in records]
             await publisher.send(units, encode(records, form)[0])
             await asyncio.sleep(0)
     return topic

@@ -42,6 +42,8 @@ Outcome = tuple[Floats, Floats]
 """One target's answers, and the events of the labels that met their samples."""
 
 _NO_EVENTS = np.empty((0, EVENT_WIDTH))
+# What the Python objects around a key's arrays take.
+_OBJECT_BYTES = 4000
 
 
 class Sensor:
@@ -133,7 +135,7 @@ class Sensor:
         self._measure()
 
     def _measure(self) -> None:
-        self.nbytes = 1000 + (self.history.past.nbytes if self.history else 0)
+        self.nbytes = _OBJECT_BYTES + (self.history.past.nbytes if self.history else 0)
         parts = 0
         for learner in self.learners:
             self.nbytes += learner.nbytes
