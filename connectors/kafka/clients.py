@@ -22,7 +22,7 @@ _CONNECT = "connect to Kafka"
 _CONNECT_SECONDS = 10.0
 _CLOSE_SECONDS = 1.0
 # A snapshot is one transaction, and may be gigabytes. One that cannot finish would be tried for ever.
-_TRANSACTION_SECONDS = 300
+TRANSACTION_SECONDS = 300
 _REFUSALS = (
     errors.TopicAuthorizationFailedError,
     errors.GroupAuthorizationFailedError,
@@ -99,7 +99,7 @@ async def open_producer(kafka: Kafka, transactional_id: str | None = None) -> As
         acks="all",
         enable_idempotence=True,
         transactional_id=transactional_id,
-        transaction_timeout_ms=_TRANSACTION_SECONDS * 1000,
+        transaction_timeout_ms=TRANSACTION_SECONDS * 1000,
         retry_backoff_ms=40,
     )
 

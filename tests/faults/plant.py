@@ -18,7 +18,7 @@ from types import SimpleNamespace
 
 from connectors.files.sink import FileSink
 from connectors.files.source import FileSource
-from connectors.kafka import outbox
+from connectors.kafka import clients, outbox
 from connectors.kafka.settings import FlowNames, Kafka
 from connectors.kafka.sink import KafkaSink
 from connectors.kafka.source import KafkaSource
@@ -130,6 +130,8 @@ def main():
     outbox.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)
     if arguments.no_fencing:
         FlowNames.transactional_id = lambda names, task: f"{names.group}.{task}.{os.getpid()}"
+        # Nobody else will end what a worker leaves open, and until then the verdict cannot read past it.
+        clients.TRANSACTION_SECONDS = 30
     if arguments.brokers:
         pipeline = on_kafka(arguments.name, arguments.brokers.split(","))
     else:
