@@ -36,3 +36,7 @@ class UnreadableRecord(InputError):
 def shown(value: object) -> str:
     """A user's value for a message. `repr` would fail on one that is nested deeply enough."""
     return f"{_BRIEF.repr(value):.80}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

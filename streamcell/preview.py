@@ -29,6 +29,14 @@ _SECONDS = 2.0
 _CAMERA_SECONDS = 15.0
 
 
+class _Notes(logging.StreamHandler):  # type: ignore[type-arg]
+    count = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.count += 1
+        super().emit(record)
+
+
 class _ReadOnlyStore(NoStore):
     def __init__(self, state: TaskState) -> None:
         self._state = state
@@ -62,7 +70,8 @@ class _StandIn(Sink, Writer):
 
 async def preview(pipeline: Pipeline, shown: int) -> None:
     """Prints what it finds, and raises what would stop a run."""
-    logging.basicConfig(stream=sys.stdout, level=logging.WARNING, format="  note: %(message)s")
+    notes = _Notes(sys.stdout)
+    logging.basicConfig(handlers=[notes], level=logging.WARNING, format="  note: %(message)s")
     for flow in pipeline.flows:
         home = pipeline.home(flow)
         print(f"flow {flow.name}: reads {flow.source.identity}")
@@ -86,7 +95,9 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
             if sink.count:
                 print(f"  {sink.title}: {sink.count:,} record(s)")
                 print("".join(f"    {as_text(record, binary=False)}\n" for record in sink.first), end="")
-    print("The configuration is good. Nothing was written.")
+    print(
+        f"The configuration {'would run, but see the notes' if notes.count else 'is good'}. Nothing was written."
+    )
 
 
 async def _check_topics(home: KafkaHome) -> bool:

@@ -183,6 +183,8 @@ def _aliases(table: Table, flow: Flow, feed: Feed) -> dict[str, str]:
     required, optional = flow.fields_read(feed)
     times = [name for time in (feed.time, feed.arrived) if time for name in (time.field, time.clock)]
     columns = {name: table.find(name) for name in (*required, feed.key, *times) if name}
+    if feed.role == "labels" and optional and not any(map(table.match, optional)):
+        table.find(optional[0])  # Each step may have its target elsewhere, but some must be here.
     written = (name for sink in flow.sinks for name in sink.fields or ())
     own = {"_id", "_time", *flow.added_fields}
     columns |= {

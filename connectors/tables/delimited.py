@@ -39,7 +39,7 @@ class Delimited(Grid):
         if len(_BINARY.findall(start, 0, 1000)) > len(start[:1000]) / 20 or (
             len(_UNDECODED.findall(start, 0, 1000)) > 100 and _BINARY.search(start, 0, 1000)
         ):
-            raise InputError("it is not text; save it as CSV or xlsx, or set `encoding` if it is UTF-16")
+            raise InputError("it is not text; save it as CSV or xlsx")
         if lines and (declared := re.fullmatch(r'"?sep=([\t -~])"?[,;]*\s*', lines[0], re.I)):
             separator, lines[0] = separator or declared[1], "\n"
         self._separator = separator or _find_separator(lines)

@@ -15,23 +15,14 @@ from connectors.tables.layout import Kind, Layout, Row
 from connectors.tables.piece import Piece, Reader
 from connectors.tables.plain import PlainLines
 from stream.batch import Record
-from stream.errors import InputError, UnreadableRecord
+from stream.errors import InputError, UnreadableRecord, counted
 
-_SUMMARIES = (
-    "Total",
-    "Totals",
-    "Grand Total",
-    "Sum",
-    "Summe",
-    "Gesamt",
-    "Average",
-    "Mean",
-    "Итого",
-    "合计",
-    "合計",
-)
+_SUMMARIES = "Total|Totals|Grand Total|Sum|Summe|Gesamt|Average|Mean|Итого|合计|合計"
 _SUMMARY_CELLS = {
-    form + end for word in _SUMMARIES for form in (word, word.upper(), word.lower()) for end in ("", ":")
+    form + end
+    for word in _SUMMARIES.split("|")
+    for form in (word, word.upper(), word.lower())
+    for end in ("", ":")
 }
 
 
@@ -157,7 +148,7 @@ class Grid(Reader):
         """With a cell too few or too many, the others may be in the wrong columns."""
         is_short = len(cells) < self._needed and not self.layout.has_short_rows
         if is_short or any(str(cell).strip() for cell in cells[self.layout.width :]):
-            return f"has {len(cells)} cell{'s' * (len(cells) != 1)}, and the table has {self._needed} columns"
+            return f"has {counted(len(cells), 'cell')}, and the table has {counted(self._needed, 'column')}"
         return None
 
     def mark(self, place: int) -> Mark:

@@ -1,6 +1,7 @@
 """A text file in blocks of whole lines."""
 
 import codecs
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -13,10 +14,10 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
         with path.open("rb") as file:
-            is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            encoding = encoding or json.detect_encoding(file.read(4))
         try:
-            "".encode(encoding or "utf-8")
-            self._encoding = codecs.lookup(encoding or ("utf-16" if is_wide else "utf-8")).name
+            "".encode(encoding)
+            self._encoding = codecs.lookup(encoding).name.removesuffix("-sig")
         except LookupError:
             raise InputError(f"`encoding` is {encoding!r}, which is not the name of one") from None
         self.wrong_encoding = (

@@ -41,6 +41,8 @@ class Reading:
         self._units: dict[str, int] = {}
         self.rules = self._reader.rules[0]
         self.rows = 0
+        self.marker: tuple[str, float] | None = None
+        """A column, and a number in it that seems to stand for no value."""
         self.unreadable = replace(lab.unreadable) if lab else Trouble()
         self.unusable = {name: Trouble() for name in plan.step.inputs}
 
@@ -113,6 +115,7 @@ class Reading:
             units[:] = [self._units.setdefault(key, len(self._units)) for key in keys]
         width = len(plan.step.inputs)
         numbers = piece.numbers(plan.step.inputs if plan.lab else [*plan.step.inputs, plan.target])
+        self.marker = self.marker or _marker_in(numbers, [*plan.step.inputs, plan.target])
         labels = np.full(len(piece), np.nan) if plan.lab else numbers[:, width].copy()
         block = Block(np.ascontiguousarray(numbers[:, :width]), labels, facts, units, piece.progress)
         kept = np.delete(np.arange(len(piece)), list(problems))
@@ -156,6 +159,20 @@ def _without_errors(values: list[Any], problems: dict[int, InputError]) -> list[
             problems.setdefault(row, value)
             values[row] = None
     return values
+
+
+def _marker_in(numbers: Floats, names: list[str]) -> tuple[str, float] | None:
+    """Such as -200 or -9999: it recurs, and lies further below the other values than they spread."""
+    lowest = np.fmin.reduce(numbers)
+    for column in np.flatnonzero((lowest <= -99) & (lowest == np.round(lowest))).tolist():
+        values, marker = numbers[:, column], float(lowest[column])
+        others = values[values > marker]
+        if (
+            np.count_nonzero(values == marker) > 2 < len(others)
+            and others.min() - marker > np.ptp(others) > 0
+        ):
+            return names[column], marker
+    return None
 
 
 def _count_words(cells: list[Any], labels: Floats) -> int:

@@ -100,6 +100,11 @@ class Replay:
             if trouble.count:
                 hint = ". List --inputs without it to use those rows" * (trouble.count > 0.2 * reading.rows)
                 notes.append(f"{name} has no number in {trouble.count:,} row(s); {trouble.first}{hint}")
+        if reading.marker:
+            name, number = reading.marker
+            notes.append(
+                f"{name} has {number:.0f}, far from its other values; for no value, pass --missing {number:.0f}"
+            )
         if unmatched := labels.get("unmatched"):
             cause = "their id" if self.plan.sample_id else "a time within --tolerance; check the time zones"
             notes.append(f"{unmatched:,} label(s) found no waiting row with {cause}")

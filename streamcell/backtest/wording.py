@@ -1,6 +1,7 @@
 """The sentences that the terminal and the report share."""
 
 from operators.preparation.durations import spelled
+from stream.errors import counted
 from streamcell.backtest.replay import HOLD_LAST, LINEAR, Replay
 
 TITLES = {
@@ -34,11 +35,9 @@ def errors(replay: Replay, contender: str) -> tuple[float, float, float]:
 def setting(replay: Replay) -> str:
     plan, step, lab = replay.plan, replay.plan.step, replay.plan.lab
     derived = len(step.features) - len(step.inputs)
-    inputs = f"{len(step.inputs)} input{'s' * (len(step.inputs) > 1)}"
+    inputs = counted(len(step.inputs), "input")
     inputs += f" and {derived} terms of their past" * bool(derived)
-    arrival = (
-        f"{plan.delay:,} row{'s' * (plan.delay > 1)} late" if plan.delay else "known just after their own row"
-    )
+    arrival = f"{counted(plan.delay, 'row')} late" if plan.delay else "known just after their own row"
     if lab and lab.is_timed:
         arrival = "released when they arrived" if lab.delay is None else f"{spelled(lab.delay)} late"
     source = f" from {lab.table.path.name}," if lab else ""

@@ -26,7 +26,7 @@ _TIME_OPTIONS = {
 _LAB_OPTIONS = _TIME_OPTIONS | {
     "unit": "--lab-time-unit",
     "format": "--lab-time-format",
-    **{name: f"--lab-{name}" for name in ("zone", "sheet", "decimal", "encoding")},
+    **{name: f"--lab-{name}" for name in ("sheet", "decimal", "encoding")},
 }
 
 
@@ -119,6 +119,8 @@ def backtest(
         check_output(output, overwrite, [table, labels, save if output is report else None])
     if not labels and (sampled or arrived or lab_delay or label_id):
         raise InputError("--sampled, --arrived, --lab-delay and --id describe a lab sheet; add --labels FILE")
+    if not time and (clock or time_unit or time_format):
+        raise InputError("--clock, --time-unit and --time-format describe the rows' times; add --time COLUMN")
     if save and key:
         raise InputError("--save writes one model, and --key makes many; leave one of them out")
     samples = Table(

@@ -82,6 +82,7 @@ SAVED = {
     "byte-order mark": "\ufeff" + CLEAN,
     "unicode text": written([NAMES, *ROWS], with_comma, delimiter="\t").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "tabs": written([NAMES, *ROWS], delimiter="\t"),
     "bars": written([NAMES, *ROWS], delimiter="|"),
     "semicolons": written([NAMES, *ROWS], delimiter=";"),
@@ -273,8 +274,7 @@ def test_a_writer_may_leave_out_empty_last_cells(table):
         ("Größe,b\n1,2\n".encode("cp1252"), {}, "its header is not UTF-8 text; set `encoding`"),
         (("a,b\n" + "Köln,2\n" * 3).encode("cp1252"), {}, "line 2 is not UTF-8 text; set `encoding`"),
         (CLEAN.encode("utf-16")[:-1], {}, "cut short"),
-        (CLEAN.encode("utf-16-le"), {}, "set `encoding` if it is UTF-16"),
-        (bytes(range(256)) * 9, {}, "it is not text"),
+        (bytes(range(1, 256)) * 9, {}, "it is not text"),
         (b"\xd0\xcf\x11\xe0....", {}, "old .xls workbook"),
         (b"PK\x03\x04....", {}, "not a readable xlsx"),
         ('[\n {"a": 1},\n {"a": 2}\n]', {}, "one JSON object on each line"),
@@ -286,7 +286,7 @@ def test_a_writer_may_leave_out_empty_last_cells(table):
         (CLEAN, {"header_row": 9}, "`header_row` is 9"),
         (CLEAN, {"sheet": "x"}, "not an xlsx workbook"),
     ],
-    ids=range(17),
+    ids=range(16),
 )
 def test_refusals_name_the_cause(table, content, options, message):
     with pytest.raises(InputError, match=message):

@@ -163,7 +163,10 @@ def test_each_key_gets_what_a_table_of_its_own_would(backtest, tmp_path, order, 
 
 def test_the_user_is_told_of_pooled_units_and_of_columns_left_out(backtest):
     frame = plant(300).assign(machine=["GT-1", "GT-2"] * 150).astype({"y": object})
-    frame.loc[5, "y"] = "<0.05"
+    frame.loc[5, "y"], frame.loc[100:104, "b"] = "<0.05", -9999
+    assert "b has -9999, far from its other values" in backtest(frame)
+    assert "far from" not in backtest(frame.assign(b=-100 - 10 * (frame.index % 7)))
+    frame.loc[100:104, "b"] = 0.5
     printed = backtest(frame)
     assert "Inputs: a, b, idle. Left out as text, empty or unnamed: when, machine." in printed
     assert "machine seems to name several units" in printed
@@ -283,6 +286,7 @@ def test_findings_do_not_grow():
         (["--dead-time", "5m"], "add --time COLUMN"),
         (["--label-range", "7,8"], "50 out_of_range"),
         (["--key", "idle", "--save", "m"], "--save writes one model"),
+        (["--clock", "when"], "add --time COLUMN"),
         (["--key", "idle"], "its key 'idle' is 0.04097"),
         (["--sampled", "taken"], "add --labels FILE"),
         (["--labels", "lab.csv", "--sampled", "taken"], "say when the lab's results became known"),

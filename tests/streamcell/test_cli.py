@@ -10,6 +10,7 @@ from streamcell.cli import main
         ("bactest", "Did you mean 'backtest'?"),
         ("run p.toml --workers 0", "Invalid value for '--workers'"),
         ("feed t.csv --topic t", "set --encoding"),
+        ("feed t.csv --topic a/b", "--topic: "),
         ("train fuzzy t.csv --target b -o m --decimal x", '--decimal must be "." or ","'),
     ],
 )

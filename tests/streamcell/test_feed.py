@@ -93,7 +93,7 @@ async def test_a_loop_keeps_its_rate_and_ends_with_a_true_count(table, to, broke
         ("a,b\n1,2\n", ["--key", "c"], "no column 'c'; its columns are a, b"),
         ("a,b\n1,2\n", ["--rate", "0"], "--rate must be above 0"),
         ("a,b\n", [], "has no rows"),
-        ("a;b\n1.234;2\n", [], "`decimal`"),
+        ("a;b\n1.234;2\n", [], "set --decimal"),
     ],
 )
 def test_mistakes_get_one_line_and_make_no_topic(capsys, table, to, brokers, name, content, options, message):

@@ -24,7 +24,7 @@ class Witness(Operator):
         self.needs = needs
 
     def fields_read(self, flow, feed):
-        return Reading(self.needs if feed.role == "samples" else ())
+        return Reading(self.needs) if feed.role == "samples" else Reading(optional=["y"])
 
     async def process(self, batch, state):
         labels = (
@@ -95,6 +95,11 @@ async def test_nested_fields_match_too(file):
 async def test_a_missing_column_is_refused_at_once(file, needs, settings):
     with pytest.raises(StreamcellError, match=r"s\.csv has no column 'z'; its columns are a, b"):
         await run(file("a,b", ["1,2"]), *needs, **settings)
+
+
+async def test_a_labels_file_without_any_target_is_refused_at_once(file):
+    with pytest.raises(StreamcellError, match=r"l\.csv has no column 'y'"):
+        await run(file("id,x", ["1,2"]), labels=Feed(file("id,z", ["1,2"], "l.csv"), id="id"))
 
 
 @pytest.mark.parametrize("count", [3, 500])
