@@ -32,15 +32,18 @@ def command(path: Path) -> tuple[float, float]:
 
 def run(data: Path) -> None:
     table = np.concatenate([[list(record.values()) for record in records] for records in stream(ROWS)])
-    model = LocalRBF()
-    model.warm_up()
+    LocalRBF().warm_up()
     with tempfile.TemporaryDirectory() as folder:
         tiny, short, long = (Path(folder, f"{name}.csv") for name in ("tiny", "short", "long"))
         for path, rows in ((tiny, table[:3000]), (short, table[: ROWS // 4]), (long, table)):
             np.savetxt(path, rows, "%.5f", ",", header=",".join([*INPUTS, "y"]), comments="")
-        (_, short_memory), (seconds, memory) = command(short), command(long)
-        start_up, _ = command(tiny)
-    (alone,) = best_times(lambda: model.predict_learn(table[:, :-1], table[:, -1], DELAY), rounds=1)
+        start_up, short_memory, runs = min(command(tiny)[0] for _ in range(2)), command(short)[1], []
+        seconds, alone = best_times(
+            lambda: runs.append(command(long)),
+            lambda: LocalRBF().predict_learn(table[:, :-1], table[:, -1], DELAY),
+            rounds=3,
+        )
+    memory = max(peak for _, peak in runs)
     print_table(
         f"`streamcell backtest`, {ROWS:,} rows of 10 inputs, labels {DELAY} rows late",
         ["Measure", "Backtest", "Beside", "Ratio", "Target"],

@@ -1,5 +1,7 @@
 """The `streamcell` command."""
 
+import atexit
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -38,6 +40,7 @@ def build() -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is ours
         tune_process()
+        atexit.register(gc.freeze)  # Python's last collections would go through all of numba
     # Its faults reach the user as our own errors.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:

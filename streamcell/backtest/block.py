@@ -33,7 +33,7 @@ class Block:
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
         parts = zip(*((each.inputs, each.labels, each.facts, each.units) for each in blocks), strict=True)
         inputs, labels, facts, units = map(np.concatenate, parts)
-        return cls(inputs, labels, facts, units, 1.0)
+        return cls(inputs, labels, facts, units, blocks[-1].progress)
 
 
 @dataclass

@@ -61,7 +61,7 @@ class Reading:
         return {key: claims[start:end] for key, (start, end) in shares.spans.items()}
 
     def _by_key(self) -> Iterator[tuple[str, Iterator[Block]]]:
-        blocks: Iterator[Block] = map(self._block, self._plan.table.pieces())
+        blocks = _gathered(map(self._block, self._plan.table.pieces()))
         first = next(blocks)
         blocks = chain([first], blocks)
         if not (self._plan.key or self._is_newest_first(first)):
@@ -116,8 +116,8 @@ class Reading:
         width = len(plan.step.inputs)
         numbers = piece.numbers(plan.step.inputs if plan.lab else [*plan.step.inputs, plan.target])
         self.marker = self.marker or _marker_in(numbers, [*plan.step.inputs, plan.target])
-        labels = np.full(len(piece), np.nan) if plan.lab else numbers[:, width].copy()
-        block = Block(np.ascontiguousarray(numbers[:, :width]), labels, facts, units, piece.progress)
+        labels = np.full(len(piece), np.nan) if plan.lab else numbers[:, width]
+        block = Block(numbers[:, :width], labels, facts, units, piece.progress)
         kept = np.delete(np.arange(len(piece)), list(problems))
         if problems:
             row = min(problems)
@@ -180,6 +180,18 @@ def _count_words(cells: list[Any], labels: Floats) -> int:
     return sum(
         bool(cells[row]) and type(cells[row]) is str for row in np.flatnonzero(np.isnan(labels)).tolist()
     )
+
+
+def _gathered(blocks: Iterator[Block]) -> Iterator[Block]:
+    """A piece has too few rows to pay for the calls that each block takes."""
+    parts: list[Block] = []
+    for block in blocks:
+        parts.append(block)
+        if sum(map(len, parts)) >= _BLOCK_ROWS:
+            yield Block.joined(parts)
+            parts = []
+    if parts:
+        yield Block.joined(parts)
 
 
 def _in_blocks(whole: Block, rows: Any, done: int) -> Iterator[Block]:
