@@ -32,7 +32,7 @@ CASES = [
     Case("rbf", inputs=100, form="json", records=50_000),
     *(Case("rbf", keys, labelled=0.02) for keys in (1, 100, 1000, 10_000)),
     Case("rbf", 1000, labelled=0.02, partitions=48),
-    *(Case(steps, keys, records=50_000) for steps in ("rbf", "fuzzy") for keys in (100, 10_000)),
+    *(Case(steps, keys, records=50_000) for steps in ("rbf", "fuzzy") for keys in (100, 1000)),
 ]
 HEADER = ("Steps", "Keys", "Inputs", "Labelled", "Format", "Records", "Partitions")
 HEADER += ("Records/s", "CPU µs", "Peak MB", "Longest pause, s", "/metrics, ms", "Page, ms")
