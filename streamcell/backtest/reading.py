@@ -1,5 +1,6 @@
 """A backtest's table as blocks of rows, key by key and oldest first."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -137,6 +138,8 @@ class Reading:
                 row = int(kept[gaps.argmax()])
                 value = piece.column(name)[row]
                 why = "is empty" if value is None else f"has {shown(value)}"
+                if re.fullmatch(r"\([0-9., ]+\)", str(value)):
+                    why += ", which may be negative or only uncertain; save negative numbers with a minus"
                 trouble.note(int(gaps.sum()), f"data row {piece.first + row + 1:,} {why}")
 
 

@@ -196,6 +196,8 @@ def test_a_held_value_and_bad_rows_are_reported(backtest):
     assert "b has no number in 1 row(s); data row 8 has 'Bad Input'" in printed
     assert "1 row(s) could not be read; data row 10: the time field 'when' is 'yesterday'" in printed
     assert "pass --repeats learn" in printed
+    frame.loc[7, "b"] = "(0.25)"
+    assert "save negative numbers with a minus" in backtest(frame[:100])
 
 
 async def test_the_printed_step_starts_from_the_saved_model(backtest, tmp_path):
