@@ -15,6 +15,7 @@ from stream.settings import LocalPath, settings
 from stream.state import MemoryBudget
 from stream.worker import Home, run_flows
 from streamcell.monitoring.settings import Http, Logging
+from streamcell.process import collecting_rarely
 
 
 @settings
@@ -74,7 +75,10 @@ class Pipeline:
     async def run(self, stop: asyncio.Event | None = None, *, overwrite: bool = False) -> None:
         """Run until every source ends or `stop` is set, and checkpoint."""
         budget = MemoryBudget(int(self.model_megabytes * 2**20))
-        await run_flows([self.home(flow) for flow in self.flows], budget, stop or asyncio.Event(), overwrite)
+        with collecting_rarely():
+            await run_flows(
+                [self.home(flow) for flow in self.flows], budget, stop or asyncio.Event(), overwrite
+            )
 
 
 def uses_kafka(flow: Flow) -> bool:

@@ -8,8 +8,8 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import NoReturn, Self
 
@@ -22,11 +22,26 @@ DEADLINE_SECONDS = 9.5
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _NO_SIGNAL = 0
 POOL_VARIABLES = [f"{library}_NUM_THREADS" for library in ("OPENBLAS", "MKL", "OMP", "NUMBA")]
+# Frequent collections over numba's heap would slow the start, the stream and its slowest records.
+_GC_THRESHOLDS = (50_000, 20, 100)
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """By default every batch of records sets off the cycle collector, which finds nothing."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _GC_THRESHOLDS[0]:
+        yield
+        return
+    gc.set_threshold(*_GC_THRESHOLDS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def tune_process() -> None:
-    # Frequent collections over numba's heap would slow the start, the stream and its slowest records.
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(*_GC_THRESHOLDS)
     # By default a background refit keeps the GIL for 5 ms each time that the event loop wants it back.
     sys.setswitchinterval(0.0003)
     # These libraries size their pools by the host's cores, whatever a container's quota is.

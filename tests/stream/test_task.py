@@ -1,4 +1,5 @@
 import asyncio
+import gc
 from contextlib import asynccontextmanager
 
 import pytest
@@ -10,6 +11,7 @@ from stream.contracts import Chunk, Lane
 from stream.errors import StreamcellError, UnreadableRecord
 from stream.flow import Feed, Flow, Step
 from streamcell.pipeline import Pipeline
+from tests.kafka.clients import eventually
 from tests.stream.trace import Trace, samples
 
 
@@ -35,6 +37,13 @@ async def test_records_get_ids_and_keep_their_own():
     assert records == [
         {"x": 1, "input_id": "theirs", "input_time": 5, "_id": "samples:0", "_time": 7, "trace": 1}
     ]
+
+
+async def test_a_run_collects_garbage_rarely_and_gives_the_setting_back():
+    built, during, usual = pipeline(MemorySource(samples(1)), MemorySink()), [], gc.get_threshold()
+    built.flows[0].meter.watchers.append(lambda *_: during.append(gc.get_threshold()[0]))
+    await built.run()
+    assert (during, gc.get_threshold()) == ([50_000], usual)
 
 
 async def test_a_key_is_one_model_as_number_or_text():
@@ -141,9 +150,15 @@ async def test_state_that_does_not_fit_is_refused(tmp_path, edit, message):
 
 async def test_one_failing_flow_checkpoints_the_others(tmp_path):
     sink = MemorySink()
+
+    class Later(Trace):
+        async def process(self, batch, state):
+            await eventually(lambda: sink.records)
+            return await super().process(batch, state)
+
     flows = [
         Flow("long", MemorySource(samples(50_000), 1), [Step(Trace(), sink)]),
-        Flow("failing", MemorySource(samples(90), 1, crash_at=80), [Step(Trace(), MemorySink())]),
+        Flow("failing", MemorySource(samples(90), 1, crash_at=80), [Step(Later(), MemorySink())]),
     ]
     both = Pipeline(name="p", flows=flows, state_dir=tmp_path)
     with pytest.raises(SimulatedCrash):
