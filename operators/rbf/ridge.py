@@ -41,6 +41,7 @@ _LONGEST_INTERVAL = 32_768
 _CHECK_INTERVAL = 128
 _KEEP_ALL = 6000  # after which a falling share of the labels become nodes, down to a fifth
 
+_SPARSE = 8  # rows a label, beyond which there is time to refit twice as often
 _STEPS = 22  # of the optimiser, in each refit
 _EXACT_REGIONS = 12  # beyond which a stream estimates the surface's variance from the nearest node
 
@@ -197,11 +198,15 @@ class RidgeLearner:
         learned = self.labels_learned
         age = learned - self._times["began"]
         growth = 0.3 if age < 1000 else 0.5 if age < 10_000 else 1
+        # Time for the work at a thousand labels a second, but never so long that the result is out of date.
+        shortest, wait = FIRST_REFIT, min(age // 8 + 2, 256)
         if not self._counters[stepping.TICK]:
             growth = 2
-        interval = min(max(int(age * growth), FIRST_REFIT), _LONGEST_INTERVAL)
-        # Time for the work at a thousand labels a second, but never so long that the result is out of date.
-        wait = 0 if learned < _FIRST_TRACKING else min(age // 8 + 2, 256)
+        elif self._counters[stepping.NEXT_ROW] > _SPARSE * learned:
+            growth, shortest, wait = growth / 2, 2, min(age // 64 + 1, 256)
+        interval = min(max(int(age * growth), shortest), _LONGEST_INTERVAL)
+        if learned < _FIRST_TRACKING:
+            wait = 0
         job = self._job(steps=_STEPS if wait else 0)
         self._refit = Refit(
             tune, job, learned + int(wait), background=bool(wait and self._counters[stepping.TICK])

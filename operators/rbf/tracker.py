@@ -25,7 +25,9 @@ from operators.rbf.factor import WIDTH, load, padded, spread
 # The experts, which fill one lane. SHORT is a regression with a short memory, and LONG is three with a long one.
 SURFACE, HOLD_LAST, MEAN_LABEL, PLANE, SHORT, LONG = range(6)
 _MEMORIES = (1000.0, 80.0, 4000.0)  # of PLANE, SHORT and LONG, in labels
-_USUAL_SHARES = (0.7, 0.0, 0.0, 0.3, 0.0, 0.0, 0.0, 0.0)
+# Factors on their penalties. With its short memory, SHORT would take a drift for a response to the inputs.
+_CAUTIONS = (0.1, 4.0, 1.0)
+_USUAL_SHARES = (0.6, 0.0, 0.0, 0.4, 0.0, 0.0, 0.0, 0.0)
 _HANDICAPS = (0.0, 0.1, 0.02, 0.0, 0.0, 0.0, 0.0, 0.0)  # for experts that ignore the inputs
 _MIXTURE_MEMORY, _ERROR_MEMORY = 1000.0, 200.0
 
@@ -126,7 +128,7 @@ def correct(
             variance + (margin * min(2.0, 60.0 / memory[f.COUNT]) ** 2 / 2 if age < math.inf else 0.0) ** 2
         )
     else:
-        unsure = 1.0 + tracker[PERSISTENCE] / (tracker[SCORED] + tracker[PERSISTENCE])
+        unsure = 1.0 + 5.0 * tracker[PERSISTENCE] / (tracker[SCORED] + tracker[PERSISTENCE])
         expected = (1.35 * unsure * tracker[SCALED_ERROR] * _shape(tracker, variance)) ** 2
         expected += (1.0 - trust * trust) * max(max(variance, tracker[SURFACE_ERROR]) - expected, 0.0)
     out[VARIANCE], out[TRUST] = variance, trust
@@ -136,8 +138,8 @@ def correct(
 
 @inner
 def _shape(tracker: Floats, variance: float) -> float:
-    """How errors grow with the surface's deviation: as its root, since the corrections take a part."""
-    return math.sqrt(math.sqrt(min(variance / (tracker[USUAL_VARIANCE] + 1e-300), 30.0) + 0.03))
+    """How errors grow with the surface's deviation: more slowly, since the corrections take a part."""
+    return (min(variance / (tracker[USUAL_VARIANCE] + 1e-300), 30.0) + 0.03) ** 0.35
 
 
 @inner
@@ -188,11 +190,18 @@ def score(
         # Steers the share of labels outside the 95% interval to one in twenty, whatever the errors' shape.
         gain = max(0.6 / math.sqrt(count), 0.02) / persistence**0.25
         stretch = tracker[STRETCH] + gain * ((abs(error) > 1.96 * own[DEVIATION]) - 0.05)
-        most = 0.25 * math.log1p(count / (10.0 * persistence))  # few labels must not move it far
+        most = 0.4 * math.log1p(count / (10.0 * persistence))  # few labels must not move it far
         tracker[STRETCH] = min(max(stretch, -most), most)
 
     weight = max(own[TRUST] * own[TRUST], 0.01)
-    _mix(tracker, own[VALUES:], label, weight * max(4.0 / (count + 3.0), 1.0 / _MIXTURE_MEMORY), persistence)
+    haste = 2.0 + min(count / 100.0, 2.0)  # while labels are few, the early ones cannot be spared
+    _mix(
+        tracker,
+        own[VALUES:],
+        label,
+        weight * max(haste / (count + haste - 1.0), 1.0 / _MIXTURE_MEMORY),
+        persistence,
+    )
     start = 0
     for which in range(3):
         size, regression = int(plan[f.SIZES, 3 * which + 2]), regressions[start:]
@@ -218,7 +227,7 @@ def solve_due(tracker: Floats, plan: Floats, regressions: Floats, scratch: Float
         start += r.size(int(sizes[2]))
         if count >= max(regression[r.NEXT_SOLVE], _FEWEST_SCORED if which else 0):
             regression[r.NEXT_SOLVE] = count + min(count / 16.0, memory / 8.0, 128.0)
-            caution, own_units = (persistence, f.INPUTS) if which else (0.1 * persistence, 0)
+            caution, own_units = (_CAUTIONS[which] * persistence, f.INPUTS) if which else (_CAUTIONS[0], 0)
             r.refit(regression, sizes, min(regression[r.SEEN], 2.0 * memory), caution, own_units, scratch)
 
 
@@ -227,7 +236,9 @@ def _mix(tracker: Floats, values: Floats, label: float, rate: float, persistence
     """Update the products of the experts' errors, and move the shares a step towards the best mixture."""
     worst, best, worst_slope, best_slope = 0, 0, -math.inf, math.inf
     # The shares leave the usual ones only for a gain that is more than chance.
-    pull = (0.02 + 4.0 * persistence / min(tracker[SCORED], 2.0 * _MIXTURE_MEMORY)) * tracker[SERVED_ERROR]
+    pull = (0.02 + (14.0 + 4.0 * persistence) / min(tracker[SCORED], 2.0 * _MIXTURE_MEMORY)) * tracker[
+        SERVED_ERROR
+    ]
     errors, shares = load(values, 0) - label, load(tracker, SHARES)
     for expert in range(WIDTH):
         at = PRODUCTS + expert * WIDTH

@@ -13,13 +13,13 @@ from operators.learning.refit import Job
 from operators.rbf import basis as b
 from operators.rbf.factor import WIDTH, factor_size, padded
 from operators.rbf.likelihood import add_gradient
-from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
+from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW, NODE_SERIAL
 
 # The optimiser's settings: logarithms of A0 to FAST, the smoothness, the logarithms of each coordinate's two
 # weights, each input's bend, and the projections.
 _LOGS = b.FAST + 1
 _HEAD = b.SMOOTHNESS + 1
-_USUAL = np.log([0.1, 0.5, 0.2, 0.1, 0.03, 0.05, 0.02, 0.05, 0.1, 1 / 1500, 1 / 20])
+_USUAL = np.log([0.1, 0.5, 0.05, 0.1, 0.03, 0.05, 0.01, 0.05, 0.1, 1 / 1500, 1 / 20])
 _LEAST = np.log([1e-12] * 9 + [1e-6, 1e-3])
 _MOST = np.log([1e5] * 8 + [10, 0.1, 2])
 
@@ -83,7 +83,11 @@ def cut_merit(ordered: Floats) -> float:
 
 
 def _blocks(job: Job) -> list[Floats]:
-    """The regions, halved until each is cheap enough for one step."""
+    """The regions, halved until each is cheap enough for one step, and half as many blocks across regions.
+
+    Neighbours in space are often neighbours in time, so a region alone cannot tell a drift from a response to
+    the inputs. A block of nodes from everywhere, or of the latest ones, can.
+    """
     pending = np.split(job["nodes"], np.cumsum(job["counts"][:-1]))
     table = b.columns(job["basis"])[:, : -b.PROJECTIONS]
     blocks = []
@@ -96,7 +100,13 @@ def _blocks(job: Job) -> list[Floats]:
             variation = (inputs.std(axis=0) * table[b.PER_SCALE]) ** 2 * table[b.CUT_WEIGHT]
             axis = np.argmax(variation * [cut_merit(ordered) for ordered in np.sort(inputs.T)])
             pending += np.array_split(block[np.argsort(inputs[:, axis], kind="stable")], 2)
-    return [block for block in blocks if len(block)]
+    blocks = [block for block in blocks if len(block)]
+    sample = job["sample"][np.unique(job["sample"][:, NODE_SERIAL], return_index=True)[1]]
+    random = np.random.default_rng(len(sample))
+    for turn in range((len(blocks) + 1) // 2 if len(blocks) > 1 else 0):
+        among = sample[-_BLOCK * (turn // 2 + 1) :][:_BLOCK] if turn % 2 else sample
+        blocks.append(among[random.permutation(len(among))[:_BLOCK]])
+    return blocks
 
 
 def frame(sample: Floats) -> Floats:
