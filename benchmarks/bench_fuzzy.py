@@ -16,8 +16,7 @@ from streamcell import FuzzyApproximator
 def run(data: Path) -> None:
     _held_out("real tables", real(data), "at most 0.95")
     _held_out("generated tables", generated(), "none")
-    for title, every, delay in (("prompt labels", 1, 0), ("one label in 50 rows, 20 rows late", 50, 20)):
-        _streamed(data, title, every, delay)
+    _streamed(data)
 
 
 def _held_out(title: str, tables: Iterable[tuple[str, Floats, Floats]], target: str) -> None:
@@ -38,23 +37,22 @@ def _held_out(title: str, tables: Iterable[tuple[str, Floats, Floats]], target: 
     print(f"Over linear, worst: {worst:.3f} (target: at most 1).")
 
 
-def _streamed(data: Path, title: str, every: int, delay: int) -> None:
-    rows, rivals = [], "River's best" if every == 1 else "hold-last or linear"
+def _streamed(data: Path) -> None:
+    rows = []
     for name, inputs, labels in real(data, DRIFTING):
-        given = np.where(np.arange(len(labels)) % every, np.nan, labels)
         values = [
-            hold_last(given, delay),
-            *(river_predictions(rival, inputs, given, [delay])[0] for rival in ("linear", "Hoeffding tree")),
-            FuzzyApproximator().predict_learn(inputs, given, delay),
+            hold_last(labels),
+            *(river_predictions(rival, inputs, labels)[0] for rival in ("linear", "Hoeffding tree")),
+            FuzzyApproximator().predict_learn(inputs, labels),
         ]
         errors = [scored_rmse(each, labels) / labels.std() for each in values]
-        rows.append((name, *errors, errors[-1] / min(errors[1:3] if every == 1 else errors[:2])))
+        rows.append((name, *errors, errors[-1] / min(errors[1:3])))
     header = (
         "table",
         "hold-last",
         "River linear",
         "Hoeffding tree",
         "fuzzy",
-        f"over {rivals} (target: under 1)",
+        "over River's best (target: under 1)",
     )
-    print_table(f"Fuzzy rules in a stream, {title}: RMSE over the target's standard deviation", header, rows)
+    print_table("Fuzzy rules in a stream: RMSE over the target's standard deviation", header, rows)

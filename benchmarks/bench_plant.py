@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.signal import lfilter
 
+from benchmarks.fuzzy_tables import DRIFTING
 from benchmarks.harness import print_table, read_table
 from benchmarks.rivals import RIVER, Floats, hold_last, river_predictions, scored_rmse
 from operators.fuzzy.model import FuzzyApproximator
@@ -19,7 +20,6 @@ from streamcell.backtest.linear import LinearLearner
 
 # Lags and changes. Each plant's are the best of some thirty sets tried on its table, as backtests would choose them.
 LAGS = {"debutanizer": ([2, 5, 10, 15, 20], []), "sru_y1": ([], [1, 2, 4, 8, 16])}
-DRIFTING = ("gas_turbine_nox", "air_quality_co", *LAGS)
 
 
 def our_predictions(inputs: Floats, labels: Floats, delay: int) -> list[Floats]:

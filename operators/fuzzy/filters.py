@@ -4,6 +4,8 @@ A plane is a row of slopes and then its level, padded to whole lanes. A point en
 units of the noise's variance, so nothing here depends on the target's units.
 """
 
+from typing import Any
+
 from operators.fuzzy.firing import WIDTH, Array, load, spread
 from operators.jit import inlined, inner
 from operators.lanes import fma, store, total
@@ -60,13 +62,21 @@ def narrow(
 
 @inner
 def improve_mix(
-    products: Array, mixes: Array, mix: int, count: int, caution: float, vectors: Array, free: int
+    products: Array,
+    mixes: Array,
+    mix: int,
+    count: int,
+    caution: float,
+    handicaps: Any,
+    vectors: Array,
+    free: int,
 ) -> None:
     """One step towards the shares of the first `count` forecasts, adding up to 1, that miss least.
 
-    `products` holds the mean products of the forecasts' misses. `caution` pulls towards equal shares.
+    `products` holds the mean products of the forecasts' misses. `caution` pulls towards equal shares, and
+    the lanes of `handicaps` add to what each share costs.
     """
-    gradient = load(mixes, (mix,)) * caution
+    gradient = fma(load(mixes, (mix,)), caution, handicaps)
     for forecast in range(count):
         gradient = fma(load(products, (forecast,)), mixes[mix, forecast], gradient)
     store(vectors, (free, 0), gradient)

@@ -83,11 +83,18 @@ TEMPERAMENTS = np.array(
         [0.2, 0.2, 1e-4, 1e-4],
     ]
 )
-_EARLY_DOUBTS = np.maximum(TEMPERAMENTS, 1.0)  # before the first rebuild every plane starts from nothing
+# The slopes' and the level's before the first rebuild, when every plane starts from nothing.
+_EARLY_DOUBTS = np.array([[4.0, 100.0], [0.4, 100.0], *[[1.0, 1.0]] * 4])
 _FIRST_INPUT = constant(INPUTS)
 _MEAN_MEMORY = np.array([1.0, 8.0, 500.0])  # labels, for LAST, RECENT_MEAN and LONG_MEAN
 _MIX_MEMORY, _ERROR_MEMORY = 400.0, 20.0  # labels
-_CAUTION = 4.0  # labels' worth of belief in equal shares
+_CAUTION, _FIRST_CAUTION = (
+    4.0,
+    6.0,
+)  # labels' worth of belief in equal shares: in any mix, and in a new model's
+# By forecast, in labels' worth of squared error. While labels are few, planes that follow them are the best bet,
+# and forecasts that ignore the inputs the worst.
+_HANDICAPS = np.pad([0.0, 0, -8, 20, -5, 0, -6, 0, 20, 20], (0, WIDTH - FORECASTS))
 _FAINTEST = 0.05  # a rule with less weight does not learn the label
 _LEASH = 0.1  # of an input's range: how far one label can widen the frame
 
@@ -270,9 +277,11 @@ def _score(sensor: Sensor, receipt: Floats, label: float, vectors: Array) -> Non
         before = load(mixes, (PRODUCTS + each,))
         products = misses * vectors[GAINS, each] / unit
         store(mixes, (PRODUCTS + each,), fma(products - before, 1 / count, before))
+    youth = 1 / min(sensor.ledger[LABELS] + 1, _MIX_MEMORY)
+    caution, handicaps = _CAUTION / count + _FIRST_CAUTION * youth, load(_HANDICAPS, 0) * youth
     for mix in (ALL_MIX, STEADY_MIX):
         members = STEADY if mix else FORECASTS
-        improve_mix(mixes[PRODUCTS:], mixes, mix, members, _CAUTION / count, vectors, GAINS)
+        improve_mix(mixes[PRODUCTS:], mixes, mix, members, caution, handicaps, vectors, GAINS)
 
 
 @inner

@@ -16,6 +16,7 @@ _ROWS_FOR_TRAINING = 100_000  # with labels this sparse, there is time to train 
 _VISITS_AT_LEAST, _VISITS_PER_ROW, _VISITS_AT_MOST = 4000, 14, 400_000
 _PRICE_OF_DOUBLING = 0.95  # twice the rules must lower the squared error to this share
 _MOST_EVIDENCE = 1000  # rows: with no committee, only the penalties hold planes steady where rows are few
+_RIDGE = 1.0  # on a single plane, in rows
 _SHORTEST_ERA, _MOST_ERAS = 128, 8
 
 
@@ -45,7 +46,7 @@ def finish(frame: Array, level: float, rules: Array, inputs: Array, points: Arra
 
     design = with_ones(points)
     weighted = design.T * np.exp(np.arange(-len(labels), 0) / 1000)
-    covariance = np.linalg.inv(weighted @ design + 0.1 * np.eye(design.shape[1]))
+    covariance = np.linalg.inv(weighted @ design + _RIDGE * np.eye(design.shape[1]))
     line = covariance @ (weighted @ (labels - level))
     return Built(
         frame, level, rules, support, line, (covariance + covariance.T) / 2, labels.min(), labels.max()
@@ -81,7 +82,7 @@ def rebuild(job: dict[str, Any]) -> Built:
     np.random.default_rng(count).shuffle(order)
     known, held = (points[order], targets[order]), (points[is_held], targets[is_held])
 
-    plane = single_rule(fit_plane(*known, 0.01))
+    plane = single_rule(fit_plane(*known, _RIDGE))
     effort = min(_VISITS_AT_LEAST + _VISITS_PER_ROW * job["new_rows"], _VISITS_AT_MOST)
     evidence = min(len(order) ** 2 / (len(order) + 300), _MOST_EVIDENCE)
     size = min(max(2 * len(current), 4), job["max_rules"], len(order) // (2 * inputs.shape[1] + 8))
@@ -97,7 +98,7 @@ def rebuild(job: dict[str, Any]) -> Built:
         open_faint_sides(rules, extremes)
     rules = min(candidates, key=lambda rules: _cost(rules, *held))
     if rules is plane:
-        rules = single_rule(fit_plane(points, targets, 0.01))
+        rules = single_rule(fit_plane(points, targets, _RIDGE))
     rules[:, :, SLOPE] *= unit
     return finish(frame, level, rules, inputs, points, labels)
 

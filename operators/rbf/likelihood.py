@@ -8,7 +8,7 @@ labels less the trend, A the usual amplitude and n the region's nodes, the loss 
 
 import math
 
-from operators.jit import lean
+from operators.jit import inner
 from operators.lanes import first, fma, sqrt, store, total
 from operators.learning.learner import Floats
 from operators.rbf.basis import (
@@ -42,7 +42,7 @@ from operators.rbf.factor import WIDTH, extend, inverse_row, load, spread
 CONFIDENCE = 6.0
 
 
-@lean
+@inner
 def add_gradient(
     basis: Floats,
     axes: int,

@@ -25,13 +25,14 @@ from operators.rbf import regions as r
 from operators.rbf import stepping
 from operators.rbf import tracker as t
 from operators.rbf.basis import AMPLITUDE, HIGH, LOW, columns
+from operators.rbf.descent import settings_size
 from operators.rbf.factor import WIDTH
 from operators.rbf.likelihood import CONFIDENCE
 from operators.rbf.relevance import relevance
 from operators.rbf.stepping import FIRST_REFIT, LEARNED
 from operators.rbf.surface import Surface, scratch
 from operators.rbf.tree import Region, describe
-from operators.rbf.tuning import settings_size, tune, unsettled
+from operators.rbf.tuning import tune, unsettled
 
 _NOTHING = np.empty((0, SCHEDULE_WIDTH))
 

@@ -11,31 +11,17 @@ from operators.lanes import aligned_zeros
 from operators.learning.learner import Floats
 from operators.learning.refit import Job
 from operators.rbf import basis as b
+from operators.rbf.descent import LOGS, apply, block_loss, descend
 from operators.rbf.factor import WIDTH, factor_size, padded
-from operators.rbf.likelihood import add_gradient
 from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW, NODE_SERIAL
 
-# The optimiser's settings: logarithms of A0 to FAST, the smoothness, the logarithms of each coordinate's two
-# weights, each input's bend, and the projections.
-_LOGS = b.FAST + 1
-_HEAD = b.SMOOTHNESS + 1
+# Of A0 to FAST.
 _USUAL = np.log([0.1, 0.5, 0.05, 0.1, 0.03, 0.05, 0.01, 0.05, 0.1, 1 / 1500, 1 / 20])
 _LEAST = np.log([1e-12] * 9 + [1e-6, 1e-3])
 _MOST = np.log([1e5] * 8 + [10, 0.1, 2])
 
-# The prior's standard deviations: of A0 to FAST, of a bend, of the weights' mean, and of each about it.
-_LOG_SPREAD, _BEND_SPREAD, _SCALE_SPREAD, _WEIGHT_SPREAD = 2.0, 0.5, 1.5, 1.2
-
-_RATE = 0.3
-_STEEPEST = 1e4
 _BLOCK = 160  # nodes
-
-# Noise is at least this share of the signal, so that repeated points leave K positive definite.
-_NOISE_FLOOR = 1e-10
-
-
-def settings_size(n_inputs: int) -> int:
-    return _HEAD + 2 * (n_inputs + b.PROJECTIONS) + n_inputs * (1 + b.PROJECTIONS)
+_PENALTIES = np.logspace(-6, 1.5, 16)[:, None]  # on the trend, for each label
 
 
 def unsettled(settings: Floats) -> Floats:
@@ -43,7 +29,7 @@ def unsettled(settings: Floats) -> Floats:
     settings = settings.copy()
     if len(settings):
         settings[b.BG : b.BM + 1] = np.maximum(settings[b.BG : b.BM + 1], settings[b.AG : b.AM + 1] - 1)
-        settings[b.B0 : _LOGS - 1] = np.maximum(settings[b.B0 : _LOGS - 1], _USUAL[b.B0 : -1] - 1)
+        settings[b.B0 : LOGS - 1] = np.maximum(settings[b.B0 : LOGS - 1], _USUAL[b.B0 : -1] - 1)
     return settings
 
 
@@ -59,19 +45,13 @@ def tune(job: Job) -> tuple[Floats, Floats]:
     settings = job["settings"] if len(job["settings"]) else problem.usual
     settings = np.clip(settings, problem.least, problem.most)
     order = np.random.default_rng(len(job["nodes"])).permutation(len(problem.blocks))
-    mean, square = np.zeros((2, len(settings)))
+    moments = np.zeros((2, len(settings)))
     for step in range(steps := job["steps"]):
-        gradient = problem.loss(settings, order[step % len(order)])[1] * problem.unit
-        if not np.abs(gradient).max() < _STEEPEST:
+        gradient = problem.loss(settings, order[step % len(order)])[1]
+        if not descend(settings, gradient, problem.limits, moments, step, steps):
             # Only rounding gives such a slope: the nodes are too dense for so little noise.
             problem.least[b.NOISE] = settings[b.NOISE] = min(np.log(10 * basis[b.NOISE]), _MOST[b.NOISE])
-            continue
-        mean += 0.3 * (gradient - mean)
-        square += 0.1 * (gradient * gradient - square)
-        rate = _RATE * min(1, 1.5 * (1 - step / steps)) / (1 - 0.7 ** (step + 1))
-        settings -= rate * problem.unit * mean / (np.sqrt(square / (1 - 0.9 ** (step + 1))) + 0.05)
-        np.minimum(np.maximum(settings, problem.least), problem.most, out=settings)
-    problem.apply(settings)
+    apply(basis, settings, problem.w_scale)
     _weigh_cuts(basis)
     return basis, settings
 
@@ -150,7 +130,7 @@ def _bend(table: Floats, inputs: Floats) -> Floats:
 
 def _ridge(features: Floats, labels: Floats) -> Floats:
     """Slopes under the penalty that best predicts held-out stretches of time: neighbouring rows err alike."""
-    penalties = len(labels) * np.logspace(-6, 1.5, 16)[:, None]
+    penalties = len(labels) * _PENALTIES
     gram, moments = features @ features.T, features @ labels
 
     def slopes(gram: Floats, moments: Floats) -> Floats:
@@ -183,7 +163,7 @@ class Problem:
         self.axes = axes = self.table.shape[1]
         self.n_inputs = n_inputs = axes - b.PROJECTIONS
         self.w_scale = self.table[b.W_MIX, :n_inputs].copy()
-        self.prepared: dict[int, tuple[Floats, ...]] = {}
+        self.prepared: dict[int, tuple[Floats, Floats, Floats, Floats]] = {}
         self.nodes = sum(map(len, blocks))
         capacity = padded(max(map(len, blocks)))
         self.factor = aligned_zeros(factor_size(capacity))
@@ -200,53 +180,23 @@ class Problem:
             [_USUAL, [0.8], weights, weights + 1, np.full(n_inputs, 0.1), 0.5 * directions.ravel()]
         )
         sizes = [1, 2 * axes, n_inputs, n_inputs * b.PROJECTIONS]
-        self.unit = np.append(np.ones(_LOGS), np.repeat([0.3, 1, 0.3, 0.4 / n_inputs**0.5], sizes))
-        self.least = np.append(_LEAST, np.repeat([0, -20, 0, -10], sizes))
-        self.most = np.append(_MOST, np.repeat([1, 9, 1.2, 10], sizes))
+        self.limits = np.empty((3, len(self.usual)))
+        unit, self.least, self.most = self.limits
+        unit[:] = np.append(np.ones(LOGS), np.repeat([0.3, 1, 0.3, 0.4 / n_inputs**0.5], sizes))
+        self.least[:] = np.append(_LEAST, np.repeat([0, -20, 0, -10], sizes))
+        self.most[:] = np.append(_MOST, np.repeat([1, 9, 1.2, 10], sizes))
         if not is_timed:
             self.most[b.B0 : b.NOISE] = self.least[b.B0 : b.NOISE]
 
-    def apply(self, settings: Floats) -> None:
-        basis, table, n_inputs = self.basis, self.table, self.n_inputs
-        weights, bends, projections = self._split(settings)
-        basis[:_LOGS] = np.exp(settings[:_LOGS])
-        basis[b.NOISE] += _NOISE_FLOOR * basis[: b.NOISE].sum()
-        basis[b.SMOOTHNESS] = settings[b.SMOOTHNESS]
-        table[: b.MATERN_WEIGHT + 1] = np.exp(weights)
-        table[b.Z_MIX, :n_inputs], table[b.W_MIX, :n_inputs] = 1 - bends, bends * self.w_scale
-        table[b.PROJECTION :, :n_inputs] = projections
-
     def loss(self, settings: Floats, block: int) -> tuple[float, Floats]:
         """One block's loss with its share of the prior, and the gradient."""
-        self.apply(settings)
-        n_inputs, (_, bends, projections) = self.n_inputs, self._split(settings)
-        z, bent, points, targets = self.prepared.get(block) or self._prepare(block)
-        points[:, :n_inputs] = mixed = z + bends[:, None] * bent
-        points[:, n_inputs:-1] = projections @ mixed
-        sums, pulls = np.zeros((len(self.basis), WIDTH)), np.zeros(points.shape)
-        loss = add_gradient(
-            self.basis, self.axes, points.ravel(), targets, self.factor, self.scratch, sums, pulls.ravel()
-        )
+        apply(self.basis, settings, self.w_scale)
+        prepared, gradient = self.prepared.get(block) or self._prepare(block), np.empty(len(settings))
+        space = self.factor, self.scratch, np.zeros((len(self.basis), WIDTH)), np.zeros(len(prepared[2]))
+        share = max(len(self.blocks[block]) / self.nodes, 0.2)
+        return block_loss(self.basis, settings, self.usual, share, prepared, space, gradient), gradient
 
-        prior, gradient = self._prior(settings)
-        share = max(len(targets) / self.nodes, 0.2)
-        gradient *= share
-        by_basis = sums.sum(axis=1)
-        by_basis[: b.NOISE] += _NOISE_FLOOR * by_basis[b.NOISE]
-        gradient[:_LOGS] += by_basis[:_LOGS] * np.exp(settings[:_LOGS])
-        gradient[b.SMOOTHNESS] += by_basis[b.SMOOTHNESS]
-        by_weights, by_bends, by_projections = self._split(gradient)
-        by_weights += b.columns(by_basis)[:2] * self.table[:2]
-        projected = pulls[:, n_inputs:-1]
-        by_bends += np.einsum("gin,gin->i", pulls[:, :n_inputs] + projections.T @ projected, bent)
-        by_projections += (projected @ mixed.transpose(0, 2, 1)).sum(axis=0)
-        return loss + share * prior, gradient
-
-    def _split(self, settings: Floats) -> tuple[Floats, Floats, Floats]:
-        weights, rest = settings[_HEAD : _HEAD + 2 * self.axes], settings[_HEAD + 2 * self.axes :]
-        return weights.reshape(2, -1), rest[: self.n_inputs], rest[self.n_inputs :].reshape(-1, self.n_inputs)
-
-    def _prepare(self, block: int) -> tuple[Floats, ...]:
+    def _prepare(self, block: int) -> tuple[Floats, Floats, Floats, Floats]:
         """What no setting changes, as arrays of groups of eight nodes by fields by lanes."""
         nodes, table = self.blocks[block], self.table[:, : self.n_inputs]
         groups = np.resize(nodes, (padded(len(nodes)) // WIDTH, WIDTH, nodes.shape[1])).transpose(0, 2, 1)
@@ -258,25 +208,5 @@ class Problem:
         points[:, -1] = groups[:, NODE_ROW]
         bounded = np.clip(nodes[:, NODE_INPUTS:], table[b.LOW], table[b.HIGH]) - table[b.CENTRE]
         targets = nodes[:, NODE_LABEL] - self.basis[b.LEVEL] - bounded * table[b.PER_SCALE] @ table[b.TREND]
-        self.prepared[block] = z, _bend(table, inputs) * self.w_scale[:, None] - z, points, targets
+        self.prepared[block] = z, _bend(table, inputs) * self.w_scale[:, None] - z, points.ravel(), targets
         return self.prepared[block]
-
-    def _prior(self, settings: Floats) -> tuple[float, Floats]:
-        """Keeps a few labels from being explained by accident. Many labels outweigh it."""
-        away = settings - self.usual
-        weights, bends, projections = self._split(away)
-        projections[:] = self._split(settings)[2]
-        gradient = np.zeros_like(away)
-        by_weights, by_bends, by_projections = self._split(gradient)
-        gradient[:_LOGS] = away[:_LOGS] / _LOG_SPREAD**2
-        by_bends += bends / _BEND_SPREAD**2
-        by_projections += projections * (4 * self.n_inputs)
-        # Each set of weights varies about its own mean, and a coordinate's two weights vary together.
-        means = weights.sum(axis=1, keepdims=True) / self.axes
-        spread = weights - means
-        by_weights += (
-            means / (_SCALE_SPREAD**2 * self.axes)
-            + (spread + spread[::-1]) / (4 * _WEIGHT_SPREAD**2)
-            + (spread - spread[::-1]) / _WEIGHT_SPREAD**2
-        )
-        return 0.5 * float(away @ gradient), gradient
