@@ -14,7 +14,7 @@ from operators.learning.learner import INPUTS, ROW
 
 _ROWS_FOR_TRAINING = 100_000  # with labels this sparse, there is time to train as `fit` does
 _VISITS_AT_LEAST, _VISITS_PER_ROW, _VISITS_AT_MOST = 4000, 14, 400_000
-_PRICE_OF_DOUBLING = 0.95  # twice the rules must lower the squared error to this share
+_PRICE_OF_DOUBLING = 0.99  # twice the rules must lower the squared error to this share
 _MOST_EVIDENCE = 1000  # rows: with no committee, only the penalties hold planes steady where rows are few
 _RIDGE = 1.0  # on a single plane, in rows
 _SHORTEST_ERA, _MOST_ERAS = 128, 8

@@ -29,7 +29,9 @@ def find_frame(inputs: Array, fenced: bool = True) -> Array:
     if fenced:
         tail = len(inputs) // 100
         low, high = ordered[:, tail], ordered[:, -1 - tail]
-        reach = np.where(high > low, _FENCE * (high - low), np.inf)
+        # Of an input that seldom moves, those percentiles may span next to none of the moves.
+        moves = ordered[:, -1 - 4 * tail] > ordered[:, 4 * tail]
+        reach = np.where(moves, _FENCE * (high - low), np.inf)
         smallest, largest = np.maximum(smallest, low - reach), np.minimum(largest, high + reach)
         np.minimum(np.maximum(ordered, smallest[:, None], out=ordered), largest[:, None], out=ordered)
     width = largest - smallest

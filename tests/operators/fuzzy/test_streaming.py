@@ -73,14 +73,15 @@ def test_when_labels_stop_the_last_one_fades():
     assert abs(values[-100:].mean()) < 0.75 * abs(y[2952])
 
 
-def test_an_input_that_stood_still_does_not_wind_up_and_is_learned_once_it_moves():
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 7, 10])
+def test_an_input_that_stood_still_does_not_wind_up_and_is_learned_once_it_moves(seed):
+    random = np.random.default_rng(seed)
     X = random.uniform(-1, 1, (31_000, 3))
     X[500:30_000, 2] = 0.3
     y = random.normal(response(X), 0.05)
     model = FuzzyApproximator()
     values = model.predict_learn(X, y)
-    assert np.abs(values - y)[30_000:].max() < 2
+    assert np.abs(values - y)[30_000:].max() < 1
     assert rmse(values[-200:], y[-200:]) < 0.2
     assert model.learners[0].nbytes < 300_000
 
