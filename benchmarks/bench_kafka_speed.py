@@ -1,6 +1,7 @@
 """Throughput on one broker beside Quix Streams: the same JSON records, one partition, the same guarantee."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tests.kafka.clients import messages
 
 TRIVIAL_RECORDS = 1_000_000
 MODEL_RECORDS = 200_000
+ROUNDS = 3
 ONCE, AT_LEAST = "exactly-once", "at-least-once"
 
 
@@ -28,6 +30,12 @@ async def rate(broker: str, name: str, count: int, *command: object) -> Rate:
         first, last = readings[0], readings[-1]
     records = last.records - first.records
     return Rate(records / (last.cpu - first.cpu), records / (last.wall - first.wall))
+
+
+async def best_rates(*contenders: Callable[[], Awaitable[Rate]]) -> list[Rate]:
+    """Each one's best. They take turns, so that noise falls on all alike."""
+    rounds = [[await contender() for contender in contenders] for _ in range(ROUNDS)]
+    return [Rate(*map(max, zip(*own, strict=True))) for own in zip(*rounds, strict=True)]
 
 
 async def rmse(broker: str, topic: str) -> float:
@@ -54,13 +62,19 @@ async def measure(broker: str) -> None:
         with flow_config(broker, source, name, "json", delivery) as config:
             return await rate(broker, name, MODEL_RECORDS, "streamcell", "run", config)
 
-    await trivial(ONCE)  # warms the broker's JIT
-    ours, ours_at_least = await trivial(ONCE), await trivial(AT_LEAST)
-    theirs = await quix(new_name(), "trivial", TRIVIAL_RECORDS)
-    our_topic, their_topic = new_name(), new_name()
+    ours, ours_at_least, theirs = await best_rates(
+        lambda: trivial(ONCE),
+        lambda: trivial(AT_LEAST),
+        lambda: quix(new_name(), "trivial", TRIVIAL_RECORDS // 2),
+    )
     source = await backlog(broker, MODEL_RECORDS, "json")
-    our_model, our_model_at_least = await rbf(our_topic, ONCE), await rbf(new_name(), AT_LEAST)
-    their_model = await quix(their_topic, "model", MODEL_RECORDS)
+    our_topics, their_topics = ([new_name() for _ in range(ROUNDS)] for _ in range(2))
+    our_topic, their_topic = our_topics[0], their_topics[0]
+    our_model, our_model_at_least, their_model = await best_rates(
+        lambda: rbf(our_topics.pop(), ONCE),
+        lambda: rbf(new_name(), AT_LEAST),
+        lambda: quix(their_topics.pop(), "model", MODEL_RECORDS),
+    )
     rows = [
         ("Trivial step, records per CPU-second", ours.per_cpu_second, theirs.per_cpu_second, "at least 3"),
         ("Trivial step, records per second", ours.per_second, theirs.per_second, ""),
