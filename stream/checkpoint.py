@@ -91,6 +91,8 @@ class TaskState:
 class Store(ABC):
     commit_interval = 1.0
     """The least time between commits, in seconds."""
+    backlog_commit_interval = 0.0
+    """The same far behind the input, where results are late anyway, if that is longer."""
     keeps_state = True
 
     @abstractmethod

@@ -23,6 +23,7 @@ SNAPSHOT_BYTES_PER_SECOND = 200_000
 # How long a stop waits for a snapshot of many entries.
 LAST_SNAPSHOT_SECONDS = 4.0
 FEW_ENTRIES = 16
+_BACKLOG_RECORDS = 10_000
 _PUT_GROUP_BYTES = 4 * 2**20
 
 
@@ -66,6 +67,9 @@ class Committer:
             await self.settle()
         now = time.monotonic()
         if (wait := self._last_start + self._task.store.commit_interval - now) > 0:
+            return wait
+        wait = self._last_start + self._task.store.backlog_commit_interval - now
+        if wait > 0 and self._merge.lag > _BACKLOG_RECORDS:
             return wait
         has_changes = self._changed_entries > 0
         if has_changes and self._snapshot_is_due(now):

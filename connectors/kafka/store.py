@@ -30,6 +30,8 @@ def state_is_gone(flow: Flow, names: FlowNames) -> StreamcellError:
 
 
 class KafkaStore(Store):
+    backlog_commit_interval = 0.5
+
     def __init__(
         self,
         flow: Flow,
