@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from benchmarks.harness import print_table
-from benchmarks.rivals import RIVER, as_samples
+from benchmarks.rivals import RIVER, as_samples, one_at_a_time
 from streamcell import FuzzyApproximator, LocalRBF
 
 MODELS = LocalRBF, FuzzyApproximator
@@ -27,12 +27,6 @@ def cost(rows, work, *arguments):
     return 1e6 * (time.process_time() - start) / rows
 
 
-def one_at_a_time(model, samples, labels):
-    for sample, label in zip(samples, labels, strict=True):
-        model.predict_one(sample)
-        model.learn_one(sample, label)
-
-
 def run(_data: Path) -> None:
     for model in MODELS:
         model().warm_up()
@@ -43,7 +37,11 @@ def run(_data: Path) -> None:
         row = [n_inputs, cost(_LOOPED, one_at_a_time, RIVER["Hoeffding tree"](), *looped)]
         for model in MODELS:
             row.append(cost(_LOOPED, one_at_a_time, model(), *looped))
-            row.append(" / ".join(f"{cost(n, model().predict_learn, X[:n], y[:n]):.3g}" for n in (100, 1000, 10_000)))
+            row.append(
+                " / ".join(
+                    f"{cost(n, model().predict_learn, X[:n], y[:n]):,.0f}" for n in (100, 1000, 10_000)
+                )
+            )
         streams.append(row)
         row = [n_inputs]
         for model in (HistGradientBoostingRegressor(random_state=0), *(model() for model in MODELS)):

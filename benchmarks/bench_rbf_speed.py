@@ -8,7 +8,7 @@ from scipy.interpolate import RBFInterpolator
 
 from benchmarks.harness import print_table
 from benchmarks.rbf_baselines import grid_nodes, random_nodes
-from benchmarks.rivals import RIVER, as_samples
+from benchmarks.rivals import RIVER, as_samples, one_at_a_time
 from operators.rbf.model import LocalRBF
 
 ROWS = 100_000
@@ -25,12 +25,6 @@ def cpu_time(work, *arguments):
     start = time.process_time()
     work(*arguments)
     return time.process_time() - start
-
-
-def one_at_a_time(model, samples, labels):
-    for sample, label in zip(samples, labels, strict=True):
-        model.predict_one(sample)
-        model.learn_one(sample, label)
 
 
 def run(_data: Path) -> None:

@@ -24,6 +24,12 @@ def as_samples(inputs: Floats) -> list[dict[str, float]]:
     return [dict(zip(names, row, strict=True)) for row in inputs.tolist()]
 
 
+def one_at_a_time(model: Any, samples: list[dict[str, float]], labels: list[float]) -> None:
+    for sample, label in zip(samples, labels, strict=True):
+        model.predict_one(sample)
+        model.learn_one(sample, label)
+
+
 def hold_last(labels: Floats, delay: int = 0) -> Floats:
     """For row t, the last label of the rows before t - `delay`. A NaN label is no label."""
     latest = np.maximum.accumulate(np.where(np.isnan(labels), 0, np.arange(len(labels))))

@@ -13,7 +13,7 @@ from operators.learning.refit import Job
 from operators.rbf import basis as b
 from operators.rbf.descent import LOGS, apply, block_loss, descend
 from operators.rbf.factor import WIDTH, factor_size, padded
-from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW, NODE_SERIAL
+from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
 
 # Of A0 to FAST.
 _USUAL = np.log([0.1, 0.5, 0.05, 0.1, 0.03, 0.05, 0.01, 0.05, 0.1, 1 / 1500, 1 / 20])
@@ -63,11 +63,7 @@ def cut_merit(ordered: Floats) -> float:
 
 
 def _blocks(job: Job) -> list[Floats]:
-    """The regions, halved until each is cheap enough for one step, and half as many blocks across regions.
-
-    Neighbours in space are often neighbours in time, so a region alone cannot tell a drift from a response to
-    the inputs. A block of nodes from everywhere, or of the latest ones, can.
-    """
+    """The regions, halved until each is cheap enough for one step."""
     pending = np.split(job["nodes"], np.cumsum(job["counts"][:-1]))
     table = b.columns(job["basis"])[:, : -b.PROJECTIONS]
     blocks = []
@@ -80,13 +76,7 @@ def _blocks(job: Job) -> list[Floats]:
             variation = (inputs.std(axis=0) * table[b.PER_SCALE]) ** 2 * table[b.CUT_WEIGHT]
             axis = np.argmax(variation * [cut_merit(ordered) for ordered in np.sort(inputs.T)])
             pending += np.array_split(block[np.argsort(inputs[:, axis], kind="stable")], 2)
-    blocks = [block for block in blocks if len(block)]
-    sample = job["sample"][np.unique(job["sample"][:, NODE_SERIAL], return_index=True)[1]]
-    random = np.random.default_rng(len(sample))
-    for turn in range((len(blocks) + 1) // 2 if len(blocks) > 1 else 0):
-        among = sample[-_BLOCK * (turn // 2 + 1) :][:_BLOCK] if turn % 2 else sample
-        blocks.append(among[random.permutation(len(among))[:_BLOCK]])
-    return blocks
+    return [block for block in blocks if len(block)]
 
 
 def frame(sample: Floats) -> Floats:
