@@ -25,8 +25,6 @@ from operators.rbf.factor import WIDTH, load, padded, spread
 # The experts, which fill one lane. SHORT is a regression with a short memory, and LONG is three with a long one.
 SURFACE, HOLD_LAST, MEAN_LABEL, PLANE, SHORT, LONG = range(6)
 _MEMORIES = (1000.0, 80.0, 4000.0)  # of PLANE, SHORT and LONG, in labels
-# Factors on their penalties. With its short memory, SHORT would take a drift for a response to the inputs.
-_CAUTIONS = (0.1, 4.0, 1.0)
 _USUAL_SHARES = (0.6, 0.0, 0.0, 0.4, 0.0, 0.0, 0.0, 0.0)
 _HANDICAPS = (0.0, 0.1, 0.02, 0.0, 0.0, 0.0, 0.0, 0.0)  # for experts that ignore the inputs
 _MIXTURE_MEMORY, _ERROR_MEMORY = 1000.0, 200.0
@@ -227,7 +225,7 @@ def solve_due(tracker: Floats, plan: Floats, regressions: Floats, scratch: Float
         start += r.size(int(sizes[2]))
         if count >= max(regression[r.NEXT_SOLVE], _FEWEST_SCORED if which else 0):
             regression[r.NEXT_SOLVE] = count + min(count / 16.0, memory / 8.0, 128.0)
-            caution, own_units = (_CAUTIONS[which] * persistence, f.INPUTS) if which else (_CAUTIONS[0], 0)
+            caution, own_units = (persistence, f.INPUTS) if which else (0.1, 0)
             r.refit(regression, sizes, min(regression[r.SEEN], 2.0 * memory), caution, own_units, scratch)
 
 

@@ -16,7 +16,7 @@ from operators.rbf.factor import WIDTH, factor_size, padded
 from operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
 
 # Of A0 to FAST.
-_USUAL = np.log([0.1, 0.5, 0.05, 0.1, 0.03, 0.05, 0.01, 0.05, 0.1, 1 / 1500, 1 / 20])
+_USUAL = np.log([0.1, 0.5, 0.2, 0.1, 0.03, 0.05, 0.02, 0.05, 0.1, 1 / 1500, 1 / 20])
 _LEAST = np.log([1e-12] * 9 + [1e-6, 1e-3])
 _MOST = np.log([1e5] * 8 + [10, 0.1, 2])
 
