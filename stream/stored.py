@@ -64,7 +64,10 @@ def save(path: str | os.PathLike[str], kind: str, version: int, content: Any) ->
 
 
 def load(path: str | os.PathLike[str], kind: str, version: int) -> Any:
-    return unpack(Path(path).read_bytes(), kind, version, str(path))
+    with Path(path).open("rb") as file:
+        # A wrong file may be a huge one.
+        data = file.read() if file.peek().startswith(_MAGIC) else b""
+    return unpack(data, kind, version, str(path))
 
 
 @contextmanager

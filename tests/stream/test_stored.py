@@ -32,6 +32,13 @@ def test_a_newer_format_or_another_kind_is_refused(kind, version, message):
         stored.unpack(stored.pack(kind, version, {}), "model", 1, "m")
 
 
+def test_a_huge_file_of_another_sort_is_refused_unread(tmp_path):
+    with (tmp_path / "film.mp4").open("wb") as file:
+        file.truncate(2**38)  # sparse
+    with pytest.raises(InputError, match="is not a streamcell model"):
+        stored.load(tmp_path / "film.mp4", "model", 1)
+
+
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     path = tmp_path / "model"
     path.write_text("old")
