@@ -9,6 +9,8 @@ import struct
 import threading
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,9 +25,10 @@ LONGEST_SIDE = 8192
 MOST_PIXELS = 8192 * 4320
 SIZE_LIMIT = f"the limit is 8K ({LONGEST_SIDE} a side, {MOST_PIXELS:,} pixels)"
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm")
 JPEG_QUALITY = 90
 _STRIP_ROWS = 32
-_STILL_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+_STILL_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 
 # By the signs of the display matrix's upper left corner.
 _UPRIGHT: dict[tuple[int, ...], tuple[Filter, ...]] = {
@@ -86,21 +89,8 @@ class Still(Picture):
         self.data = data
 
     def pixels(self) -> NDArray[np.uint8]:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-
-        try:
-            with Image.open(io.BytesIO(self.data), formats=_STILL_FORMATS) as image:
-                check_size(*image.size)
-                ImageOps.exif_transpose(image, in_place=True)
-                return _grey_or_rgb(image)
-        except InputError:
-            raise
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-            raise InputError(f"the picture is too large: {SIZE_LIMIT}; scale it down") from None
-        except UnidentifiedImageError:
-            raise InputError("the picture is damaged, or is not JPEG, PNG, BMP, TIFF, WebP or PNM") from None
-        except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
-            raise InputError(f"the picture is damaged: {error}") from None
+        with open_image(self.data) as image:
+            return grey_or_rgb(image)
 
     def encoded(self) -> bytes:
         return self.data if self.data.startswith((JPEG_START, PNG_START)) else as_jpeg(self.pixels())
@@ -121,6 +111,26 @@ warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds limit", mo
 def check_size(width: int, height: int) -> None:
     if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
         raise InputError(f"the picture is too large at {width}x{height}: {SIZE_LIMIT}; scale it down")
+
+
+@contextmanager
+def open_image(data: bytes) -> Iterator[Any]:
+    """An image file, decoded and upright, as a Pillow image."""
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    try:
+        with Image.open(io.BytesIO(data), formats=_STILL_FORMATS) as image:
+            check_size(*image.size)
+            ImageOps.exif_transpose(image, in_place=True)
+            yield image
+    except InputError:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise InputError(f"the picture is too large: {SIZE_LIMIT}; scale it down") from None
+    except UnidentifiedImageError:
+        raise InputError("the picture is damaged, or is not JPEG, PNG, BMP, TIFF, WebP, GIF or PNM") from None
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
+        raise InputError(f"the picture is damaged: {error}") from None
 
 
 def size_of(pixels: Any) -> tuple[int, int]:
@@ -174,7 +184,7 @@ def _graph(source: str, filters: tuple[Filter, ...]) -> tuple[Any, threading.Loc
     return graph, threading.Lock()
 
 
-def _grey_or_rgb(image: Any) -> NDArray[np.uint8]:
+def grey_or_rgb(image: Any) -> NDArray[np.uint8]:
     from PIL import Image
 
     if image.mode.startswith(("I", "F")):

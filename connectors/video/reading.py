@@ -18,9 +18,8 @@ from av.video.stream import VideoStream
 from connectors.video.decoding import PIXEL_LIMIT, Decoder, Packet, video_stream
 from stream.batch import Record
 from stream.errors import InputError, UnreadableRecord
-from stream.picture import Frame, Still, as_jpeg
+from stream.picture import IMAGE_SUFFIXES, Frame, Still, as_jpeg
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm")
 LARGEST_IMAGE_FILE = 256 * 2**20
 DEFAULT_FPS = 25.0
 _DIGESTED_BYTES = 2**16

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from connectors.video.encoding import CODECS, Spool, finish, spool_of
-from connectors.video.reading import DEFAULT_FPS, IMAGE_SUFFIXES, Images, VideoFile
+from connectors.video.reading import DEFAULT_FPS, Images, VideoFile
 from connectors.video.source import VideoSource
 from stream.batch import Batch, Record
 from stream.contracts import Sink, TaskContext, Writer
 from stream.edge_maps import overlay, read_edges
 from stream.errors import InputError, StreamcellError
-from stream.picture import JPEG_QUALITY, PNG_START, Picture
+from stream.picture import IMAGE_SUFFIXES, JPEG_QUALITY, PNG_START, Picture
 from stream.settings import LocalPath, settings
 from stream.threads import off_loop
 

@@ -82,7 +82,7 @@ def test_an_unwritable_output_is_refused_before_training(tmp_path):
     ("spoil", "message"),
     [
         (lambda masks: (masks / "1.png").unlink(), "1.JPG has no mask"),
-        (lambda masks: (masks / "1.png").write_text("text"), "cannot read the picture .*1.png"),
+        (lambda masks: (masks / "1.png").write_text("text"), "cannot use .*1.png: the picture is damaged"),
         (lambda masks: Image.new("1", (9, 9)).save(masks / "1.png"), "1.png is 9x9"),
         (lambda masks: Image.new("1", (9, 9)).save(masks / "1.bmp"), "the same name"),
         (lambda masks: [Image.new("1", (140, 90)).save(path) for path in masks.iterdir()], "is blank"),

@@ -1,17 +1,17 @@
 """A user's own examples: `images/NAME.*`, each with its edges in `masks/NAME.*`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 
 from operators.cellular.training.scenes import Example
 from stream.errors import InputError
-from stream.picture import check_size
+from stream.picture import IMAGE_SUFFIXES, grey_or_rgb, open_image, size_of
 
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm", ".pbm"}
+_SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
 
 
 def find_pairs(folder: Path) -> list[tuple[Path, Path]]:
@@ -24,15 +24,14 @@ def find_pairs(folder: Path) -> list[tuple[Path, Path]]:
 def read_pairs(pairs: list[tuple[Path, Path]]) -> Iterator[Example]:
     has_edges = False
     for image_path, mask_path in pairs:
-        image, mask = _read(image_path), _read(mask_path)
-        if image.size != mask.size:
+        pixels, edges = _read(image_path, grey_or_rgb), _read(mask_path, _edges)
+        if pixels.shape[:2] != edges.shape:
+            mask_size, image_size = ("{}x{}".format(*size_of(picture)) for picture in (edges, pixels))
             raise InputError(
-                f"{mask_path} is {mask.width}x{mask.height} and {image_path} is {image.width}x{image.height}; "
-                "a mask must have its image's size"
+                f"{mask_path} is {mask_size} and {image_path} is {image_size}; a mask must have its image's size"
             )
-        edges = _edges(mask, mask_path)
         has_edges |= bool(edges.any())
-        yield _rgb(image), edges
+        yield pixels, edges
     if not has_edges:
         raise InputError(f"every mask in {pairs[0][1].parent} is blank; draw the edges on them")
 
@@ -49,22 +48,15 @@ def _pictures(folder: Path, name: str) -> dict[str, Path]:
     return found
 
 
-def _read(path: Path) -> Image.Image:
+def _read(path: Path, as_array: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
     try:
-        with Image.open(path) as image:
-            check_size(*image.size)
-            return ImageOps.exif_transpose(image)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the picture {path}: {error}") from None
+        with open_image(path.read_bytes()) as image:
+            return as_array(image)
+    except (OSError, InputError) as error:
+        raise InputError(f"cannot use {path}: {error}") from None
 
 
-def _rgb(image: Image.Image) -> NDArray[np.uint8]:
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGBA"))[..., :3]
-
-
-def _edges(mask: Image.Image, path: Path) -> NDArray[np.float32]:
+def _edges(mask: Any) -> NDArray[np.float32]:
     """Whatever differs from the ground, which is the usual value: light on dark, dark on light, or on nothing."""
     if mask.mode.startswith(("I", "F")):
         values = np.asarray(mask, np.float32)[..., None]
@@ -77,5 +69,5 @@ def _edges(mask: Image.Image, path: Path) -> NDArray[np.float32]:
     solid = edges > 0.5
     inner = solid[2:-2, 2:-2] & solid[:-4, 2:-2] & solid[4:, 2:-2] & solid[2:-2, :-4] & solid[2:-2, 4:]
     if inner.sum() > 0.6 * solid.sum():
-        raise InputError(f"{path} marks whole regions; a mask must mark only their outlines, as thin lines")
+        raise InputError("it marks whole regions; a mask must mark only their outlines, as thin lines")
     return np.asarray(edges, np.float32)

@@ -12,7 +12,7 @@ from operators.cellular.training import textures
 from operators.cellular.training.textures import Field, log_uniform
 
 Example = tuple[NDArray[np.uint8], Field]
-"""An RGB picture, and how much of an outline each of its pixels is (0 to 1)."""
+"""A grey or RGB picture, and how much of an outline each of its pixels is (0 to 1)."""
 
 SIZE = 192
 PHOTOGRAPH = 128

@@ -62,6 +62,6 @@ def test_pictures_and_masks_read_alike_however_they_were_saved(photo, tmp_path):
         Image.fromarray(drawn).save(tmp_path / f"masks/{index}.png")
     examples = list(folder.read_pairs(folder.find_pairs(tmp_path)))
     assert len(examples) == len(pictures)
-    for rgb, edges in examples:
-        assert np.array_equal(rgb, np.dstack([grey] * 3))
+    for pixels, edges in examples:
+        assert (np.atleast_3d(pixels) == grey[..., None]).all()
         assert np.array_equal(edges, mask)
