@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import subprocess
+import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -11,7 +13,7 @@ import msgpack
 from confluent_kafka import Producer
 
 from benchmarks.harness import print_table
-from benchmarks.video_rig import CLIPS, FRAMES, broker, clip
+from benchmarks.video_rig import CLIP_FRAMES, CLIPS, broker, clip
 from connectors.kafka.settings import Kafka
 from connectors.kafka.sink import KafkaSink
 from connectors.video.source import VideoSource
@@ -19,8 +21,12 @@ from operators.cellular.operator import EdgeStep
 from stream.flow import Flow, Step
 from streamcell.pipeline import Pipeline
 from tests.kafka.clients import create_topic, messages
+from tests.tools import need
 
 ROUNDS = 3
+LAPS = 3
+"""Of a clip in one file, so that frames outweigh connecting to the broker."""
+FRAMES = LAPS * CLIP_FRAMES
 
 
 def with_streamcell(path, brokers, topic):
@@ -50,6 +56,13 @@ def with_tuned_opencv(path, brokers, topic):
     with_opencv(path, brokers, topic, is_tuned=True)
 
 
+def repeated(path, folder):
+    longer = Path(folder, path.name)
+    command = [need("ffmpeg"), "-nostdin", "-v", "error", "-stream_loop", str(LAPS - 1), "-i", path]
+    subprocess.run([*command, "-c", "copy", longer], check=True)
+    return longer
+
+
 def compare(path, brokers):
     contenders = {
         way: f"v{uuid.uuid4().hex[:8]}" for way in (with_streamcell, with_opencv, with_tuned_opencv)
@@ -69,8 +82,8 @@ def compare(path, brokers):
 
 
 def run(data: Path) -> None:
-    with broker() as brokers:
-        rows = [(name, *compare(clip(data, name), brokers)) for name in CLIPS]
+    with broker() as brokers, tempfile.TemporaryDirectory() as folder:
+        rows = [(name, *compare(repeated(clip(data, name), folder), brokers)) for name in CLIPS]
     print_table(
         "1080p H.264 file to edge records on Kafka, frames per CPU-second (target: at least 1.5x)",
         ["clip", "streamcell", "OpenCV, defaults", "ratio", "OpenCV, tuned", "ratio"],

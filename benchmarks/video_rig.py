@@ -12,7 +12,7 @@ from tests.connectors.video.cameras import RtspServer
 from tests.kafka.broker import Cluster
 from tests.tools import need
 
-FRAMES = 150
+CLIP_FRAMES = 150
 # No file of the data is 1080p. Tiles keep a real camera's detail per pixel, which enlarging would smooth away.
 CLIPS = {
     "campus, 4 Mbit/s": ("fixed_vtest_first300.avi", "tile=3x2:overlap=5:init_padding=0", "4M", 0),
@@ -28,8 +28,8 @@ def clip(data, name):
     path = platformdirs.user_cache_path("streamcell", ensure_exists=True) / f"1080p-{bit_rate}-{original}.mp4"
     if not path.exists():
         unfinished = path.with_name(f".{path.name}")
-        picture = f"-vf {filters},crop=1920:1080:0:0,setpts=N/30/TB -r 30 -frames:v {FRAMES} -pix_fmt yuv420p"
-        coding = f"-an -c:v libx264 -preset veryfast -g 30 -bf {b_frames} -b:v {bit_rate}"
+        picture = f"-vf {filters},crop=1920:1080:0:0,setpts=N/30/TB -r 30 -frames:v {CLIP_FRAMES}"
+        coding = f"-pix_fmt yuv420p -an -c:v libx264 -preset veryfast -g 30 -bf {b_frames} -b:v {bit_rate}"
         command = [need("ffmpeg"), "-nostdin", "-v", "error", "-y", "-i", data / "video" / original]
         subprocess.run([*command, *picture.split(), *coding.split(), unfinished], check=True)
         unfinished.replace(path)
