@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from operators.cellular.frames import Bytes, Picture
-from operators.cellular.plan import PAD, Band, Plan
+from operators.cellular.plan import Band, Plan
 from operators.cellular.pyramid import Weights
 from operators.cellular.sweep import sweep
+from operators.lanes import aligned_zeros
 from stream.cpus import available_cpus
 
 MIN_BAND_PIXELS = 250_000
@@ -72,9 +73,7 @@ def run(plan: Plan, picture: Picture, threads: int, threshold: float | None) -> 
 
 
 def _scratch(size: int) -> Weights:
-    """This thread's scratch space, aligned to a cache line."""
     scratch: Weights | None = getattr(_local, "scratch", None)
     if scratch is None or len(scratch) < size:
-        space = np.zeros(size + PAD, np.float32)
-        scratch = _local.scratch = space[-space.ctypes.data // 4 % PAD :]
+        scratch = _local.scratch = aligned_zeros(size, dtype=np.float32)
     return scratch

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.simd import inlined, part
-from operators.jit import kernel
+from operators.cellular.simd import BLOCK, load_byte_squares, load_bytes, prefetch
+from operators.jit import inlined, inner, lean
+from operators.lanes import fma, store
 from stream.errors import InputError
 from stream.picture import check_size
 
@@ -157,7 +158,7 @@ def _convert(frame: "av.VideoFrame") -> "av.VideoFrame":
     return converted
 
 
-@part
+@inner
 def read_row(
     planes: tuple[Bytes, Bytes, Bytes],
     layout: int,
@@ -192,17 +193,35 @@ def read_row(
         source, cells_out, gain = planes[index], out[index * stride :], colour[index, index]
         upper, lower = source[min(2 * row, len(source) - 1)], source[min(2 * row + 1, len(source) - 1)]
         if index == 0 or layout == YUV444:
-            for cell in range(pairs):
-                cells_out[cell] = gain * _mean(upper, lower, 2 * cell, 1)
-            if pairs < cells:
-                cells_out[pairs] = gain * _mean(upper, lower, 2 * pairs, 0)
-            continue
-        if layout == YUV420:
-            upper = lower = source[row]
-        elif layout == GREY:  # its luma stands in for both chromas, and counts for nothing
-            gain = np.float32(0)
-        for cell in range(cells):
-            cells_out[cell] = gain * _mean(upper, lower, cell, 0)
+            _read_pairs(upper, lower, width, gain, cells_out)
+        elif layout == GREY:
+            for cell in range(cells):
+                cells_out[cell] = 0
+        elif layout == YUV420:
+            _read_singles(source[row], source[row], cells, gain, cells_out)
+        else:
+            _read_singles(upper, lower, cells, gain, cells_out)
+
+
+@inlined
+def _read_pairs(upper: Bytes, lower: Bytes, width: int, gain: np.float32, out: Floats) -> None:
+    whole = width // (2 * BLOCK) * BLOCK
+    for cell in range(0, whole, BLOCK):
+        prefetch(upper, 2 * cell + 2 * len(upper))
+        prefetch(lower, 2 * cell + 2 * len(upper))
+        store(out, cell, fma(load_byte_squares(upper, 2 * cell, lower), 0.25, -128.0) * gain)
+    for cell in range(whole, width + 1 >> 1):
+        out[cell] = gain * _mean(upper, lower, 2 * cell, min(1, width - 1 - 2 * cell))
+
+
+@inlined
+def _read_singles(upper: Bytes, lower: Bytes, cells: int, gain: np.float32, out: Floats) -> None:
+    whole = cells // BLOCK * BLOCK
+    for cell in range(0, whole, BLOCK):
+        prefetch(lower, cell + len(upper))
+        store(out, cell, fma(load_bytes(upper, cell) + load_bytes(lower, cell), 0.5, -128.0) * gain)
+    for cell in range(whole, cells):
+        out[cell] = gain * _mean(upper, lower, cell, 0)
 
 
 @inlined
@@ -212,7 +231,7 @@ def _mean(upper: Bytes, lower: Bytes, at: int, step: int) -> np.float32:
     return np.float32(total) * np.float32(0.25) - np.float32(128)
 
 
-@kernel(_nrt=False)
+@lean
 def _read_rows(
     planes: tuple[Bytes, Bytes, Bytes], layout: int, colour: Floats, width: int, rows: Floats
 ) -> None:

@@ -7,19 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from operators.cellular.simd import (
-    BLOCK,
-    Block,
-    absolute,
-    any_greater,
-    filled,
-    inlined,
-    load,
-    multiply_add,
-    saturate,
-    store,
-)
-from operators.jit import kernel
+from operators.cellular.simd import BLOCK, Block, any_greater, filled, load, load_bytes, saturate
+from operators.jit import inlined, lean
+from operators.lanes import absolute, fma, store
 from stream.errors import InputError
 
 Floats = NDArray[np.float32]
@@ -181,14 +171,12 @@ def _response(linear: Floats, quadratic: Floats, values: Floats, at: int, width:
     for k in range(9):
         factor = filled(linear[k])
         for m in range(9):
-            factor = multiply_add(
-                load(values, at + (m // 3 - 1) * width + m % 3 - 1), quadratic[k, m], factor
-            )
-        total = multiply_add(load(values, at + (k // 3 - 1) * width + k % 3 - 1), factor, total)
+            factor = fma(load(values, at + (m // 3 - 1) * width + m % 3 - 1), quadratic[k, m], factor)
+        total = fma(load(values, at + (k // 3 - 1) * width + k % 3 - 1), factor, total)
     return total
 
 
-@kernel(_nrt=False)
+@lean
 def respond(
     linear: Floats, quadratic: Floats, bias: float, values: Floats, width: int, result: Floats
 ) -> None:
@@ -196,7 +184,7 @@ def respond(
         store(result, at, _response(linear, quadratic, values, at, width) + bias)
 
 
-@kernel(_nrt=False)
+@lean
 def integrate(
     a1: Floats,
     a2: Floats,
@@ -223,12 +211,12 @@ def integrate(
         steps, settled = steps + 1, True
         for at in range(width + 1, len(state) - BLOCK - width - 1, BLOCK):
             goal, x = load(drive, at) + _response(a1, a2, output, at, width), load(state, at)
-            if any_greater(absolute(saturate(goal) - load(output, at)) * load(inside, at), TOLERANCE):
+            if any_greater(absolute(saturate(goal) - load(output, at)) * load_bytes(inside, at), TOLERANCE):
                 settled = False
-            store(state, at, multiply_add(goal - x, time_step, x))
+            store(state, at, fma(goal - x, time_step, x))
 
 
-@kernel(_nrt=False)
+@lean
 def _fill_border(flat: Floats, shape: tuple[int, int, int], boundary: float) -> None:
     count, height, width = shape
     copies = np.isnan(boundary)

@@ -57,10 +57,13 @@ class Plan:
             last = last_at[layer.level] = self._add_layer(layer, last, last_at.get(layer.level, NONE))
             first = last if first == NONE else first
         fine, coarse = np.split(pyramid.readout, [pyramid.layers[0].planes])
-        context = self._add(SPREAD, 1, 1, source=self._add(READOUT, 2, 1, coarse, previous=last))
-        log_odds = self._add(READOUT, 1, 1, fine, previous=first, drive=context)
-        self._add(EMIT, 1, 2, source=log_odds)
+        detail = self._add(READOUT, 1, 1, np.append(fine, np.float32(0)), previous=first)
+        context = self._add(READOUT, 2, 1, coarse, previous=last)
+        self._add(EMIT, 1, 2, source=self._add(SPREAD, 1, 1, source=context, drive=detail))
         self._set_leads()
+        # Read out at once, one plane waits for the coarse layers in place of all the first layer's.
+        self._stages[detail]["lead"] = self._stages[first]["lead"]
+        self._set_depths()
         self.weights = np.concatenate(self._weights)
         self.band = functools.lru_cache(256)(self._band)
 
@@ -92,7 +95,7 @@ class Plan:
             state_at=planes if layer.steps else NONE,
         )
         for _ in range(layer.steps):
-            weights = np.concatenate([_filters(layer.loop), _grouped(*layer.feedback)])
+            weights = np.concatenate([layer.loop.transpose(2, 0, 1).ravel(), _grouped(*layer.feedback)])
             last = self._add(FEEDBACK, level, planes, weights, source=last, drive=drive)
         return last
 
@@ -129,6 +132,8 @@ class Plan:
         for read in reversed(self._reads):
             reader, source = self._stages[read.reader], self._stages[read.source]
             source["lead"] = max(source["lead"], reader["lead"] + read.ahead)
+
+    def _set_depths(self) -> None:
         self._stages[-1]["depth"] = 1
         for read in self._reads:
             reader, source = self._stages[read.reader], self._stages[read.source]

@@ -4,7 +4,7 @@ A layer is a grid with several planes of cells, at `level` halvings of the frame
 
     g     = (luma * Y, chroma * UV)
     drive = bias + sqrt(g[0::2]^2 + g[1::2]^2 + FLOOR) @ contrast + layer before @ previous + twin @ skip
-    f     = loop * y
+    f     = loop * y, each plane by its own filter
     dx/dt = -x + drive + f @ feedback[0] + f^2 @ feedback[1] + (f y) @ feedback[2]
 
 The sums of squares are B2, in sensing cells whose output is the root of their state. The links to them and
@@ -39,7 +39,7 @@ class Layer:
     previous: Weights  # the previous layer's planes, planes
     skip: Weights  # the twin's planes, planes
     bias: Weights  # planes
-    loop: Weights  # 3, 3, planes, planes
+    loop: Weights  # 3, 3, planes
     feedback: Weights  # 3, planes, planes
 
     @property
@@ -55,7 +55,7 @@ def layer_shapes(planes: int, luma: int, chroma: int, previous: int, skip: int) 
         "previous": (previous, planes),
         "skip": (skip, planes),
         "bias": (planes,),
-        "loop": (3, 3, planes, planes),
+        "loop": (3, 3, planes),
         "feedback": (3, planes, planes),
     }
 

@@ -9,28 +9,16 @@ from operators.cellular.emit import emit
 from operators.cellular.frames import read_row
 from operators.cellular.plan import CONTROL, EMIT, FEEDBACK, NONE, POOL, READ, READOUT, SPREAD, Stages
 from operators.cellular.pyramid import FLOOR, GROUP, Weights
-from operators.cellular.simd import (
-    BLOCK,
-    Block,
-    deinterleave,
-    filled,
-    inlined,
-    interleave,
-    load,
-    multiply_add,
-    part,
-    saturate,
-    square_root,
-    store,
-)
-from operators.jit import kernel
+from operators.cellular.simd import BLOCK, Block, deinterleave, filled, interleave, load, saturate
+from operators.jit import inlined, inner, lean
+from operators.lanes import fma, load_one, sqrt, store
 
 Bytes = NDArray[np.uint8]
 Stage = Any
 Sums = tuple[Block, Block, Block, Block]
 
 
-@kernel(_nrt=False)
+@lean
 def sweep(
     stages: Stages,
     weights: Weights,
@@ -56,13 +44,13 @@ def sweep(
             elif stage.kind == POOL:
                 _pool(stage, stages[stage.source], row, scratch)
             elif stage.kind == SPREAD:
-                _spread(stage, stages[stage.source], row, scratch)
+                _spread(stage, stages[stage.source], stages[stage.drive], row, scratch)
             elif stage.kind == CONTROL:
                 _control(stage, stages, row, weights, scratch)
             elif stage.kind == FEEDBACK:
                 _feed_back(stage, stages[stage.source], stages[stage.drive], row, weights, scratch)
             elif stage.kind == READOUT:
-                _read_out(stage, stages[stage.previous], stages[stage.drive], row, weights, scratch)
+                _read_out(stage, stages[stage.previous], row, weights, scratch)
             elif stage.kind == EMIT:
                 field = stages[stage.source]
                 rows = _row(field, row - 1), _row(field, row), _row(field, row + 1)
@@ -82,12 +70,21 @@ def _row(stage: Stage, row: int) -> int:
 
 @inlined
 def _accumulate(sums: Sums, term: Block, weights: Weights, weight: int) -> Sums:
-    at = np.uint64(weight)  # unsigned, to spare the test for a negative index
     return (
-        multiply_add(term, weights[at], sums[0]),
-        multiply_add(term, weights[at + np.uint64(1)], sums[1]),
-        multiply_add(term, weights[at + np.uint64(2)], sums[2]),
-        multiply_add(term, weights[at + np.uint64(3)], sums[3]),
+        fma(term, load_one(weights, weight), sums[0]),
+        fma(term, load_one(weights, weight + 1), sums[1]),
+        fma(term, load_one(weights, weight + 2), sums[2]),
+        fma(term, load_one(weights, weight + 3), sums[3]),
+    )
+
+
+@inlined
+def _biases(weights: Weights, weight: int) -> Sums:
+    return (
+        filled(load_one(weights, weight)),
+        filled(load_one(weights, weight + 1)),
+        filled(load_one(weights, weight + 2)),
+        filled(load_one(weights, weight + 3)),
     )
 
 
@@ -124,6 +121,13 @@ def _filter(
 
 
 @inlined
+def _filter_row(scratch: Weights, at: int, weights: Weights, weight: int) -> Block:
+    total = load(scratch, at - 1) * load_one(weights, weight)
+    total = fma(load(scratch, at), load_one(weights, weight + 1), total)
+    return fma(load(scratch, at + 1), load_one(weights, weight + 2), total)
+
+
+@inlined
 def _load_group(scratch: Weights, at: int, stride: int) -> Sums:
     return (
         load(scratch, at),
@@ -133,7 +137,7 @@ def _load_group(scratch: Weights, at: int, stride: int) -> Sums:
     )
 
 
-@part
+@inner
 def _control(stage: Stage, stages: Stages, row: int, weights: Weights, scratch: Weights) -> None:
     stride, luma, filters = stage.stride, stage.luma_filters, stage.luma_filters + stage.chroma_filters
     picture, drive = stages[stage.source], stages[stage.drive]
@@ -148,16 +152,13 @@ def _control(stage: Stage, stages: Stages, row: int, weights: Weights, scratch: 
             at, planes = (column, 1) if first < luma else (column + stride, 2)
             sums, weight = _filter(scratch, rows, at, stride, planes, weights, weight)
             for index in range(0, GROUP, 2):
-                power = multiply_add(
-                    sums[index], sums[index], multiply_add(sums[index + 1], sums[index + 1], FLOOR)
-                )
-                store(scratch, (first + index) // 2 * BLOCK, square_root(power))
+                power = fma(sums[index], sums[index], fma(sums[index + 1], sums[index + 1], FLOOR))
+                store(scratch, (first + index) // 2 * BLOCK, sqrt(power))
         for first in range(0, stage.planes, GROUP):
             at = first * stride + column
-            sums = filled(0.0), filled(0.0), filled(0.0), filled(0.0)
+            sums = _biases(weights, weight)
             if stage.drive != NONE:
-                sums = _load_group(scratch, drive_row + at, stride)
-            sums = _accumulate(sums, filled(1.0), weights, weight)
+                sums = _accumulate(_load_group(scratch, drive_row + at, stride), filled(1.0), weights, weight)
             sums, weight = _weigh(sums, scratch, 0, BLOCK, filters // 2, weights, weight + GROUP)
             sums, weight = _weigh(sums, scratch, previous + column, stride, previous_planes, weights, weight)
             sums, weight = _weigh(sums, scratch, skip + column, stride, skip_planes, weights, weight)
@@ -169,7 +170,7 @@ def _control(stage: Stage, stages: Stages, row: int, weights: Weights, scratch: 
                     store(scratch, own_row + at + index * stride, saturate(sums[index]))
 
 
-@part
+@inner
 def _feed_back(
     stage: Stage, cells: Stage, drive: Stage, row: int, weights: Weights, scratch: Weights
 ) -> None:
@@ -178,14 +179,15 @@ def _feed_back(
     drive_row, own_row = _row(drive, row) + drive.state_at * stride, _row(stage, row)
     for column in range(0, stage.width, BLOCK):
         weight = stage.weights
-        for first in range(0, planes, GROUP):
-            sums, weight = _filter(scratch, rows, column, stride, planes, weights, weight)
-            for index in range(GROUP):
-                plane, response = first + index, sums[index]
-                store(scratch, plane * BLOCK, response)
-                store(scratch, (planes + plane) * BLOCK, response * response)
-                own_output = load(scratch, rows[1] + plane * stride + column)
-                store(scratch, (2 * planes + plane) * BLOCK, response * own_output)
+        for plane in range(planes):
+            at = plane * stride + column
+            response = _filter_row(scratch, rows[0] + at, weights, weight)
+            response += _filter_row(scratch, rows[1] + at, weights, weight + 3)
+            response += _filter_row(scratch, rows[2] + at, weights, weight + 6)
+            weight += 9
+            store(scratch, plane * BLOCK, response)
+            store(scratch, (planes + plane) * BLOCK, response * response)
+            store(scratch, (2 * planes + plane) * BLOCK, response * load(scratch, rows[1] + at))
         for first in range(0, planes, GROUP):
             at = first * stride + column
             sums = _load_group(scratch, drive_row + at, stride)
@@ -194,7 +196,7 @@ def _feed_back(
                 store(scratch, own_row + at + index * stride, saturate(sums[index]))
 
 
-@part
+@inner
 def _pool(stage: Stage, finer: Stage, row: int, scratch: Weights) -> None:
     upper, lower, own = _row(finer, 2 * row), _row(finer, 2 * row + 1), _row(stage, row)
     for plane in range(stage.planes):
@@ -206,32 +208,32 @@ def _pool(stage: Stage, finer: Stage, row: int, scratch: Weights) -> None:
             store(scratch, own + plane * stage.stride + column, (even + odd) * 0.25)
 
 
-@part
-def _spread(stage: Stage, coarser: Stage, row: int, scratch: Weights) -> None:
+@inner
+def _spread(stage: Stage, coarser: Stage, drive: Stage, row: int, scratch: Weights) -> None:
     """Bilinear interpolation: each cell is three parts its parent and one part the next, in both axes."""
     near, far, own = _row(coarser, row >> 1), _row(coarser, (row >> 1) + 2 * (row & 1) - 1), _row(stage, row)
+    drive_row = _row(drive, row)
     for plane in range(stage.planes):
         for column in range(0, coarser.width, BLOCK):
             at = plane * coarser.stride + column
-            left = multiply_add(load(scratch, near + at - 1), 3.0, load(scratch, far + at - 1))
-            centre = multiply_add(load(scratch, near + at), 3.0, load(scratch, far + at)) * (3 / 16)
-            right = multiply_add(load(scratch, near + at + 1), 3.0, load(scratch, far + at + 1))
-            first, second = interleave(
-                multiply_add(left, 1 / 16, centre), multiply_add(right, 1 / 16, centre)
-            )
-            store(scratch, own + plane * stage.stride + 2 * column, first)
-            store(scratch, own + plane * stage.stride + 2 * column + BLOCK, second)
+            left = fma(load(scratch, near + at - 1), 3.0, load(scratch, far + at - 1))
+            centre = fma(load(scratch, near + at), 3.0, load(scratch, far + at)) * (3 / 16)
+            right = fma(load(scratch, near + at + 1), 3.0, load(scratch, far + at + 1))
+            first, second = interleave(fma(left, 1 / 16, centre), fma(right, 1 / 16, centre))
+            at = plane * stage.stride + 2 * column
+            if stage.drive != NONE:
+                first += load(scratch, drive_row + at)
+                second += load(scratch, drive_row + at + BLOCK)
+            store(scratch, own + at, first)
+            store(scratch, own + at + BLOCK, second)
 
 
-@part
-def _read_out(stage: Stage, cells: Stage, drive: Stage, row: int, weights: Weights, scratch: Weights) -> None:
-    outputs, drive_row, own = _row(cells, row), _row(drive, row), _row(stage, row)
+@inner
+def _read_out(stage: Stage, cells: Stage, row: int, weights: Weights, scratch: Weights) -> None:
+    outputs, own = _row(cells, row), _row(stage, row)
     for column in range(0, stage.width, BLOCK):
-        if stage.drive == NONE:
-            total = filled(weights[stage.weights + cells.planes])
-        else:
-            total = load(scratch, drive_row + column)
+        total = filled(weights[stage.weights + cells.planes])
         for plane in range(cells.planes):
             output = load(scratch, outputs + plane * cells.stride + column)
-            total = multiply_add(output, weights[stage.weights + plane], total)
+            total = fma(output, load_one(weights, stage.weights + plane), total)
         store(scratch, own + column, total)

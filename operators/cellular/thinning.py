@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from operators.cellular.frames import Picture, luma
 from operators.cellular.network import Bytes, CellularNetwork, Floats
-from operators.jit import kernel
+from operators.jit import lean
 
 
 def strength(network: CellularNetwork, picture: Picture) -> Bytes:
@@ -23,7 +23,7 @@ def edges(network: CellularNetwork, picture: Picture, threshold: float) -> NDArr
     return marked[1:-1, 1:-1].copy()
 
 
-@kernel(_nrt=False)
+@lean
 def _quantise(padded_inputs: Floats, output: Floats, result: Bytes) -> None:
     for row in range(output.shape[0]):
         for column in range(output.shape[1]):
@@ -33,7 +33,7 @@ def _quantise(padded_inputs: Floats, output: Floats, result: Bytes) -> None:
             result[row, column] = 127.5 * output[row, column] + 128 if varies else 0
 
 
-@kernel(_nrt=False)
+@lean
 def _thin(marked: NDArray[np.bool_], width: int, pixels: NDArray[np.intp]) -> None:
     """Peel `pixels` from each side in turn, keeping line ends and every connection (Rosenfeld's rule)."""
     ring = (1, 1 - width, -width, -1 - width, -1, width - 1, width, width + 1)

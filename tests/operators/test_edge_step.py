@@ -16,6 +16,7 @@ from connectors.kafka.settings import Kafka
 from connectors.kafka.sink import KafkaSink
 from connectors.kafka.source import KafkaSource
 from connectors.memory import MemorySink, MemorySource
+from operators.cellular.density import densities
 from operators.cellular.model import SOCeNN
 from operators.cellular.operator import EdgeStep
 from operators.samples.rbf import RBFStep
@@ -75,6 +76,12 @@ async def test_a_region_and_its_grid(model):
     assert [record[f"region_{name}"] for name in ("x", "y", "width", "height")] == [3, 1, 90, 60]
     cells = [[record[f"density_{row}_{column}"] for column in range(3)] for row in range(2)]
     assert cells == pytest.approx(edges.reshape(2, 30, 3, 30).mean(axis=(1, 3)))
+
+
+def test_densities_count_a_line_that_is_taller_than_a_byte_can_count():
+    edges = np.zeros((1200, 10), bool)
+    edges[:900, 2] = True
+    assert densities(edges, 2, 2) == (0.075, [0.2, 0, 0.1, 0])
 
 
 async def test_a_one_pixel_picture_has_no_density_in_its_empty_cells():

@@ -97,7 +97,7 @@ def log_odds(parameters: Parameters, shapes: tuple[Shape, ...], pictures: jax.Ar
             drive += twins[shape.level] @ layer["skip"]
         output = jnp.clip(drive, -1, 1)
         for _ in range(shape.steps):
-            response = _filter(output, layer["loop"])
+            response = _filter_each(output, layer["loop"])
             terms = jnp.concatenate([response, response**2, response * output], axis=-1)
             output = jnp.clip(drive + terms @ layer["feedback"].reshape(-1, shape.planes), -1, 1)
         outputs.append(output)
@@ -163,12 +163,22 @@ def _sensing(layer: dict[str, Any], name: str) -> Any:
     return _GAINS[name] * (layer[name] - layer[name].mean(axis=(0, 1)))
 
 
-def _filter(planes: jax.Array, bank: jax.Array) -> jax.Array:
+def _bordered(planes: jax.Array) -> jax.Array:
     planes = jnp.concatenate([planes[:, :1], planes, planes[:, -1:]], axis=1)
-    planes = jnp.concatenate([planes[:, :, :1], planes, planes[:, :, -1:]], axis=2)
+    return jnp.concatenate([planes[:, :, :1], planes, planes[:, :, -1:]], axis=2)
+
+
+def _filter(planes: jax.Array, bank: jax.Array) -> jax.Array:
     return jax.lax.conv_general_dilated(
-        planes, bank, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        _bordered(planes), bank, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
+
+
+def _filter_each(planes: jax.Array, filters: jax.Array) -> jax.Array:
+    """Each plane by its own filter. JAX runs this sum faster than a grouped convolution."""
+    bordered, (height, width) = _bordered(planes), planes.shape[1:3]
+    taps = (bordered[:, y : y + height, x : x + width] * filters[y, x] for y, x in np.ndindex(3, 3))
+    return functools.reduce(jnp.add, taps)
 
 
 def _pool(planes: Any) -> Any:

@@ -23,7 +23,7 @@ from operators.cellular.network import (
     integrate,
     respond,
 )
-from operators.jit import kernel
+from operators.jit import lean
 
 WEIGHTS = 101
 _CONTROL = 50  # where B starts in W
@@ -222,7 +222,7 @@ class _Search:
         return np.where(chromosomes[:, 0] < 5, 1, -1) * (chromosomes[:, 1:] @ self.places)
 
 
-@kernel(_nrt=False)
+@lean
 def _expand(weights: Floats, feedback: Floats, control: Floats) -> None:
     """Row 0 of each is the first-order template, and rows 1 to 9 the second-order matrix."""
     for row in range(10):
@@ -231,7 +231,7 @@ def _expand(weights: Floats, feedback: Floats, control: Floats) -> None:
             control[row, m] = weights[_CONTROL + 5 * row + min(m, 8 - m)]
 
 
-@kernel(_nrt=False)
+@lean
 def _error(
     weights: Floats,
     templates: Floats,

@@ -79,10 +79,8 @@ def reference_log_odds(pyramid, rgb):
             drive += before @ layer.previous
         if layer.level in twins:
             drive += twins[layer.level] @ layer.skip
-        loop, own = (
-            layer.loop.reshape(-1, layer.planes),
-            np.eye(9 * layer.planes, layer.planes, -4 * layer.planes),
-        )
+        loop = np.vstack([np.diag(tap) for tap in layer.loop.reshape(9, layer.planes)])
+        own = np.eye(9 * layer.planes, layer.planes, -4 * layer.planes)
         a1 = loop @ layer.feedback[0]
         a2 = np.einsum("kf,mf,fc->kmc", loop, loop, layer.feedback[1])
         a2 = a2 + np.einsum("kf,mf,fc->kmc", loop, own, layer.feedback[2])
