@@ -41,13 +41,15 @@ async def test_the_page_gets_the_chosen_keys_own_values_and_an_idle_flows_rules(
         await endpoint.view(main="u1")
         await flow.source.pour(samples(1000, units=2))
         shown = await target_of(endpoint, 1, main="u1")
-        rules = await model_of(endpoint, main="u1")
         step = flow.steps[0].operator
         model = step.model_from(flow.meter.tasks[0].states["virtual"].peek("u1"))
-        await asyncio.sleep(1.2)
-        await endpoint.view(main="u1")
+        rules = list(map(str, model.rules()))
         assert rules
-        assert await model_of(endpoint, main="u1") == list(map(str, model.rules()))
+
+        async def shows_the_last_rules():
+            return await model_of(endpoint, main="u1") == rules
+
+        await eventually(shows_the_last_rules)
 
     written = [record for record in flow.steps[1].sink.records if record["unit"] == "u1"][-POINTS:]
     for part, field in {"served": "prediction", "deviations": "prediction_std", "actual": "y"}.items():
