@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.simd import BLOCK, load_byte_squares, load_bytes, prefetch
+from operators.cellular.simd import BLOCK, load_byte_squares, load_bytes, load_colour_squares, prefetch
 from operators.jit import inlined, inner, lean
 from operators.lanes import fma, store
 from stream.errors import InputError
@@ -169,25 +169,11 @@ def read_row(
     stride: int,
 ) -> None:
     """One row of Y, U and V at half size, `stride` apart in `out`."""
-    pairs, cells = width >> 1, width + 1 >> 1
+    cells = width + 1 >> 1
     if layout == RGB:
-        upper, lower = planes[0][2 * row], planes[0][min(2 * row + 1, len(planes[0]) - 1)]
-        y, u, v = out, out[stride:], out[2 * stride :]
-        for cell in range(pairs):
-            y[cell] = _mean(upper, lower, 6 * cell, 3)
-            u[cell] = _mean(upper, lower, 6 * cell + 1, 3)
-            v[cell] = _mean(upper, lower, 6 * cell + 2, 3)
-        if pairs < cells:
-            for channel in range(3):
-                out[channel * stride + pairs] = _mean(upper, lower, 6 * pairs + channel, 0)
-        to_y = colour[0, 0], colour[0, 1], colour[0, 2]
-        to_u = colour[1, 0], colour[1, 1], colour[1, 2]
-        to_v = colour[2, 0], colour[2, 1], colour[2, 2]
-        for cell in range(cells):
-            first, green, last = y[cell], u[cell], v[cell]
-            y[cell] = to_y[0] * first + to_y[2] * last + to_y[1] * green
-            u[cell] = to_u[0] * first + to_u[2] * last + to_u[1] * green
-            v[cell] = to_v[0] * first + to_v[2] * last + to_v[1] * green
+        _read_colours(
+            planes[0][2 * row], planes[0][min(2 * row + 1, len(planes[0]) - 1)], width, colour, out, stride
+        )
         return
     for index in range(3):
         source, cells_out, gain = planes[index], out[index * stride :], colour[index, index]
@@ -201,6 +187,34 @@ def read_row(
             _read_singles(source[row], source[row], cells, gain, cells_out)
         else:
             _read_singles(upper, lower, cells, gain, cells_out)
+
+
+@inlined
+def _read_colours(upper: Bytes, lower: Bytes, width: int, colour: Floats, out: Floats, stride: int) -> None:
+    whole = width // (2 * BLOCK) * BLOCK
+    for cell in range(0, whole, BLOCK):
+        for at in range(6 * cell, 6 * (cell + BLOCK), 64):
+            prefetch(upper, at + 2 * len(upper))
+            prefetch(lower, at + 2 * len(upper))
+        first, green, last = load_colour_squares(upper, 6 * cell, lower)
+        means = fma(first, 0.25, -128.0), fma(green, 0.25, -128.0), fma(last, 0.25, -128.0)
+        for plane in range(3):
+            store(out, plane * stride + cell, _mixed(means, colour, plane))
+    for cell in range(whole, width + 1 >> 1):
+        at, step = 6 * cell, 3 * min(1, width - 1 - 2 * cell)
+        mean = (
+            _mean(upper, lower, at, step),
+            _mean(upper, lower, at + 1, step),
+            _mean(upper, lower, at + 2, step),
+        )
+        for plane in range(3):
+            out[plane * stride + cell] = _mixed(mean, colour, plane)
+
+
+@inlined
+def _mixed(channels: tuple[Any, Any, Any], colour: Floats, plane: int) -> Any:
+    """Green comes last, so that RGB and BGR round alike."""
+    return channels[0] * colour[plane, 0] + channels[2] * colour[plane, 2] + channels[1] * colour[plane, 1]
 
 
 @inlined

@@ -6,6 +6,7 @@ and still fit the sixteen registers of AVX2. Indices are not checked.
 """
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numba
@@ -65,19 +66,42 @@ def load_bytes(_: Any, array: Any, index: Any) -> Any:
     return _BLOCK(array, index), generate
 
 
+def _rows(context: Any, builder: Any, signature: Any, values: Any, width: int) -> list[Any]:
+    """`width` bytes of each row, where the arguments are a row, an index and another row."""
+    starts = (address(context, builder, signature, (row, values[1]), width) for row in values[::2])
+    return [builder.load(start, align=1) for start in starts]
+
+
+def _square_sums(builder: Any, rows: Iterable[Any]) -> Any:
+    pairs, halves = _integers(16), []
+    for both in (builder.bitcast(row, pairs) for row in rows):
+        halves += [builder.and_(both, pairs(255)), builder.lshr(both, pairs(8))]
+    return builder.uitofp(functools.reduce(builder.add, halves), _FLOATS)
+
+
 @intrinsic
 def load_byte_squares(_: Any, upper: Any, index: Any, lower: Any) -> Any:
     """The sums of 2x2 bytes, from `index` on in two rows."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs, halves = _integers(16), []
-        for row in values[::2]:
-            start = address(context, builder, signature, (row, values[1]), BLOCK)
-            both = builder.load(builder.bitcast(start, pairs.as_pointer()), align=1)
-            halves += [builder.and_(both, pairs(255)), builder.lshr(both, pairs(8))]
-        return builder.uitofp(functools.reduce(builder.add, halves), _FLOATS)
+        return _square_sums(builder, _rows(context, builder, signature, values, 2 * BLOCK))
 
     return _BLOCK(upper, index, lower), generate
+
+
+@intrinsic
+def load_colour_squares(_: Any, upper: Any, index: Any, lower: Any) -> Any:
+    """The same for each channel, in rows of three bytes a pixel."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows = _rows(context, builder, signature, values, 6 * BLOCK)
+        channels = []
+        for channel in range(3):
+            pixels = (shuffle(builder, row, row, [*range(channel, 6 * BLOCK, 3)]) for row in rows)
+            channels.append(_square_sums(builder, pixels))
+        return cgutils.pack_array(builder, channels)
+
+    return types.UniTuple(_BLOCK, 3)(upper, index, lower), generate
 
 
 @intrinsic
