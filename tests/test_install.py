@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.connectors.video.clips import scene, write_clip
 from tests.kafka.clients import produce, records
 from tests.streamcell.running import Command, kafka_config, samples
 
@@ -20,18 +21,18 @@ PYTHON = os.environ.get("INSTALL_PYTHON", sys.executable)
 def install(folder, origin):
     subprocess.run([PYTHON, "-m", "venv", folder / "env"], check=True)
     pip = [folder / "env/bin/python", "-m", "pip", "--quiet"]
-    package = f"git+{ROOT.as_uri()}"
     if origin == "wheel":
+        # With the newest versions that the package allows, as most users get them.
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
-        (package,) = folder.glob("streamcell-*.whl")
-    subprocess.run(
-        [*pip, "install", "--constraint", ROOT / "constraints.txt", package], check=True, cwd=folder
-    )
+        wanted = list(folder.glob("streamcell-*.whl"))
+    else:
+        wanted = ["--constraint", ROOT / "constraints.txt", f"git+{ROOT.as_uri()}"]
+    subprocess.run([*pip, "install", *wanted], check=True, cwd=folder)
     return folder / "env/bin/streamcell"
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-async def test_the_demo_and_a_kafka_flow_run(origin, tmp_path, brokers, name):
+async def test_the_demo_a_video_and_a_kafka_flow_run(origin, tmp_path, brokers, name):
     program = await asyncio.to_thread(install, tmp_path, origin)
     options = {
         "program": [program],
@@ -40,6 +41,9 @@ async def test_the_demo_and_a_kafka_flow_run(origin, tmp_path, brokers, name):
     }
     with Command("demo", **options) as demo:
         assert await demo.exit_status() == 0
+    write_clip(tmp_path / "in.mp4", [scene(place) for place in range(5)])
+    with Command("edges", "in.mp4", "-o", "out.mp4", **options) as edges:
+        assert await edges.exit_status() == 0
     await produce(brokers, f"{name}-in", samples(300))
     with Command("run", kafka_config(tmp_path, brokers, name), **options) as run:
         await run.ready()
