@@ -37,7 +37,7 @@ def lumas(frames: list[av.VideoFrame]) -> list[np.ndarray]:
     return [frame.to_ndarray()[: frame.height] for frame in frames]
 
 
-def milliseconds(*contenders: tuple[Callable, Sequence], rounds: int = 7) -> list[float]:
+def milliseconds(*contenders: tuple[Callable, Sequence], rounds: int = 25) -> list[float]:
     """For each function and its frames, the time per frame."""
     loops = [
         lambda f=function, frames=frames: [f(x).shape for x in frames] for function, frames in contenders
@@ -49,7 +49,7 @@ def milliseconds(*contenders: tuple[Callable, Sequence], rounds: int = 7) -> lis
 def against_canny(frames: list[av.VideoFrame]) -> None:
     cv2.setNumThreads(1)
     networks = [(SOCeNN.load(name, threads=1).edges, frames) for name in TARGETS]
-    peer, *times = milliseconds((canny, lumas(frames)), *networks, rounds=12)
+    peer, *times = milliseconds((canny, lumas(frames)), *networks)
     print_table(
         f"Edges at 1080p, one thread, kernels with {32 * LANES}-bit vectors",
         ["Network", "ms a frame", "Blur and Canny, ms", "Ratio", "Target"],

@@ -20,7 +20,7 @@ from stream.cpus import available_cpus
 MIN_BAND_PIXELS = 250_000
 MIN_BAND_ROWS = 128
 """Each band works out some rows of its neighbours again, so thinner ones gain nothing."""
-_WAKING_WORK = 15e6
+_WAKING_WORK = 5e6
 """About the multiply-adds that the calling thread gets through while a helper wakes."""
 
 _local = threading.local()
