@@ -14,7 +14,7 @@ import orjson
 
 from stream.batch import Record
 from stream.errors import InputError
-from stream.picture import Picture
+from stream.picture import JPEG_START, PNG_START, Picture
 from stream.values import column_of, has_field
 
 Format = Literal["msgpack", "json"]
@@ -23,7 +23,6 @@ LARGEST_RECORD = 64 * 2**20
 _SPACER = "~"
 _SPACER_TEXT = b',"~",'
 _from_msgpack = partial(msgpack.unpackb, timestamp=3, strict_map_key=False)
-_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 
 def decode(values: Sequence[bytes | None], form: Format, pictures: bool = False) -> list[Record | InputError]:
@@ -148,7 +147,7 @@ def _decode_one(value: bytes | None, form: Format, pictures: bool) -> Record | I
         return InputError("the message has no value")
     if len(value) > LARGEST_RECORD:
         return InputError(f"the message has {len(value):,} bytes; the limit is {LARGEST_RECORD:,}")
-    if value.startswith(_IMAGE_STARTS):
+    if value.startswith((JPEG_START, PNG_START)):
         return {"image": value} if pictures else InputError(f"the message is a picture, not a {form} record")
     record, problem = _try(value, form)
     if record is not None:

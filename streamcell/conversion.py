@@ -14,7 +14,7 @@ from connectors.video.reading import Images, open_recording
 from connectors.video.sink import VideoSink
 from connectors.video.source import VideoSource
 from operators.cellular.operator import EdgeStep
-from stream.errors import InputError, StreamcellError
+from stream.errors import InputError, StreamcellError, counted
 from stream.flow import Flow, Step
 from streamcell.pipeline import Pipeline
 
@@ -43,7 +43,7 @@ def convert(source: VideoSource, step: EdgeStep, sink: VideoSink, overwrite: boo
     written, failed = flow.meter.records_out, flow.meter.dead_letters
     if source.meter.problem and not written:
         raise StreamcellError(f"{source.label}: {source.meter.problem}")
-    summary = f"wrote {written:,} frame{'s' * (written != 1)} to {sink.path}"
+    summary = f"wrote {counted(written, 'frame')} to {sink.path}"
     if failed:
         summary += f"; left out {failed:,}, such as {_last_failure(flow, source)}"
     if source.meter.drops and not sink.is_single_image:

@@ -51,7 +51,6 @@ def holds_pictures(file: Path) -> bool:
 
 
 def rows(table: Table, form: Format, key: str | None) -> Iterator[Messages]:
-
     for piece in table.pieces():
         problems = {row: str(problem) for row, problem in piece.problems.items()}
         values, refused = encode([row if isinstance(row, dict) else {} for row in piece.records()], form)
@@ -79,7 +78,6 @@ async def send(
     read: Callable[[], Iterator[Messages]], kafka: Kafka, topic: str, rate: float | None, loop: bool
 ) -> Tally:
     """Returns when all is acknowledged. The first Ctrl-C or SIGTERM ends it early, with a true count."""
-
     tally, stop, events = Tally(), asyncio.Event(), asyncio.get_running_loop()
     signals = (signal.SIGINT, signal.SIGTERM)
 

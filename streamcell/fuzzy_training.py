@@ -10,7 +10,7 @@ from connectors.tables import Table
 from operators.fuzzy.assessment import Assessment, assess
 from operators.fuzzy.model import FEWEST_ROWS, FuzzyApproximator
 from operators.fuzzy.targets import class_indexes, find_classes
-from operators.learning.learner import LARGEST_NUMBER, Floats
+from operators.learning.learner import Floats, is_finite
 from stream.errors import InputError
 
 _MOST_PRINTED = 32  # rules
@@ -66,7 +66,7 @@ def _read(model: FuzzyApproximator, table: Table, target: str, names: list[str])
     if classes:
         numbers[:, -1] = class_indexes(labels, classes)
 
-    is_number = np.abs(numbers) <= LARGEST_NUMBER
+    is_number = is_finite(numbers)
     is_usable = is_number.all(axis=1)
     used, gaps = int(is_usable.sum()), (~is_number).sum(axis=0)
     worst = (

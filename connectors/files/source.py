@@ -85,8 +85,7 @@ class _FileLane(Lane):
 
         # A file that has only grown keeps its name, for the name says how many rows were digested.
         known = (name for name in positions if name == self._name(_digested_rows(name)))
-        before_last = max(0, sum(1 for _ in islice(self._written_rows(), _DIGESTED_ROWS + 1)) - 1)
-        self.name = next(known, None) or self._name(None if self._is_sorted else before_last)
+        self.name = next(known, None) or self._name(None if self._is_sorted else self._rows_to_digest())
         self.start = positions.get(self.name, 0)
         self._rows_read = rows_read(self.start)
         self._end = 0
@@ -105,6 +104,10 @@ class _FileLane(Lane):
             digest.update(row + b"\n")
             count += 1
         return f"{self._table.path.name}#{count}-{digest.hexdigest()[:16]}"
+
+    def _rows_to_digest(self) -> int:
+        """Never the last, which may be half-written."""
+        return max(0, sum(1 for _ in islice(self._written_rows(), _DIGESTED_ROWS + 1)) - 1)
 
     def _written_rows(self) -> Iterator[bytes]:
         return chain.from_iterable(piece.as_written() for piece in self._table.pieces())

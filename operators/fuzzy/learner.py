@@ -290,9 +290,9 @@ class TunedLearner:
             ledger,
         )
         if state["rebuild"]:
-            checked(state["rebuild"]["job"]["frame"], frame.shape, "rebuild")
-            checked(state["rebuild"]["job"]["rules"], rules.shape, "rebuild")
             job = state["rebuild"]["job"]
+            checked(job["frame"], frame.shape, "rebuild")
+            checked(job["rules"], rules.shape, "rebuild")
             require(math.isfinite(job["level"]) and job["max_rules"] == self._max_rules, "rebuild")
             self._rebuild = Refit.restore(rebuild, state["rebuild"])
         return self

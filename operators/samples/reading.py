@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from operators.learning.learner import LARGEST_NUMBER, Floats
+from operators.learning.learner import LARGEST_NUMBER, Floats, is_finite
 from operators.preparation.validity import Validity
 from operators.samples.join import NO_CLAIMS, id_numbers, new_claims
 from operators.samples.labels import (
@@ -55,7 +55,7 @@ class Reader:
         self._warned: dict[str, float] = {}
         self.title = title
         self.labels = labels
-        self.validity = validity
+        self._validity = validity
         self.sample_id = (self.labels.sample_id or self.labels.id) if self.labels else None
         is_shifted = bool(step.dead_time or step.window or step.sampled_at)
         self.rules = [rules.copy() for rules in step.rules]
@@ -72,7 +72,7 @@ class Reader:
 
     def numbers(self, batch: Batch, names: Sequence[str]) -> Floats:
         numbers = batch.numbers(names)
-        self.validity.rule_out(numbers, batch, names)
+        self._validity.rule_out(numbers, batch, names)
         return numbers
 
     def targets(self, batch: Batch, is_replay: bool) -> Floats:
@@ -91,7 +91,7 @@ class Reader:
                 self._meter.targets[target].label_counts[NOT_A_NUMBER] += len(rows)
                 for record in (batch.records[row] for row in rows[:1]):
                     self.warn(name, f"ignores the label in {record['_id']}: {why_no_number(record, name)}")
-        self.validity.rule_out(labels.T, batch, self._step.targets)
+        self._validity.rule_out(labels.T, batch, self._step.targets)
         return labels
 
     def facts(self, batch: Columns) -> Floats:
@@ -132,7 +132,7 @@ class Reader:
             batch.labels_due = batch.labels_due[~is_lost]
             return self.claims(batch)
         values = self.targets(labels, batch.is_replay)
-        is_usable = np.abs(values) <= LARGEST_NUMBER
+        is_usable = is_finite(values)
         for target, meter in enumerate(self._meter.targets):
             is_within = (rules[target][LOWEST] <= values[target]) & (values[target] <= rules[target][HIGHEST])
             if not batch.is_replay:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from operators.learning.learner import LARGEST_NUMBER, Floats
+from operators.learning.learner import Floats, is_finite
 from operators.samples.step import SampleStep
 from stream.batch import Batch
 from stream.state import KeyedState
@@ -168,7 +168,7 @@ class ModelPanel:
 
     def _numbers(self, points: Collection[Point]) -> Floats:
         numbers = np.array([point.numbers for point in points], float).reshape(-1, len(self._fields))
-        return np.where(np.abs(numbers) <= LARGEST_NUMBER, numbers, np.nan)
+        return np.where(is_finite(numbers), numbers, np.nan)
 
     def _description(self, learner: Any, target: str, inputs: Floats) -> Any:
         if self._has_rules:
