@@ -18,7 +18,7 @@ from benchmarks.boundaries import (
     read_photographs,
 )
 from benchmarks.harness import print_table
-from operators.cellular.model import SOCeNN
+from streamcell.operators.cellular.model import SOCeNN
 
 Detector = Callable[[np.ndarray, float], Mask]
 TARGETS = {"fast": 0.06, "accurate": 0.11}

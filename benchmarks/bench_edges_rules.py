@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import print_table
-from operators.cellular.training import thesis
+from streamcell.operators.cellular.training import thesis
 
 SEEDS = 20
 

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import best_times, print_table
-from operators.cellular.model import SOCeNN
-from operators.cellular.simd import LANES
+from streamcell.operators.cellular.model import SOCeNN
+from streamcell.operators.cellular.simd import LANES
 
 VIDEOS = ("fixed_vtest_first300.avi", "fixed_car-detection.mp4", "moving_bikes.mp4")
 TARGETS = {"fast": 2.0, "accurate": 0.5}

@@ -8,10 +8,10 @@ from sklearn import datasets
 
 from benchmarks.fuzzy_tables import held_out_rmse, real, split
 from benchmarks.harness import best_times, print_table
-from operators.fuzzy.assessment import assess
-from operators.fuzzy.published.boxes import CUTTINGS, cluster_planes, cut_boxes, fuse
-from operators.fuzzy.published.layers import find_ranges, to_unit
 from streamcell import FuzzyApproximator
+from streamcell.operators.fuzzy.assessment import assess
+from streamcell.operators.fuzzy.published.boxes import CUTTINGS, cluster_planes, cut_boxes, fuse
+from streamcell.operators.fuzzy.published.layers import find_ranges, to_unit
 
 _TABLES = ("ccpp", "concrete", "airfoil", "kin8nm", "debutanizer")
 _METHODS = {

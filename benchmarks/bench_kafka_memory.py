@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.harness import print_table
 from benchmarks.kafka_rig import backlog, flow_config, new_name, one_broker, stream, watch, worker
-from stream.checkpoint import Entry
 from streamcell.config import load_pipeline
+from streamcell.stream.checkpoint import Entry
 from tests.kafka.clients import admin_client, produce
 
 RECORDS = int(os.environ.get("MEMORY_RECORDS", "10000000"))

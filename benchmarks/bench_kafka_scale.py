@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmarks.harness import best_times, print_table
 from benchmarks.kafka_rig import backlog, flow_config, new_name, one_broker, watch, worker
 from benchmarks.operations_rig import fetch
-from connectors.codecs import Format
+from streamcell.connectors.codecs import Format
 from tests.kafka.broker import free_ports
 from tests.kafka.clients import admin_client
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from benchmarks.harness import print_table
 from benchmarks.kafka_rig import INPUTS, stream
 from benchmarks.operations_rig import fetch
-from stream.batch import Record
 from streamcell.monitoring.settings import Http
 from streamcell.pipeline import Pipeline
 from streamcell.service import monitored
+from streamcell.stream.batch import Record
 from tests.kafka.clients import eventually, running
 from tests.streamcell.monitoring.flows import Tap, flow_of, fuzzy, rbf
 

@@ -10,13 +10,13 @@ from scipy.signal import lfilter
 from benchmarks.fuzzy_tables import DRIFTING
 from benchmarks.harness import print_table, read_table
 from benchmarks.rivals import RIVER, Floats, hold_last, river_predictions, scored_rmse
-from operators.fuzzy.model import FuzzyApproximator
-from operators.learning.learner import VALUE
-from operators.learning.model import SampleModel
-from operators.learning.waiting import WaitingLabels
-from operators.preparation.history import Features
-from operators.rbf.model import LocalRBF
 from streamcell.backtest.linear import LinearLearner
+from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.learning.learner import VALUE
+from streamcell.operators.learning.model import SampleModel
+from streamcell.operators.learning.waiting import WaitingLabels
+from streamcell.operators.preparation.history import Features
+from streamcell.operators.rbf.model import LocalRBF
 
 # Lags and changes. Each plant's are the best of some thirty sets tried on its table, as backtests would choose them.
 LAGS = {"debutanizer": ([2, 5, 10, 15, 20], []), "sru_y1": ([], [1, 2, 4, 8, 16])}

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.harness import best_times, print_table
 from benchmarks.kafka_rig import INPUTS, stream
-from operators.rbf.model import LocalRBF
+from streamcell.operators.rbf.model import LocalRBF
 
 ROWS = 1_000_000
 DELAY = 30

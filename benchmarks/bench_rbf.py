@@ -8,7 +8,7 @@ from scipy.interpolate import RBFInterpolator
 from benchmarks.harness import geometric_mean, print_table, read_table
 from benchmarks.rbf_baselines import random_nodes
 from benchmarks.rivals import RIVER, hold_last, river_predictions, scored_rmse
-from operators.rbf.model import LocalRBF
+from streamcell.operators.rbf.model import LocalRBF
 
 TABLES = [
     "air_quality_co", "airfoil", "ccpp", "concrete", "debutanizer", "gas_furnace", "gas_turbine_nox", "kin8nm",

@@ -9,7 +9,7 @@ from scipy.interpolate import RBFInterpolator
 from benchmarks.harness import print_table
 from benchmarks.rbf_baselines import grid_nodes, random_nodes
 from benchmarks.rivals import RIVER, as_samples, one_at_a_time
-from operators.rbf.model import LocalRBF
+from streamcell.operators.rbf.model import LocalRBF
 
 ROWS = 100_000
 

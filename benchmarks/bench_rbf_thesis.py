@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks import rbf_baselines as baselines
 from benchmarks.harness import best_times, print_table
-from operators.rbf.model import LocalRBF
+from streamcell.operators.rbf.model import LocalRBF
 
 HEADER = ["Training", "Seconds", "RMSE at the nodes", "RMSE between them"]
 

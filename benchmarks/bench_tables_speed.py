@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import best_times, print_table
-from connectors.files.csv_text import row_lines
-from connectors.tables import Table
-from stream.times import TimeField
+from streamcell.connectors.files.csv_text import row_lines
+from streamcell.connectors.tables import Table
+from streamcell.stream.times import TimeField
 
 ROWS, COLUMNS = 100_000, 11
 

@@ -16,14 +16,14 @@ from aiokafka import AIOKafkaProducer
 
 from benchmarks.harness import print_table
 from benchmarks.video_rig import CAMERA_CLIP, broker, clip, footprint, rtsp_server
-from connectors.kafka.settings import Kafka
-from connectors.kafka.sink import KafkaSink
-from connectors.video import camera
-from connectors.video.source import VideoSource
-from operators.cellular.operator import EdgeStep
-from stream.flow import Flow, Step
-from stream.picture import Frame
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.sink import KafkaSink
+from streamcell.connectors.video import camera
+from streamcell.connectors.video.source import VideoSource
+from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream.flow import Flow, Step
+from streamcell.stream.picture import Frame
 from tests.kafka.clients import eventually, running
 
 FPS = 30

@@ -14,12 +14,12 @@ from confluent_kafka import Producer
 
 from benchmarks.harness import print_table
 from benchmarks.video_rig import CLIP_FRAMES, CLIPS, broker, clip
-from connectors.kafka.settings import Kafka
-from connectors.kafka.sink import KafkaSink
-from connectors.video.source import VideoSource
-from operators.cellular.operator import EdgeStep
-from stream.flow import Flow, Step
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.sink import KafkaSink
+from streamcell.connectors.video.source import VideoSource
+from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream.flow import Flow, Step
 from tests.kafka.clients import create_topic, messages
 from tests.tools import need
 

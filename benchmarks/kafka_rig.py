@@ -16,9 +16,9 @@ import numpy as np
 import psutil
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from connectors.codecs import Format, encode
-from connectors.kafka.publish import publish
-from connectors.kafka.settings import Kafka
+from streamcell.connectors.codecs import Format, encode
+from streamcell.connectors.kafka.publish import publish
+from streamcell.connectors.kafka.settings import Kafka
 from tests.kafka.broker import Cluster
 from tests.kafka.clients import create_topic
 

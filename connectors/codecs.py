@@ -12,10 +12,10 @@ import msgpack
 import numpy as np
 import orjson
 
-from stream.batch import Record
-from stream.errors import InputError
-from stream.picture import JPEG_START, PNG_START, Picture
-from stream.values import column_of, has_field
+from streamcell.stream.batch import Record
+from streamcell.stream.errors import InputError
+from streamcell.stream.picture import JPEG_START, PNG_START, Picture
+from streamcell.stream.values import column_of, has_field
 
 Format = Literal["msgpack", "json"]
 

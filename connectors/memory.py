@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from connectors.codecs import narrow
-from stream.batch import Batch, Record
-from stream.contracts import Chunk, Lane, Sink, Source, TaskContext, Writer
-from stream.flow import Feed
+from streamcell.connectors.codecs import narrow
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.contracts import Chunk, Lane, Sink, Source, TaskContext, Writer
+from streamcell.stream.flow import Feed
 
 
 class SimulatedCrash(Exception):

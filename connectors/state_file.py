@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
-from stream.checkpoint import Checkpoint, Entry, NoStore, Store, TaskState
-from stream.errors import StreamcellError
-from stream.flow import Flow
-from stream.stored import replacing
-from stream.threads import off_loop
-from stream.worker import LocalHome
+from streamcell.stream.checkpoint import Checkpoint, Entry, NoStore, Store, TaskState
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow
+from streamcell.stream.stored import replacing
+from streamcell.stream.threads import off_loop
+from streamcell.stream.worker import LocalHome
 
 # A key is never "", so that stands for a flow without keys; the task's own entry has `is_shared` set.
 _SCHEMA = """

@@ -13,8 +13,8 @@ import platformdirs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ROOT = Path(__file__).parent.parent
-_IMPORT = re.compile(r"^from (operators[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^from (streamcell\.operators[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:

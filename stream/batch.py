@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.values import column_of, numbers_of
+from streamcell.stream.values import column_of, numbers_of
 
 Record = dict[str, Any]
 

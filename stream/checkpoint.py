@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream import stored
+from streamcell.stream import stored
 
 FORMAT_VERSION = 1
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stream.checkpoint import Checkpoint, Entry
-from stream.contracts import TaskContext
-from stream.merge import Merge, Order
-from stream.outputs import Outputs
-from stream.state import KeyedState
-from stream.threads import off_loop, unless_stopped
+from streamcell.stream.checkpoint import Checkpoint, Entry
+from streamcell.stream.contracts import TaskContext
+from streamcell.stream.merge import Merge, Order
+from streamcell.stream.outputs import Outputs
+from streamcell.stream.state import KeyedState
+from streamcell.stream.threads import off_loop, unless_stopped
 
 # A snapshot is due when a replay would take nine times as long as the last snapshot did, within these limits.
 LEAST_REPLAY_SECONDS, MOST_REPLAY_SECONDS = 3.0, 9.0

@@ -12,13 +12,13 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from stream.batch import Batch, Record
-from stream.checkpoint import Store
-from stream.errors import InputError
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.checkpoint import Store
+from streamcell.stream.errors import InputError
 
 if TYPE_CHECKING:
-    from stream.flow import Feed, Flow
-    from stream.state import KeyedState
+    from streamcell.stream.flow import Feed, Flow
+    from streamcell.stream.state import KeyedState
 
 
 @dataclass(frozen=True)

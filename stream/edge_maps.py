@@ -9,8 +9,8 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from stream.errors import InputError
-from stream.picture import PNG_START, Picture, Still, as_jpeg, check_size, filtered
+from streamcell.stream.errors import InputError
+from streamcell.stream.picture import PNG_START, Picture, Still, as_jpeg, check_size, filtered
 
 Encoding = Literal["png", "bits", "strength"]
 

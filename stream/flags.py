@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import Field, StrictBool, StrictInt
 
-from stream.errors import InputError, shown
-from stream.settings import FieldName, settings
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.settings import FieldName, settings
 
 # "Good", "Good_LocalOverride", "OK (0x0)", and Telegraf's "The operation succeeded. StatusGood (0x0)".
 _GOOD_TEXT = re.compile(r"^(good|ok\b|true$)|statusgood")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
-from stream.contracts import Operator, Sink, Source
-from stream.errors import InputError
-from stream.flags import QualityFlags
-from stream.meters import FlowMeter
-from stream.times import TimeField
+from streamcell.stream.contracts import Operator, Sink, Source
+from streamcell.stream.errors import InputError
+from streamcell.stream.flags import QualityFlags
+from streamcell.stream.meters import FlowMeter
+from streamcell.stream.times import TimeField
 
 Role = Literal["samples", "labels", "queries"]
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.batch import Batch
-from stream.errors import InputError, shown
-from stream.flow import Feed
-from stream.merge import Order, Slice
+from streamcell.stream.batch import Batch
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.flow import Feed
+from streamcell.stream.merge import Order, Slice
 
 LONGEST_KEY = 1000
 _OWN_FIELDS = {"_id": "input_id", "_time": "input_time"}

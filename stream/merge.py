@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.checkpoint import LaneName
-from stream.contracts import Chunk, Lane
-from stream.flow import Feed
-from stream.threads import cancel_all
+from streamcell.stream.checkpoint import LaneName
+from streamcell.stream.contracts import Chunk, Lane
+from streamcell.stream.flow import Feed
+from streamcell.stream.threads import cancel_all
 
 Order = NDArray[np.uint16]
 """For each record in turn, the number of its lane."""

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from stream.batch import Batch
+from streamcell.stream.batch import Batch
 
 if TYPE_CHECKING:
-    from stream.task import Task
+    from streamcell.stream.task import Task
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 

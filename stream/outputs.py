@@ -8,9 +8,9 @@ from typing import Any
 
 import orjson
 
-from stream.batch import Batch, Record, Rejection
-from stream.contracts import Sink, TaskContext, Writer
-from stream.errors import StreamcellError
+from streamcell.stream.batch import Batch, Record, Rejection
+from streamcell.stream.contracts import Sink, TaskContext, Writer
+from streamcell.stream.errors import StreamcellError
 
 log = logging.getLogger("streamcell")
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.errors import InputError
+from streamcell.stream.errors import InputError
 
 Filter = tuple[str, str]
 """The name and arguments of an FFmpeg filter."""

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stream.checkpoint import Checkpoint, Entry, TaskState
-from stream.contracts import TaskContext
-from stream.errors import StreamcellError
-from stream.flow import Flow
-from stream.state import KeyedState
+from streamcell.stream.checkpoint import Checkpoint, Entry, TaskState
+from streamcell.stream.contracts import TaskContext
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow
+from streamcell.stream.state import KeyedState
 
 
 class InputLost(StreamcellError):

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError, Validat
 from pydantic.dataclasses import dataclass
 from pydantic_core import ErrorDetails
 
-from stream.errors import InputError, SettingError
+from streamcell.stream.errors import InputError, SettingError
 
 Settings = TypeVar("Settings")
 

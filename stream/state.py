@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from stream.checkpoint import Entry
-from stream.contracts import Operator
-from stream.errors import StreamcellError
+from streamcell.stream.checkpoint import Entry
+from streamcell.stream.contracts import Operator
+from streamcell.stream.errors import StreamcellError
 
 Key = str | None
 

@@ -16,7 +16,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from stream.errors import InputError
+from streamcell.stream.errors import InputError
 
 _MAGIC = b"SCEL"
 _ARRAY = 1

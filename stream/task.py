@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from stream.batch import Batch
-from stream.checkpoint import Checkpoint
-from stream.commits import Committer, SnapshotAbandoned
-from stream.contracts import Operator, TaskContext
-from stream.flow import Step
-from stream.intake import take_in
-from stream.merge import Merge, Order
-from stream.outputs import ANSWERS, TRIAL_RECORDS, Outputs
-from stream.recovery import input_is_lost, load_state
-from stream.state import KeyedState, MemoryBudget
-from stream.threads import unless_stopped
+from streamcell.stream.batch import Batch
+from streamcell.stream.checkpoint import Checkpoint
+from streamcell.stream.commits import Committer, SnapshotAbandoned
+from streamcell.stream.contracts import Operator, TaskContext
+from streamcell.stream.flow import Step
+from streamcell.stream.intake import take_in
+from streamcell.stream.merge import Merge, Order
+from streamcell.stream.outputs import ANSWERS, TRIAL_RECORDS, Outputs
+from streamcell.stream.recovery import input_is_lost, load_state
+from streamcell.stream.state import KeyedState, MemoryBudget
+from streamcell.stream.threads import unless_stopped
 
 log = logging.getLogger("streamcell")
 

@@ -11,9 +11,9 @@ from operator import floordiv, sub
 from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from stream.errors import InputError, shown
-from stream.settings import FieldName, settings
-from stream.values import column_of, number_of
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.settings import FieldName, settings
+from streamcell.stream.values import column_of, number_of
 
 Unit = Literal["s", "ms", "us", "ns", "spreadsheet"]
 

@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
-from stream.checkpoint import Store, TaskState
-from stream.contracts import TaskContext
-from stream.errors import StreamcellError
-from stream.flow import Flow
-from stream.state import MemoryBudget
-from stream.task import Task
-from stream.threads import abandonable, cancel_all, unless_stopped
+from streamcell.stream.checkpoint import Store, TaskState
+from streamcell.stream.contracts import TaskContext
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow
+from streamcell.stream.state import MemoryBudget
+from streamcell.stream.task import Task
+from streamcell.stream.threads import abandonable, cancel_all, unless_stopped
 
 GRACE_SECONDS = 8.0
 

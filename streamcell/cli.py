@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import typer
 
-from stream.errors import StreamcellError
 from streamcell.commands import state
 from streamcell.process import tune_process
+from streamcell.stream.errors import StreamcellError
 
 # Each is the function of the same name in streamcell/commands/<name>.py.
 _COMMANDS = ("demo", "run", "check", "backtest", "edges", "feed", "tail", "replay")

@@ -9,9 +9,9 @@ from typing import Any
 
 from numba.core.event import Event, Listener, install_listener
 
-from operators.samples.rbf import RBFStep
-from stream.cpus import available_cpus
-from stream.flow import Flow
+from streamcell.operators.samples.rbf import RBFStep
+from streamcell.stream.cpus import available_cpus
+from streamcell.stream.flow import Flow
 
 log = logging.getLogger("streamcell")
 

@@ -14,33 +14,33 @@ from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import Field, StrictBool, StrictFloat, TypeAdapter, ValidationError
 
-from stream.contracts import Operator
-from stream.errors import InputError
-from stream.flags import QualityFlags
-from stream.flow import Feed, Flow, Step
-from stream.settings import FieldName, mistake_in, setting_names, settings
-from stream.times import TimeField
 from streamcell.pipeline import Pipeline
+from streamcell.stream.contracts import Operator
+from streamcell.stream.errors import InputError
+from streamcell.stream.flags import QualityFlags
+from streamcell.stream.flow import Feed, Flow, Step
+from streamcell.stream.settings import FieldName, mistake_in, setting_names, settings
+from streamcell.stream.times import TimeField
 
 Built = TypeVar("Built")
 Table = dict[str, Any]
 
 # By name, so that a pipeline imports only what it uses.
 SOURCES = {
-    "kafka": "connectors.kafka.source.KafkaSource",
-    "file": "connectors.files.source.FileSource",
-    "video": "connectors.video.source.VideoSource",
+    "kafka": "streamcell.connectors.kafka.source.KafkaSource",
+    "file": "streamcell.connectors.files.source.FileSource",
+    "video": "streamcell.connectors.video.source.VideoSource",
 }
 STEPS = {
-    "rbf": "operators.samples.rbf.RBFStep",
-    "fuzzy": "operators.samples.fuzzy.FuzzyStep",
-    "assemble": "operators.preparation.assemble.AssembleStep",
-    "edges": "operators.cellular.operator.EdgeStep",
+    "rbf": "streamcell.operators.samples.rbf.RBFStep",
+    "fuzzy": "streamcell.operators.samples.fuzzy.FuzzyStep",
+    "assemble": "streamcell.operators.preparation.assemble.AssembleStep",
+    "edges": "streamcell.operators.cellular.operator.EdgeStep",
 }
 SINKS = {
-    "kafka": "connectors.kafka.sink.KafkaSink",
-    "file": "connectors.files.sink.FileSink",
-    "video": "connectors.video.sink.VideoSink",
+    "kafka": "streamcell.connectors.kafka.sink.KafkaSink",
+    "file": "streamcell.connectors.files.sink.FileSink",
+    "video": "streamcell.connectors.video.sink.VideoSink",
 }
 LARGEST_FILE = 2**20
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)

@@ -10,13 +10,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from connectors.video.reading import Images, open_recording
-from connectors.video.sink import VideoSink
-from connectors.video.source import VideoSource
-from operators.cellular.operator import EdgeStep
-from stream.errors import InputError, StreamcellError, counted
-from stream.flow import Flow, Step
+from streamcell.connectors.video.reading import Images, open_recording
+from streamcell.connectors.video.sink import VideoSink
+from streamcell.connectors.video.source import VideoSource
+from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream.errors import InputError, StreamcellError, counted
+from streamcell.stream.flow import Flow, Step
 
 
 def convert(source: VideoSource, step: EdgeStep, sink: VideoSink, overwrite: bool) -> None:

@@ -13,12 +13,12 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from connectors.codecs import Format, encode
-from connectors.kafka.publish import publish
-from connectors.kafka.settings import Kafka
-from connectors.tables import Table
-from stream.intake import key_text
-from stream.threads import off_loop
+from streamcell.connectors.codecs import Format, encode
+from streamcell.connectors.kafka.publish import publish
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.tables import Table
+from streamcell.stream.intake import key_text
+from streamcell.stream.threads import off_loop
 
 _TABLE_SUFFIXES = ".csv .tsv .tab .txt .dat .xlsx .xlsm .xls .json .jsonl .ndjson"
 
@@ -67,7 +67,7 @@ def _message_key(value: object) -> bytes | None:
 
 
 def frames(file: Path) -> Iterator[Messages]:
-    from connectors.video.reading import frames_as_jpeg, open_recording
+    from streamcell.connectors.video.reading import frames_as_jpeg, open_recording
 
     count = open_recording(file).count
     for number, frame in enumerate(frames_as_jpeg(file), 1):

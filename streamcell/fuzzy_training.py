@@ -6,12 +6,12 @@ import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
-from connectors.tables import Table
-from operators.fuzzy.assessment import Assessment, assess
-from operators.fuzzy.model import FEWEST_ROWS, FuzzyApproximator
-from operators.fuzzy.targets import class_indexes, find_classes
-from operators.learning.learner import Floats, is_finite
-from stream.errors import InputError
+from streamcell.connectors.tables import Table
+from streamcell.operators.fuzzy.assessment import Assessment, assess
+from streamcell.operators.fuzzy.model import FEWEST_ROWS, FuzzyApproximator
+from streamcell.operators.fuzzy.targets import class_indexes, find_classes
+from streamcell.operators.learning.learner import Floats, is_finite
+from streamcell.stream.errors import InputError
 
 _MOST_PRINTED = 32  # rules
 _FEWEST_TO_HOLD_OUT = 30  # rows

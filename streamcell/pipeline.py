@@ -7,15 +7,15 @@ from typing import Annotated
 
 from pydantic import Field, InstanceOf, PositiveFloat
 
-from connectors.kafka.settings import FlowNames, Kafka, OnKafka
-from connectors.state_file import FileHome
-from stream.errors import InputError
-from stream.flow import Flow, check_name
-from stream.settings import LocalPath, settings
-from stream.state import MemoryBudget
-from stream.worker import Home, run_flows
+from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
+from streamcell.connectors.state_file import FileHome
 from streamcell.monitoring.settings import Http, Logging
 from streamcell.process import collecting_rarely
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Flow, check_name
+from streamcell.stream.settings import LocalPath, settings
+from streamcell.stream.state import MemoryBudget
+from streamcell.stream.worker import Home, run_flows
 
 
 @settings
@@ -58,7 +58,7 @@ class Pipeline:
 
     def home(self, flow: Flow) -> Home:
         if uses_kafka(flow):
-            from connectors.kafka.home import KafkaHome
+            from streamcell.connectors.kafka.home import KafkaHome
 
             assert self.kafka
             # Flows of one kind take turns among the workers, so that cameras spread evenly.
@@ -67,7 +67,7 @@ class Pipeline:
             ].index(flow)
             return KafkaHome(flow, self.kafka, FlowNames(self.name, flow.name), turn)
         if flow.dead_letters is None:
-            from connectors.files.sink import DeadLetterFile
+            from streamcell.connectors.files.sink import DeadLetterFile
 
             flow.dead_letters = DeadLetterFile(path=self.folder / f"{self.name}.{flow.name}.dead")
         return FileHome(flow, self.state_dir and self.state_dir / f"{self.name}.{flow.name}.state")

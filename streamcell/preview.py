@@ -8,20 +8,20 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from connectors.codecs import as_text, narrow
-from connectors.kafka.admin import open_admin
-from connectors.kafka.home import KafkaHome
-from connectors.kafka.settings import OnKafka
-from connectors.memory import MemorySource
-from stream.batch import Batch, Record
-from stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
-from stream.contracts import Sink, TaskContext, Writer
-from stream.errors import StreamcellError
-from stream.flow import Flow
-from stream.state import MemoryBudget
-from stream.task import Task
-from stream.worker import Home, warm_up
+from streamcell.connectors.codecs import as_text, narrow
+from streamcell.connectors.kafka.admin import open_admin
+from streamcell.connectors.kafka.home import KafkaHome
+from streamcell.connectors.kafka.settings import OnKafka
+from streamcell.connectors.memory import MemorySource
 from streamcell.pipeline import Pipeline
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
+from streamcell.stream.contracts import Sink, TaskContext, Writer
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow
+from streamcell.stream.state import MemoryBudget
+from streamcell.stream.task import Task
+from streamcell.stream.worker import Home, warm_up
 
 # Enough for the steps to notice what is wrong only over many records, such as pooled units.
 _RECORDS = 2000

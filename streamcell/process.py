@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import NoReturn, Self
 
-from stream.cpus import available_cpus
+from streamcell.stream.cpus import available_cpus
 
 log = logging.getLogger("streamcell")
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from connectors.kafka.admin import NO_EXPIRY
-from connectors.kafka.home import KafkaHome
-from connectors.kafka.settings import OnKafka
+from streamcell.connectors.kafka.admin import NO_EXPIRY
+from streamcell.connectors.kafka.home import KafkaHome
+from streamcell.connectors.kafka.settings import OnKafka
 from streamcell.pipeline import Pipeline
 
 _READ: tuple[str, ...] = ("Read",)

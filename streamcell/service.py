@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
-from stream.cpus import available_cpus
-from stream.threads import abandonable, unless_stopped
 from streamcell.compiling import announcing_compilation, compile_side_by_side
 from streamcell.monitoring.logs import configure_logging
 from streamcell.monitoring.monitor import Monitor
 from streamcell.monitoring.settings import PORT_MEND, Http, Logging
 from streamcell.pipeline import Pipeline
 from streamcell.process import Shutdown
+from streamcell.stream.cpus import available_cpus
+from streamcell.stream.threads import abandonable, unless_stopped
 
 log = logging.getLogger("streamcell")
 

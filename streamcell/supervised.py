@@ -10,12 +10,12 @@ from typing import Any
 
 import orjson
 
-from stream.errors import StreamcellError
 from streamcell.config import load_pipeline
 from streamcell.monitoring.logs import failures_logged
 from streamcell.monitoring.monitor import Monitor
 from streamcell.process import Shutdown
 from streamcell.service import run_watched, start_logging
+from streamcell.stream.errors import StreamcellError
 
 log = logging.getLogger("streamcell")
 

@@ -18,9 +18,6 @@ from typing import Any
 
 import orjson
 
-from stream.cpus import available_cpus
-from stream.errors import InputError, StreamcellError
-from stream.threads import unless_stopped
 from streamcell.monitoring import views
 from streamcell.monitoring.metrics import read_flows, read_process
 from streamcell.monitoring.report import Report
@@ -28,6 +25,9 @@ from streamcell.monitoring.settings import Http
 from streamcell.pipeline import Pipeline, uses_kafka
 from streamcell.process import DEADLINE_SECONDS, POOL_VARIABLES, Shutdown
 from streamcell.service import http_settings, stop_event
+from streamcell.stream.cpus import available_cpus
+from streamcell.stream.errors import InputError, StreamcellError
+from streamcell.stream.threads import unless_stopped
 from streamcell.supervised import line_of
 
 log = logging.getLogger("streamcell")

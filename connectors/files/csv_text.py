@@ -8,9 +8,9 @@ from typing import Any
 
 import orjson
 
-from connectors.codecs import encode
-from connectors.tables.cells import FORMULA
-from stream.batch import Record
+from streamcell.connectors.codecs import encode
+from streamcell.connectors.tables.cells import FORMULA
+from streamcell.stream.batch import Record
 
 _NEEDS_QUOTES = re.compile('[",;|\t\r\n]')
 _NEEDS_CARE = re.compile(f"{_NEEDS_QUOTES.pattern}|\0{FORMULA.pattern}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from stream.errors import InputError
+from streamcell.stream.errors import InputError
 
 MOST_SORTED_CELLS = 3_000_000
 _AT_ONCE = -(2**62)

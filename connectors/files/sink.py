@@ -12,15 +12,15 @@ from typing import Annotated, Any, BinaryIO
 
 from pydantic import Field
 
-from connectors.codecs import encode_narrowed, narrow
-from connectors.files.csv_text import header_line, row_lines, written_rows
-from connectors.tables.layout import MOST_COLUMNS
-from stream.batch import Batch, Record
-from stream.contracts import Sink, TaskContext, Writer
-from stream.errors import InputError, StreamcellError
-from stream.outputs import DEAD_LETTER_FIELDS
-from stream.settings import FieldName, LocalPath, settings
-from stream.threads import off_loop
+from streamcell.connectors.codecs import encode_narrowed, narrow
+from streamcell.connectors.files.csv_text import header_line, row_lines, written_rows
+from streamcell.connectors.tables.layout import MOST_COLUMNS
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.contracts import Sink, TaskContext, Writer
+from streamcell.stream.errors import InputError, StreamcellError
+from streamcell.stream.outputs import DEAD_LETTER_FIELDS
+from streamcell.stream.settings import FieldName, LocalPath, settings
+from streamcell.stream.threads import off_loop
 
 _CHECKED_BYTES = 256
 

@@ -14,13 +14,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from connectors.files.order import Rows, is_newest_first, ranked_by_share, ranked_by_time, sorted_by_time
-from connectors.tables import Piece, Table
-from stream.contracts import Chunk, Lane, Source, TaskContext
-from stream.errors import InputError, StreamcellError, UnreadableRecord
-from stream.flow import Feed, Flow
-from stream.settings import LocalPath, settings
-from stream.threads import off_loop
+from streamcell.connectors.files.order import (
+    Rows,
+    is_newest_first,
+    ranked_by_share,
+    ranked_by_time,
+    sorted_by_time,
+)
+from streamcell.connectors.tables import Piece, Table
+from streamcell.stream.contracts import Chunk, Lane, Source, TaskContext
+from streamcell.stream.errors import InputError, StreamcellError, UnreadableRecord
+from streamcell.stream.flow import Feed, Flow
+from streamcell.stream.settings import LocalPath, settings
+from streamcell.stream.threads import off_loop
 
 _DIGESTED_ROWS = 100
 _ROW_BITS, _CHECKSUMS = 40, 2**22 - 1

@@ -9,9 +9,9 @@ from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, Records
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.metadata import MetadataRequest
 
-from connectors.kafka.clients import started, trying_to
-from connectors.kafka.settings import Kafka
-from stream.errors import StreamcellError
+from streamcell.connectors.kafka.clients import started, trying_to
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.stream.errors import StreamcellError
 
 # We trim these topics ourselves. Compaction would drop parts of the log, and can leave batches that aiokafka
 # cannot read.

@@ -13,14 +13,14 @@ from contextlib import asynccontextmanager
 import msgpack
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from connectors.kafka.admin import Admin
-from connectors.kafka.clients import offset_range, open_consumer, translated, trying_to
-from connectors.kafka.outbox import BATCH_BYTES, Outbox, open_outbox
-from connectors.kafka.settings import Kafka
-from stream.batch import Batch
-from stream.contracts import Operator
-from stream.errors import shown
-from stream.state import KeyedState
+from streamcell.connectors.kafka.admin import Admin
+from streamcell.connectors.kafka.clients import offset_range, open_consumer, translated, trying_to
+from streamcell.connectors.kafka.outbox import BATCH_BYTES, Outbox, open_outbox
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.stream.batch import Batch
+from streamcell.stream.contracts import Operator
+from streamcell.stream.errors import shown
+from streamcell.stream.state import KeyedState
 
 # A task that lags by more queries about unknown keys than this may answer one a second time.
 REMEMBERED_QUERIES = 100_000

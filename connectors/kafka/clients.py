@@ -13,8 +13,8 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
-from connectors.kafka.settings import Kafka
-from stream.errors import StreamcellError
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.stream.errors import StreamcellError
 
 # aiokafka retries for ever while a broker is down, so every wait has a deadline of ours.
 DEADLINE_SECONDS = 30.0

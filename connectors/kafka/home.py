@@ -7,25 +7,25 @@ from contextlib import AsyncExitStack
 
 from aiokafka import TopicPartition
 
-from connectors.kafka.admin import Admin, open_admin
-from connectors.kafka.claims import send_claims
-from connectors.kafka.clients import BrokerFault, offset_range, open_consumer
-from connectors.kafka.outbox import open_outbox
-from connectors.kafka.owner import BackOff, Owner
-from connectors.kafka.settings import FlowNames, Kafka, OnKafka
-from connectors.kafka.sink import KafkaSink
-from connectors.kafka.source import KafkaSource
-from connectors.kafka.state_log import StateLog
-from connectors.kafka.store import state_is_gone
-from stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
-from stream.contracts import TaskContext
-from stream.errors import StreamcellError
-from stream.flow import Flow
-from stream.outputs import DEAD_LETTER_FIELDS
-from stream.recovery import check_fit
-from stream.state import MemoryBudget
-from stream.threads import unless_stopped
-from stream.worker import Home
+from streamcell.connectors.kafka.admin import Admin, open_admin
+from streamcell.connectors.kafka.claims import send_claims
+from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer
+from streamcell.connectors.kafka.outbox import open_outbox
+from streamcell.connectors.kafka.owner import BackOff, Owner
+from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
+from streamcell.connectors.kafka.sink import KafkaSink
+from streamcell.connectors.kafka.source import KafkaSource
+from streamcell.connectors.kafka.state_log import StateLog
+from streamcell.connectors.kafka.store import state_is_gone
+from streamcell.stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
+from streamcell.stream.contracts import TaskContext
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow
+from streamcell.stream.outputs import DEAD_LETTER_FIELDS
+from streamcell.stream.recovery import check_fit
+from streamcell.stream.state import MemoryBudget
+from streamcell.stream.threads import unless_stopped
+from streamcell.stream.worker import Home
 
 _END_OF_LOG = -1
 _FIRST_CONNECTION_SECONDS = 5.0

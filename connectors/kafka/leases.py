@@ -10,9 +10,9 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 
-from connectors.kafka.clients import open_consumer, translated
-from connectors.kafka.settings import FlowNames, Kafka, OnKafka
-from stream.flow import Flow
+from streamcell.connectors.kafka.clients import open_consumer, translated
+from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
+from streamcell.stream.flow import Flow
 
 # Member ids begin with this, so every group sorts the workers alike, oldest first.
 _WORKER = f"streamcell-{time.time_ns():020d}"

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer.message_accumulator import BatchBuilder
 
-from connectors.kafka.clients import BrokerFault, open_producer, trying_to
-from connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.clients import BrokerFault, open_producer, trying_to
+from streamcell.connectors.kafka.settings import Kafka
 
 # Half of Kafka's default message limit.
 BATCH_BYTES = 512 * 1024

@@ -7,18 +7,18 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-from connectors.kafka.claims import Claims, OwnKeys, open_claims
-from connectors.kafka.clients import BrokerFault
-from connectors.kafka.leases import Leases, join_group
-from connectors.kafka.settings import FlowNames, Kafka
-from connectors.kafka.source import PartitionsChanged
-from connectors.kafka.store import open_store
-from stream.contracts import TaskContext
-from stream.errors import StreamcellError
-from stream.flow import Flow
-from stream.state import MemoryBudget
-from stream.task import Task
-from stream.threads import cancel_all, unless_stopped
+from streamcell.connectors.kafka.claims import Claims, OwnKeys, open_claims
+from streamcell.connectors.kafka.clients import BrokerFault
+from streamcell.connectors.kafka.leases import Leases, join_group
+from streamcell.connectors.kafka.settings import FlowNames, Kafka
+from streamcell.connectors.kafka.source import PartitionsChanged
+from streamcell.connectors.kafka.store import open_store
+from streamcell.stream.contracts import TaskContext
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow
+from streamcell.stream.state import MemoryBudget
+from streamcell.stream.task import Task
+from streamcell.stream.threads import cancel_all, unless_stopped
 
 log = logging.getLogger("streamcell")
 

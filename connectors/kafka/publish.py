@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from aiokafka import TopicPartition
 from aiokafka.partitioner import murmur2
 
-from connectors.kafka.admin import Admin, open_admin
-from connectors.kafka.outbox import FRAMING_BYTES, QUEUE_BYTES, Outbox, open_outbox
-from connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.admin import Admin, open_admin
+from streamcell.connectors.kafka.outbox import FRAMING_BYTES, QUEUE_BYTES, Outbox, open_outbox
+from streamcell.connectors.kafka.settings import Kafka
 
 
 @functools.lru_cache(maxsize=2**17)

@@ -6,15 +6,15 @@ from functools import partial
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from connectors.codecs import decode_either
-from connectors.kafka.admin import Admin, open_admin
-from connectors.kafka.clients import offset_range, open_consumer, read_range, translated
-from connectors.kafka.outbox import open_outbox
-from connectors.kafka.publish import Publisher
-from connectors.kafka.settings import FlowNames, Kafka, OnKafka
-from connectors.kafka.source import partition_of
-from stream.errors import InputError
-from stream.flow import Feed
+from streamcell.connectors.codecs import decode_either
+from streamcell.connectors.kafka.admin import Admin, open_admin
+from streamcell.connectors.kafka.clients import offset_range, open_consumer, read_range, translated
+from streamcell.connectors.kafka.outbox import open_outbox
+from streamcell.connectors.kafka.publish import Publisher
+from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
+from streamcell.connectors.kafka.source import partition_of
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Feed
 
 
 async def read_topic(

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SecretStr, StringConstraints
 
-from stream.errors import InputError
-from stream.settings import LocalPath, settings
+from streamcell.stream.errors import InputError
+from streamcell.stream.settings import LocalPath, settings
 
 TopicName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from connectors.codecs import Format, encode_narrowed
-from connectors.kafka.publish import Publisher
-from connectors.kafka.settings import OnKafka, TopicName
-from connectors.kafka.store import KafkaStore
-from stream.batch import Batch
-from stream.contracts import Sink, TaskContext, Writer
-from stream.settings import FieldName, settings
+from streamcell.connectors.codecs import Format, encode_narrowed
+from streamcell.connectors.kafka.publish import Publisher
+from streamcell.connectors.kafka.settings import OnKafka, TopicName
+from streamcell.connectors.kafka.store import KafkaStore
+from streamcell.stream.batch import Batch
+from streamcell.stream.contracts import Sink, TaskContext, Writer
+from streamcell.stream.settings import FieldName, settings
 
 
 @settings

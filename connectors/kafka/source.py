@@ -9,17 +9,17 @@ from typing import Any, Literal
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
-from connectors import codecs
-from connectors.kafka.admin import open_admin
-from connectors.kafka.clients import BrokerFault, offset_range, open_consumer, translated
-from connectors.kafka.settings import OnKafka, TopicName
-from stream.batch import Record
-from stream.contracts import Chunk, Lane, Source, TaskContext
-from stream.errors import InputError
-from stream.flow import Feed, Flow, ReadsFields
-from stream.recovery import input_is_lost
-from stream.settings import settings
-from stream.task import LARGEST_BATCH
+from streamcell.connectors import codecs
+from streamcell.connectors.kafka.admin import open_admin
+from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer, translated
+from streamcell.connectors.kafka.settings import OnKafka, TopicName
+from streamcell.stream.batch import Record
+from streamcell.stream.contracts import Chunk, Lane, Source, TaskContext
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Feed, Flow, ReadsFields
+from streamcell.stream.recovery import input_is_lost
+from streamcell.stream.settings import settings
+from streamcell.stream.task import LARGEST_BATCH
 
 # What a worker fetches from a topic at once, over all its partitions.
 _FETCH_BYTES = 16 * 2**20

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import msgpack
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from connectors.kafka.clients import offset_range, read_range
-from connectors.kafka.outbox import BATCH_BYTES, Outbox
-from stream.checkpoint import Checkpoint, Entry, EntryName
-from stream.errors import StreamcellError
+from streamcell.connectors.kafka.clients import offset_range, read_range
+from streamcell.connectors.kafka.outbox import BATCH_BYTES, Outbox
+from streamcell.stream.checkpoint import Checkpoint, Entry, EntryName
+from streamcell.stream.errors import StreamcellError
 
 # Room for a message's framing and for the longest key.
 _PART_OVERHEAD = 8 * 1024

@@ -7,16 +7,16 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiokafka import TopicPartition
 
-from connectors.kafka.admin import Admin, open_admin
-from connectors.kafka.clients import BrokerFault, open_consumer
-from connectors.kafka.outbox import Outbox, open_outbox
-from connectors.kafka.settings import FlowNames, Kafka
-from connectors.kafka.source import KafkaSource, PartitionsChanged, partition_of
-from connectors.kafka.state_log import StateLog
-from stream.checkpoint import Checkpoint, Entry, EntryName, Store
-from stream.errors import StreamcellError
-from stream.flow import Flow
-from stream.recovery import state_is_lost
+from streamcell.connectors.kafka.admin import Admin, open_admin
+from streamcell.connectors.kafka.clients import BrokerFault, open_consumer
+from streamcell.connectors.kafka.outbox import Outbox, open_outbox
+from streamcell.connectors.kafka.settings import FlowNames, Kafka
+from streamcell.connectors.kafka.source import KafkaSource, PartitionsChanged, partition_of
+from streamcell.connectors.kafka.state_log import StateLog
+from streamcell.stream.checkpoint import Checkpoint, Entry, EntryName, Store
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow
+from streamcell.stream.recovery import state_is_lost
 
 log = logging.getLogger("streamcell")
 

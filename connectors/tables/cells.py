@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import orjson
 
-from stream.values import number_of
+from streamcell.stream.values import number_of
 
 Mark = Literal[".", ","]
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from connectors.tables.cells import Mark, marks_of, trimmed
-from connectors.tables.grid import Columns, Grid, GridPiece
-from connectors.tables.layout import HEAD_ROWS, Row, find_layout
-from connectors.tables.piece import LONGEST_ROW
-from connectors.tables.plain import PlainLines
-from connectors.tables.text import TextFile
-from stream.errors import InputError
+from streamcell.connectors.tables.cells import Mark, marks_of, trimmed
+from streamcell.connectors.tables.grid import Columns, Grid, GridPiece
+from streamcell.connectors.tables.layout import HEAD_ROWS, Row, find_layout
+from streamcell.connectors.tables.piece import LONGEST_ROW
+from streamcell.connectors.tables.plain import PlainLines
+from streamcell.connectors.tables.text import TextFile
+from streamcell.stream.errors import InputError
 
 LONGEST_CELL = 2**17
 """The limit of Python's CSV reader."""

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from connectors.tables.cells import Mark, decimal_votes, mostly_numbers, text_of, values_of
-from connectors.tables.layout import Kind, Layout, Row
-from connectors.tables.piece import Piece, Reader
-from connectors.tables.plain import PlainLines
-from stream.batch import Record
-from stream.errors import InputError, UnreadableRecord, counted
+from streamcell.connectors.tables.cells import Mark, decimal_votes, mostly_numbers, text_of, values_of
+from streamcell.connectors.tables.layout import Kind, Layout, Row
+from streamcell.connectors.tables.piece import Piece, Reader
+from streamcell.connectors.tables.plain import PlainLines
+from streamcell.stream.batch import Record
+from streamcell.stream.errors import InputError, UnreadableRecord, counted
 
 _SUMMARIES = "Total|Totals|Grand Total|Sum|Summe|Gesamt|Average|Mean|Итого|合计|合計"
 _SUMMARY_CELLS = {

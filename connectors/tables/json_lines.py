@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from connectors.codecs import decode
-from connectors.tables.layout import MOST_COLUMNS
-from connectors.tables.piece import LONGEST_ROW, Piece, Reader
-from connectors.tables.text import TextFile
-from stream.batch import Record
-from stream.errors import InputError, UnreadableRecord
-from stream.values import column_of
+from streamcell.connectors.codecs import decode
+from streamcell.connectors.tables.layout import MOST_COLUMNS
+from streamcell.connectors.tables.piece import LONGEST_ROW, Piece, Reader
+from streamcell.connectors.tables.text import TextFile
+from streamcell.stream.batch import Record
+from streamcell.stream.errors import InputError, UnreadableRecord
+from streamcell.stream.values import column_of
 
 _DEEPEST_COLUMN = 8
 

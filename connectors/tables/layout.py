@@ -8,8 +8,8 @@ from enum import Enum
 from statistics import median_high
 from typing import Any, NamedTuple
 
-from connectors.tables.cells import marks_of, text_of, trimmed
-from stream.errors import InputError
+from streamcell.connectors.tables.cells import marks_of, text_of, trimmed
+from streamcell.stream.errors import InputError
 
 MOST_COLUMNS = 4096
 HEAD_ROWS = 200

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.batch import Record
-from stream.errors import InputError, UnreadableRecord
-from stream.times import TimeField
-from stream.values import floats_of
+from streamcell.stream.batch import Record
+from streamcell.stream.errors import InputError, UnreadableRecord
+from streamcell.stream.times import TimeField
+from streamcell.stream.values import floats_of
 
 PIECE_SIZE = 2**17
 """About how many characters of a file make a piece."""

@@ -15,15 +15,15 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from connectors.tables.cells import Mark, trimmed
-from connectors.tables.delimited import Delimited
-from connectors.tables.json_lines import JsonLines
-from connectors.tables.layout import Kind, kind_of
-from connectors.tables.piece import Piece, Reader
-from connectors.tables.text import TextFile
-from stream.errors import InputError
-from stream.times import TimeField, shows_day_first
-from stream.values import floats_of
+from streamcell.connectors.tables.cells import Mark, trimmed
+from streamcell.connectors.tables.delimited import Delimited
+from streamcell.connectors.tables.json_lines import JsonLines
+from streamcell.connectors.tables.layout import Kind, kind_of
+from streamcell.connectors.tables.piece import Piece, Reader
+from streamcell.connectors.tables.text import TextFile
+from streamcell.stream.errors import InputError
+from streamcell.stream.times import TimeField, shows_day_first
+from streamcell.stream.values import floats_of
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _MOST_LISTED = 40
@@ -165,7 +165,7 @@ class Table:
         with self.path.open("rb") as file:
             start = file.read(4)
         if start == b"PK\x03\x04":
-            from connectors.tables.workbook import Workbook
+            from streamcell.connectors.tables.workbook import Workbook
 
             return Workbook(self.path, sheet, decimal, header_row)
         if start == b"\xd0\xcf\x11\xe0":

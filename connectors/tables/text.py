@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from connectors.tables.piece import LONGEST_ROW, PIECE_SIZE
-from stream.errors import InputError
+from streamcell.connectors.tables.piece import LONGEST_ROW, PIECE_SIZE
+from streamcell.stream.errors import InputError
 
 
 class TextFile:

@@ -18,10 +18,10 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from connectors.tables.cells import Mark, trimmed
-from connectors.tables.grid import Grid, GridPiece
-from connectors.tables.layout import HEAD_ROWS, Kind, Layout, Row, find_layout
-from stream.errors import InputError
+from streamcell.connectors.tables.cells import Mark, trimmed
+from streamcell.connectors.tables.grid import Grid, GridPiece
+from streamcell.connectors.tables.layout import HEAD_ROWS, Kind, Layout, Row, find_layout
+from streamcell.stream.errors import InputError
 
 MOST_CELLS = 26_000_000
 LARGEST_UNPACKED = 2**30

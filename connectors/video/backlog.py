@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 import av
 from av.video.stream import VideoStream
 
-from connectors.video.decoding import Decoder, Packet
-from stream.cpus import available_cpus
+from streamcell.connectors.video.decoding import Decoder, Packet
+from streamcell.stream.cpus import available_cpus
 
 if TYPE_CHECKING:
-    from connectors.video.camera import Camera
+    from streamcell.connectors.video.camera import Camera
 
 _STALE_SECONDS = 0.1
 _MOST_BYTES = 16 * 2**20

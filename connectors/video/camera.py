@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING
 import av
 import av.logging
 
-from connectors.video.backlog import Backlog
-from connectors.video.deadline import expire_when
-from connectors.video.decoding import RateLimit, video_stream
-from stream.contracts import Chunk, Lane
-from stream.errors import InputError
-from stream.picture import Frame
+from streamcell.connectors.video.backlog import Backlog
+from streamcell.connectors.video.deadline import expire_when
+from streamcell.connectors.video.decoding import RateLimit, video_stream
+from streamcell.stream.contracts import Chunk, Lane
+from streamcell.stream.errors import InputError
+from streamcell.stream.picture import Frame
 
 if TYPE_CHECKING:
-    from connectors.video.source import VideoSource
+    from streamcell.connectors.video.source import VideoSource
 
 log = logging.getLogger("streamcell")
 

@@ -5,13 +5,13 @@ import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
-from connectors.video.decoding import RateLimit
-from connectors.video.reading import Recording, Shot
-from stream.contracts import Chunk, Lane
-from stream.threads import off_loop
+from streamcell.connectors.video.decoding import RateLimit
+from streamcell.connectors.video.reading import Recording, Shot
+from streamcell.stream.contracts import Chunk, Lane
+from streamcell.stream.threads import off_loop
 
 if TYPE_CHECKING:
-    from connectors.video.source import VideoSource
+    from streamcell.connectors.video.source import VideoSource
 
 _CHUNK_BYTES = 12 * 2**20
 _CHUNK_FRAMES = 64

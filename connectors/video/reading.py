@@ -15,10 +15,10 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from connectors.video.decoding import PIXEL_LIMIT, Decoder, Packet, video_stream
-from stream.batch import Record
-from stream.errors import InputError, UnreadableRecord
-from stream.picture import IMAGE_SUFFIXES, Frame, Still, as_jpeg
+from streamcell.connectors.video.decoding import PIXEL_LIMIT, Decoder, Packet, video_stream
+from streamcell.stream.batch import Record
+from streamcell.stream.errors import InputError, UnreadableRecord
+from streamcell.stream.picture import IMAGE_SUFFIXES, Frame, Still, as_jpeg
 
 LARGEST_IMAGE_FILE = 256 * 2**20
 DEFAULT_FPS = 25.0

@@ -14,16 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from connectors.video.encoding import CODECS, Spool, finish, spool_of
-from connectors.video.reading import DEFAULT_FPS, Images, VideoFile
-from connectors.video.source import VideoSource
-from stream.batch import Batch, Record
-from stream.contracts import Sink, TaskContext, Writer
-from stream.edge_maps import overlay, read_edges
-from stream.errors import InputError, StreamcellError
-from stream.picture import IMAGE_SUFFIXES, JPEG_QUALITY, PNG_START, Picture
-from stream.settings import LocalPath, settings
-from stream.threads import off_loop
+from streamcell.connectors.video.encoding import CODECS, Spool, finish, spool_of
+from streamcell.connectors.video.reading import DEFAULT_FPS, Images, VideoFile
+from streamcell.connectors.video.source import VideoSource
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.contracts import Sink, TaskContext, Writer
+from streamcell.stream.edge_maps import overlay, read_edges
+from streamcell.stream.errors import InputError, StreamcellError
+from streamcell.stream.picture import IMAGE_SUFFIXES, JPEG_QUALITY, PNG_START, Picture
+from streamcell.stream.settings import LocalPath, settings
+from streamcell.stream.threads import off_loop
 
 _NUMBERED = re.compile(r"([0-9]{6,})\.png")
 _SAVING: dict[str, dict[str, Any]] = {

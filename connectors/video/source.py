@@ -9,17 +9,17 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AwareDatetime, Field, PositiveFloat, ValidationInfo
 
-from connectors.video.address import is_address, parse_address
-from connectors.video.camera import LANE, Camera
-from connectors.video.decoding import PIXEL_LIMIT
-from connectors.video.meter import VideoMeter
-from connectors.video.playback import Playback
-from connectors.video.reading import Recording, open_recording
-from stream.contracts import Lane, Source, TaskContext
-from stream.errors import InputError
-from stream.flow import Feed
-from stream.settings import LocalPath, beside_configuration, settings
-from stream.threads import off_loop
+from streamcell.connectors.video.address import is_address, parse_address
+from streamcell.connectors.video.camera import LANE, Camera
+from streamcell.connectors.video.decoding import PIXEL_LIMIT
+from streamcell.connectors.video.meter import VideoMeter
+from streamcell.connectors.video.playback import Playback
+from streamcell.connectors.video.reading import Recording, open_recording
+from streamcell.stream.contracts import Lane, Source, TaskContext
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Feed
+from streamcell.stream.settings import LocalPath, beside_configuration, settings
+from streamcell.stream.threads import off_loop
 
 _Seconds = Annotated[float, Field(gt=0, le=86_400)]
 _Rate = Annotated[PositiveFloat, Field(le=10_000)]

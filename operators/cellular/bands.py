@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from operators.cellular.frames import Bytes, Picture
-from operators.cellular.plan import Band, Plan
-from operators.cellular.pyramid import Weights
-from operators.cellular.sweep import sweep
-from operators.lanes import aligned_zeros
-from stream.cpus import available_cpus
+from streamcell.operators.cellular.frames import Bytes, Picture
+from streamcell.operators.cellular.plan import Band, Plan
+from streamcell.operators.cellular.pyramid import Weights
+from streamcell.operators.cellular.sweep import sweep
+from streamcell.operators.lanes import aligned_zeros
+from streamcell.stream.cpus import available_cpus
 
 MIN_BAND_PIXELS = 250_000
 MIN_BAND_ROWS = 128

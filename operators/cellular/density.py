@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.jit import lean
+from streamcell.operators.jit import lean
 
 
 def densities(edges: NDArray[np.bool_], rows: int, columns: int) -> tuple[float, list[float | None]]:

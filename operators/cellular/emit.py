@@ -7,7 +7,7 @@ the axis in which the field falls off faster. Ties go to the first pixel, so rid
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.simd import (
+from streamcell.operators.cellular.simd import (
     BLOCK,
     Block,
     any_greater,
@@ -18,8 +18,8 @@ from operators.cellular.simd import (
     prefetch,
     store_bytes,
 )
-from operators.jit import inlined, inner
-from operators.lanes import absolute, fma, larger, smaller, store
+from streamcell.operators.jit import inlined, inner
+from streamcell.operators.lanes import absolute, fma, larger, smaller, store
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]

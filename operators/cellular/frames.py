@@ -7,11 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.simd import BLOCK, load_byte_squares, load_bytes, load_colour_squares, prefetch
-from operators.jit import inlined, inner, lean
-from operators.lanes import fma, store
-from stream.errors import InputError
-from stream.picture import check_size
+from streamcell.operators.cellular.simd import (
+    BLOCK,
+    load_byte_squares,
+    load_bytes,
+    load_colour_squares,
+    prefetch,
+)
+from streamcell.operators.jit import inlined, inner, lean
+from streamcell.operators.lanes import fma, store
+from streamcell.stream.errors import InputError
+from streamcell.stream.picture import check_size
 
 if TYPE_CHECKING:
     import av

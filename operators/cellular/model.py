@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular import bands, thinning
-from operators.cellular.frames import Frame, as_picture
-from operators.cellular.network import CellularNetwork
-from operators.cellular.plan import Plan
-from operators.cellular.pyramid import Pyramid
-from stream import stored
-from stream.cpus import available_cpus
-from stream.errors import InputError
+from streamcell.operators.cellular import bands, thinning
+from streamcell.operators.cellular.frames import Frame, as_picture
+from streamcell.operators.cellular.network import CellularNetwork
+from streamcell.operators.cellular.plan import Plan
+from streamcell.operators.cellular.pyramid import Pyramid
+from streamcell.stream import stored
+from streamcell.stream.cpus import available_cpus
+from streamcell.stream.errors import InputError
 
 SHIPPED = ("fast", "accurate")
 _KIND = "SOCeNN model"
@@ -87,7 +87,7 @@ class SOCeNN:
         of the thesis: "rpla", "sorpla", "ga", "gaso", "garpla" or "gasorpla". `progress` hears what is being
         done, how far it is and how far it goes.
         """
-        from operators.cellular.training.methods import train
+        from streamcell.operators.cellular.training.methods import train
 
         trained, threshold, training = train(
             method, network, data, steps, seed, progress or (lambda *_: None)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from operators.cellular.simd import BLOCK, Block, any_greater, filled, load, load_bytes, saturate
-from operators.jit import inlined, lean
-from operators.lanes import absolute, fma, store
-from stream.errors import InputError
+from streamcell.operators.cellular.simd import BLOCK, Block, any_greater, filled, load, load_bytes, saturate
+from streamcell.operators.jit import inlined, lean
+from streamcell.operators.lanes import absolute, fma, store
+from streamcell.stream.errors import InputError
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]

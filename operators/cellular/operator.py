@@ -12,17 +12,32 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, ValidationInfo
 
-from operators.cellular.density import densities
-from operators.cellular.model import SHIPPED, SOCeNN
-from stream.batch import Batch, Record
-from stream.contracts import Operator
-from stream.cpus import available_cpus
-from stream.edge_maps import REGION_FIELDS, Encoding, edges_as_bits, edges_as_png, strength_as_image
-from stream.errors import InputError, shown
-from stream.flow import Flow
-from stream.picture import JPEG_START, PNG_START, Filter, Picture, ResultBytes, Still, filtered, size_of
-from stream.settings import FieldName, beside_configuration, settings
-from stream.state import KeyedState
+from streamcell.operators.cellular.density import densities
+from streamcell.operators.cellular.model import SHIPPED, SOCeNN
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.contracts import Operator
+from streamcell.stream.cpus import available_cpus
+from streamcell.stream.edge_maps import (
+    REGION_FIELDS,
+    Encoding,
+    edges_as_bits,
+    edges_as_png,
+    strength_as_image,
+)
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.flow import Flow
+from streamcell.stream.picture import (
+    JPEG_START,
+    PNG_START,
+    Filter,
+    Picture,
+    ResultBytes,
+    Still,
+    filtered,
+    size_of,
+)
+from streamcell.stream.settings import FieldName, beside_configuration, settings
+from streamcell.stream.state import KeyedState
 
 PICTURE_FIELD = "image"
 _BASE64_STARTS = ("/9j/", "iVBORw0KGg", "data:image/")

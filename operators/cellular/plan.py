@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.pyramid import GROUP, MAX_PLANES, Layer, Pyramid, Weights
-from operators.cellular.simd import BLOCK
+from streamcell.operators.cellular.pyramid import GROUP, MAX_PLANES, Layer, Pyramid, Weights
+from streamcell.operators.cellular.simd import BLOCK
 
 READ, POOL, SPREAD, CONTROL, FEEDBACK, READOUT, EMIT = range(7)
 NONE = -1

@@ -13,8 +13,8 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, codegen, types
 
-from operators.jit import inlined
-from operators.lanes import Lanes, address, intrinsic, lanewise, larger, of_width, shuffle, smaller
+from streamcell.operators.jit import inlined
+from streamcell.operators.lanes import Lanes, address, intrinsic, lanewise, larger, of_width, shuffle, smaller
 
 _CONFIG: Any = numba.config
 _FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES

@@ -5,13 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.emit import emit
-from operators.cellular.frames import read_row
-from operators.cellular.plan import CONTROL, EMIT, FEEDBACK, NONE, POOL, READ, READOUT, SPREAD, Stages
-from operators.cellular.pyramid import FLOOR, GROUP, Weights
-from operators.cellular.simd import BLOCK, Block, deinterleave, filled, interleave, load, saturate
-from operators.jit import inlined, inner, lean
-from operators.lanes import fma, load_one, sqrt, store
+from streamcell.operators.cellular.emit import emit
+from streamcell.operators.cellular.frames import read_row
+from streamcell.operators.cellular.plan import (
+    CONTROL,
+    EMIT,
+    FEEDBACK,
+    NONE,
+    POOL,
+    READ,
+    READOUT,
+    SPREAD,
+    Stages,
+)
+from streamcell.operators.cellular.pyramid import FLOOR, GROUP, Weights
+from streamcell.operators.cellular.simd import BLOCK, Block, deinterleave, filled, interleave, load, saturate
+from streamcell.operators.jit import inlined, inner, lean
+from streamcell.operators.lanes import fma, load_one, sqrt, store
 
 Bytes = NDArray[np.uint8]
 Stage = Any

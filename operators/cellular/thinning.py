@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.frames import Picture, luma
-from operators.cellular.network import Bytes, CellularNetwork, Floats
-from operators.jit import lean
+from streamcell.operators.cellular.frames import Picture, luma
+from streamcell.operators.cellular.network import Bytes, CellularNetwork, Floats
+from streamcell.operators.jit import lean
 
 
 def strength(network: CellularNetwork, picture: Picture) -> Bytes:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from operators.fuzzy.model import FuzzyApproximator
-from operators.fuzzy.net1 import Net1
-from operators.fuzzy.targets import class_indexes
-from operators.fuzzy.training import Progress
-from operators.learning.learner import Floats
+from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.fuzzy.net1 import Net1
+from streamcell.operators.fuzzy.targets import class_indexes
+from streamcell.operators.fuzzy.training import Progress
+from streamcell.operators.learning.learner import Floats
 
 
 @dataclass(frozen=True)

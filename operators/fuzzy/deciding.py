@@ -5,10 +5,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from operators.fuzzy.net1 import Net1
-from operators.fuzzy.sentences import Rule
-from operators.fuzzy.targets import decoded
-from operators.learning.learner import (
+from streamcell.operators.fuzzy.net1 import Net1
+from streamcell.operators.fuzzy.sentences import Rule
+from streamcell.operators.fuzzy.targets import decoded
+from streamcell.operators.learning.learner import (
     DECISION,
     INPUTS,
     LABEL,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.firing import (
+from streamcell.operators.fuzzy.firing import (
     CENTRE,
     DISTANCE,
     HIGH,
@@ -28,8 +28,8 @@ from operators.fuzzy.firing import (
     strongest_of,
     to_table,
 )
-from operators.jit import inner, lean
-from operators.lanes import aligned_zeros, fma, larger, least, smaller, sqrt, store, total
+from streamcell.operators.jit import inner, lean
+from streamcell.operators.lanes import aligned_zeros, fma, larger, least, smaller, sqrt, store, total
 
 _STEEPEST = 1e5
 _FAINT = 0.02  # a shoulder less steep than this hardly counts

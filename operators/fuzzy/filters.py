@@ -6,9 +6,9 @@ units of the noise's variance, so nothing here depends on the target's units.
 
 from typing import Any
 
-from operators.fuzzy.firing import WIDTH, Array, load, spread
-from operators.jit import inlined, inner
-from operators.lanes import fma, store, total
+from streamcell.operators.fuzzy.firing import WIDTH, Array, load, spread
+from streamcell.operators.jit import inlined, inner
+from streamcell.operators.lanes import fma, store, total
 
 # Columns of a plane's temperament: the variance of its slopes and level before any label, and how much
 # each is expected to drift from one label to the next.

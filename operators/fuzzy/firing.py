@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.jit import inlined
-from operators.lanes import (
+from streamcell.operators.jit import inlined
+from streamcell.operators.lanes import (
     aligned_zeros,
     fade,
     first_equal,

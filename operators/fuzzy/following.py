@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from operators.fuzzy.filters import (
+from streamcell.operators.fuzzy.filters import (
     LEVEL_DOUBT,
     LEVEL_DRIFT,
     SLOPE_DOUBT,
@@ -13,11 +13,11 @@ from operators.fuzzy.filters import (
     improve_mix,
     narrow,
 )
-from operators.fuzzy.firing import FIRST, WIDTH, Array, constant, load, spread
-from operators.fuzzy.history import LABEL as KEPT_LABEL
-from operators.fuzzy.history import LABELS, ROWS, STRAYS, find, needs_attention, remember, slot_of
-from operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN, ROUNDING
-from operators.fuzzy.serving import (
+from streamcell.operators.fuzzy.firing import FIRST, WIDTH, Array, constant, load, spread
+from streamcell.operators.fuzzy.history import LABEL as KEPT_LABEL
+from streamcell.operators.fuzzy.history import LABELS, ROWS, STRAYS, find, needs_attention, remember, slot_of
+from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN, ROUNDING
+from streamcell.operators.fuzzy.serving import (
     ADAPTED,
     ALL_MIX,
     AS_BUILT,
@@ -50,10 +50,10 @@ from operators.fuzzy.serving import (
     forecast,
     weight_of,
 )
-from operators.jit import inlined, inner, lean
-from operators.lanes import fma, store, total
-from operators.learning.guard import CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
-from operators.learning.learner import (
+from streamcell.operators.jit import inlined, inner, lean
+from streamcell.operators.lanes import fma, store, total
+from streamcell.operators.learning.guard import CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
+from streamcell.operators.learning.learner import (
     DUE,
     INPUTS,
     LABEL,

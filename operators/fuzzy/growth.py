@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from operators.fuzzy.descent import assign, fire
-from operators.fuzzy.firing import CENTRE, HIGH, HIGH_STEEPNESS, LOW, LOW_STEEPNESS, PARTS, SLOPE, Array
+from streamcell.operators.fuzzy.descent import assign, fire
+from streamcell.operators.fuzzy.firing import (
+    CENTRE,
+    HIGH,
+    HIGH_STEEPNESS,
+    LOW,
+    LOW_STEEPNESS,
+    PARTS,
+    SLOPE,
+    Array,
+)
 
 _OUTWARDS = np.array([1, -1], np.float32)  # the sign of (edge - z) beyond the low side and the high side
 _FAINT = 0.2  # a distance that leaves 87% of the membership

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from operators.jit import inner, lean
-from operators.learning.learner import INPUTS, ROW, Floats
-from operators.learning.states import checked, require
+from streamcell.operators.jit import inner, lean
+from streamcell.operators.learning.learner import INPUTS, ROW, Floats
+from streamcell.operators.learning.states import checked, require
 
 LABEL = 1  # with ROW and INPUTS, the columns are a receipt's
 RECENT = 2048

@@ -8,11 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from operators.fuzzy import following
-from operators.fuzzy.descent import fire
-from operators.fuzzy.filters import LEVEL_DOUBT, SLOPE_DOUBT, padded
-from operators.fuzzy.firing import PARTS, SLOPE, WEIGHT, WIDTH, Array, boxes_of, from_table, to_table
-from operators.fuzzy.history import (
+from streamcell.operators.fuzzy import following
+from streamcell.operators.fuzzy.descent import fire
+from streamcell.operators.fuzzy.filters import LEVEL_DOUBT, SLOPE_DOUBT, padded
+from streamcell.operators.fuzzy.firing import (
+    PARTS,
+    SLOPE,
+    WEIGHT,
+    WIDTH,
+    Array,
+    boxes_of,
+    from_table,
+    to_table,
+)
+from streamcell.operators.fuzzy.history import (
     DUE,
     LABELS,
     LABELS_AT_START,
@@ -25,11 +34,11 @@ from operators.fuzzy.history import (
     start_rebuild,
     with_room,
 )
-from operators.fuzzy.reading import read_rules, served_rules
-from operators.fuzzy.rebuilding import Built, finish, rebuild
-from operators.fuzzy.scaling import FRAME_HEIGHT, reach_of, to_points
-from operators.fuzzy.sentences import Rule
-from operators.fuzzy.serving import (
+from streamcell.operators.fuzzy.reading import read_rules, served_rules
+from streamcell.operators.fuzzy.rebuilding import Built, finish, rebuild
+from streamcell.operators.fuzzy.scaling import FRAME_HEIGHT, reach_of, to_points
+from streamcell.operators.fuzzy.sentences import Rule
+from streamcell.operators.fuzzy.serving import (
     ALL_MIX,
     AS_BUILT,
     BACKLOG,
@@ -56,12 +65,12 @@ from operators.fuzzy.serving import (
     STEADY_MIX,
     Sensor,
 )
-from operators.fuzzy.training import Progress, train
-from operators.lanes import aligned_zeros
-from operators.learning.guard import HELD_COUNT, are_plausible, new_guard, prime
-from operators.learning.learner import ANSWER_WIDTH, INPUTS, Floats
-from operators.learning.refit import Refit
-from operators.learning.states import checked, require
+from streamcell.operators.fuzzy.training import Progress, train
+from streamcell.operators.lanes import aligned_zeros
+from streamcell.operators.learning.guard import HELD_COUNT, are_plausible, new_guard, prime
+from streamcell.operators.learning.learner import ANSWER_WIDTH, INPUTS, Floats
+from streamcell.operators.learning.refit import Refit
+from streamcell.operators.learning.states import checked, require
 
 MOST_RULES = 256
 

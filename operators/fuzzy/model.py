@@ -7,21 +7,29 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from operators.fuzzy.deciding import FOLDS, DecidingLearner, RuleLearner, out_of_fold
-from operators.fuzzy.learner import MOST_RULES, TunedLearner
-from operators.fuzzy.net1 import Net1
-from operators.fuzzy.published.boxes import CUTTINGS
-from operators.fuzzy.published.learner import PublishedLearner
-from operators.fuzzy.published.net2 import MEMBERSHIPS
-from operators.fuzzy.sentences import Explanation, Firing, Rule
-from operators.fuzzy.targets import class_codes, class_indexes, find_classes
-from operators.fuzzy.training import Progress
-from operators.learning.learner import DECISION, INPUTS, QUALITY, QUALITY_NAMES, VALUE, Floats, is_finite
-from operators.learning.model import SampleModel, r_squared
-from operators.learning.settings import require_choice, require_flag, require_number
-from operators.learning.states import MISFITS, require
-from operators.learning.tables import as_labels, as_matrix, as_sample
-from stream.errors import InputError
+from streamcell.operators.fuzzy.deciding import FOLDS, DecidingLearner, RuleLearner, out_of_fold
+from streamcell.operators.fuzzy.learner import MOST_RULES, TunedLearner
+from streamcell.operators.fuzzy.net1 import Net1
+from streamcell.operators.fuzzy.published.boxes import CUTTINGS
+from streamcell.operators.fuzzy.published.learner import PublishedLearner
+from streamcell.operators.fuzzy.published.net2 import MEMBERSHIPS
+from streamcell.operators.fuzzy.sentences import Explanation, Firing, Rule
+from streamcell.operators.fuzzy.targets import class_codes, class_indexes, find_classes
+from streamcell.operators.fuzzy.training import Progress
+from streamcell.operators.learning.learner import (
+    DECISION,
+    INPUTS,
+    QUALITY,
+    QUALITY_NAMES,
+    VALUE,
+    Floats,
+    is_finite,
+)
+from streamcell.operators.learning.model import SampleModel, r_squared
+from streamcell.operators.learning.settings import require_choice, require_flag, require_number
+from streamcell.operators.learning.states import MISFITS, require
+from streamcell.operators.learning.tables import as_labels, as_matrix, as_sample
+from streamcell.stream.errors import InputError
 
 METHODS = ("tuned", "net2", "hlm")
 FEWEST_ROWS = 10

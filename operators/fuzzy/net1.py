@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from operators.fuzzy.growth import with_ones
-from operators.fuzzy.scaling import CEILING, FLOOR, FRAME_HEIGHT, GAIN, MEAN, find_frame
-from operators.jit import kernel
-from operators.learning.learner import Floats
-from operators.learning.states import checked, require
+from streamcell.operators.fuzzy.growth import with_ones
+from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, FRAME_HEIGHT, GAIN, MEAN, find_frame
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.learning.states import checked, require
 
 _HIDDEN = 16
 _MOST_ROWS = 20_000  # that a network is trained on

@@ -5,10 +5,18 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from operators.fuzzy.firing import HIGH, HIGH_STEEPNESS, LOW, LOW_STEEPNESS, SLOPE, Array, from_table
-from operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
-from operators.fuzzy.sentences import Condition, Rule, formula, sentence
-from operators.fuzzy.serving import (
+from streamcell.operators.fuzzy.firing import (
+    HIGH,
+    HIGH_STEEPNESS,
+    LOW,
+    LOW_STEEPNESS,
+    SLOPE,
+    Array,
+    from_table,
+)
+from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
+from streamcell.operators.fuzzy.sentences import Condition, Rule, formula, sentence
+from streamcell.operators.fuzzy.serving import (
     BUILT,
     HIGHEST,
     LEVEL,

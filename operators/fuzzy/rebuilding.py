@@ -4,13 +4,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.descent import HASTY, assign, evaluate, tune
-from operators.fuzzy.firing import SLOPE, Array, boxes_of
-from operators.fuzzy.growth import fit_plane, grow, open_faint_sides, single_rule, with_ones
-from operators.fuzzy.history import LABEL
-from operators.fuzzy.scaling import CEILING, FLOOR, ROUNDING, find_frame, on_grid, reframed, to_points
-from operators.fuzzy.training import train
-from operators.learning.learner import INPUTS, ROW
+from streamcell.operators.fuzzy.descent import HASTY, assign, evaluate, tune
+from streamcell.operators.fuzzy.firing import SLOPE, Array, boxes_of
+from streamcell.operators.fuzzy.growth import fit_plane, grow, open_faint_sides, single_rule, with_ones
+from streamcell.operators.fuzzy.history import LABEL
+from streamcell.operators.fuzzy.scaling import (
+    CEILING,
+    FLOOR,
+    ROUNDING,
+    find_frame,
+    on_grid,
+    reframed,
+    to_points,
+)
+from streamcell.operators.fuzzy.training import train
+from streamcell.operators.learning.learner import INPUTS, ROW
 
 _ROWS_FOR_TRAINING = 100_000  # with labels this sparse, there is time to train as `fit` does
 _VISITS_AT_LEAST, _VISITS_PER_ROW, _VISITS_AT_MOST = 4000, 14, 400_000

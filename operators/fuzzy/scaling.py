@@ -5,7 +5,7 @@ A *frame* is an array [what, input]:  z = (clip(x, FLOOR, CEILING) - MEAN) * GAI
 
 import numpy as np
 
-from operators.fuzzy.firing import CENTRE, HIGH, HIGH_STEEPNESS, LOW, LOW_STEEPNESS, SLOPE, Array
+from streamcell.operators.fuzzy.firing import CENTRE, HIGH, HIGH_STEEPNESS, LOW, LOW_STEEPNESS, SLOPE, Array
 
 MEAN, GAIN, FLOOR, CEILING = range(4)
 FRAME_HEIGHT = 4

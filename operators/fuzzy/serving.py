@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.filters import dot
-from operators.fuzzy.firing import (
+from streamcell.operators.fuzzy.filters import dot
+from streamcell.operators.fuzzy.firing import (
     FIRST,
     WEIGHT,
     WIDTH,
@@ -23,11 +23,11 @@ from operators.fuzzy.firing import (
     spread,
     strongest_of,
 )
-from operators.fuzzy.history import LABELS, ROWS
-from operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
-from operators.jit import inlined, inner
-from operators.lanes import fma, store, total
-from operators.learning.learner import (
+from streamcell.operators.fuzzy.history import LABELS, ROWS
+from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
+from streamcell.operators.jit import inlined, inner
+from streamcell.operators.lanes import fma, store, total
+from streamcell.operators.learning.learner import (
     BAD_INPUT,
     DECISION,
     DETAIL,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.learner import Floats
-from stream.errors import InputError
+from streamcell.operators.learning.learner import Floats
+from streamcell.stream.errors import InputError
 
 MOST_CLASSES = 100
 _FEW_CODES = 10  # whole numbers with at most this many values are taken for classes

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.fuzzy.descent import POLISHING, evaluate, fire, tune
-from operators.fuzzy.firing import SLOPE, Array
-from operators.fuzzy.growth import fit_plane, grow, prune, single_rule
-from operators.fuzzy.scaling import GAIN, MEAN, ROUNDING, find_frame, on_grid, to_points
+from streamcell.operators.fuzzy.descent import POLISHING, evaluate, fire, tune
+from streamcell.operators.fuzzy.firing import SLOPE, Array
+from streamcell.operators.fuzzy.growth import fit_plane, grow, prune, single_rule
+from streamcell.operators.fuzzy.scaling import GAIN, MEAN, ROUNDING, find_frame, on_grid, to_points
 
 Progress = Callable[[float], None]
 

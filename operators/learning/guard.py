@@ -14,8 +14,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.jit import kernel
-from operators.learning.learner import ROW, SERVED, Floats
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import ROW, SERVED, Floats
 
 ACCEPTED, HELD, CONFIRMED = range(3)
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.learning.learner import (
+from streamcell.operators.learning.learner import (
     ANSWER_WIDTH,
     DETAIL,
     LABEL,
@@ -26,12 +26,12 @@ from operators.learning.learner import (
     Learner,
     is_finite,
 )
-from operators.learning.settings import require_number
-from operators.learning.states import MISFITS, require
-from operators.learning.tables import Names, as_labels, as_matrix, as_sample, name_of
-from operators.learning.waiting import WaitingLabels
-from stream import stored
-from stream.errors import InputError, shown
+from streamcell.operators.learning.settings import require_number
+from streamcell.operators.learning.states import MISFITS, require
+from streamcell.operators.learning.tables import Names, as_labels, as_matrix, as_sample, name_of
+from streamcell.operators.learning.waiting import WaitingLabels
+from streamcell.stream import stored
+from streamcell.stream.errors import InputError, shown
 
 # Rows go to a learner in pieces of this many, which bounds the receipts' memory.
 _PIECE = 2048

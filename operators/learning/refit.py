@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
-from stream.cpus import available_cpus
+from streamcell.stream.cpus import available_cpus
 
 Result = TypeVar("Result")
 Job = dict[str, Any]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stream.errors import InputError, shown
+from streamcell.stream.errors import InputError, shown
 
 
 def require_choice(name: str, value: Any, choices: Sequence[str]) -> None:

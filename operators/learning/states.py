@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.learner import Floats
-from stream.errors import InputError
+from streamcell.operators.learning.learner import Floats
+from streamcell.stream.errors import InputError
 
 # What reading a state of the wrong form can raise.
 MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)

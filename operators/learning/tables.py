@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.learner import Floats
-from stream.errors import InputError
+from streamcell.operators.learning.learner import Floats
+from streamcell.stream.errors import InputError
 
 Names = list[Hashable]
 

@@ -5,8 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.learner import DUE, LABEL, RECEIPT, REPLACES, SCHEDULE_WIDTH, Floats, Learner
-from operators.learning.states import checked, require
+from streamcell.operators.learning.learner import (
+    DUE,
+    LABEL,
+    RECEIPT,
+    REPLACES,
+    SCHEDULE_WIDTH,
+    Floats,
+    Learner,
+)
+from streamcell.operators.learning.states import checked, require
 
 
 @dataclass

@@ -10,18 +10,18 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from operators.learning.learner import Floats
-from operators.preparation.clock import FAULTS, NOW, new_clock, readings
-from operators.preparation.durations import Duration, milliseconds, spelled
-from operators.samples.notices import PoolingWatch
-from stream.batch import Batch, Record
-from stream.contracts import Operator
-from stream.errors import InputError, shown
-from stream.flow import Feed, Flow, Reading
-from stream.intake import key_text
-from stream.settings import FieldName, settings
-from stream.state import KeyedState
-from stream.values import column_of, floats_of
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.preparation.clock import FAULTS, NOW, new_clock, readings
+from streamcell.operators.preparation.durations import Duration, milliseconds, spelled
+from streamcell.operators.samples.notices import PoolingWatch
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.contracts import Operator
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.flow import Feed, Flow, Reading
+from streamcell.stream.intake import key_text
+from streamcell.stream.settings import FieldName, settings
+from streamcell.stream.state import KeyedState
+from streamcell.stream.values import column_of, floats_of
 
 log = logging.getLogger("streamcell")
 

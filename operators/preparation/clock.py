@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from operators.jit import kernel
-from operators.learning.learner import Floats
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import Floats
 
 # ELAPSED adds up the steps forward, so it never falls. FAULTS counts times that went back by over a leap.
 NOW, ELAPSED, FAULTS, _LAST, _BEFORE_LAST, _DOUBTED = range(6)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from stream.errors import InputError
+from streamcell.stream.errors import InputError
 
 _MILLISECONDS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|min|m|h|d) ?"

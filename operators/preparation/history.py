@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from operators.jit import kernel
-from operators.learning.learner import LARGEST_NUMBER, Floats
-from stream.errors import InputError
-from stream.settings import FieldName
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import LARGEST_NUMBER, Floats
+from streamcell.stream.errors import InputError
+from streamcell.stream.settings import FieldName
 
 MOST_ROWS = 100_000
 _Lengths = Annotated[list[Annotated[int, Field(ge=1, le=MOST_ROWS, strict=True)]], Field(max_length=256)]

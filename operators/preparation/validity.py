@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from operators.learning.learner import Floats
-from stream.batch import Batch, Record
-from stream.flags import QualityFlags
-from stream.values import column_of, numbers_of, why_no_number
+from streamcell.operators.learning.learner import Floats
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.flags import QualityFlags
+from streamcell.stream.values import column_of, numbers_of, why_no_number
 
 
 @dataclass(frozen=True)

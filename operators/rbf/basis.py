@@ -19,10 +19,10 @@ node has noise. These numbers are one flat array, a basis: SCALARS of them, then
 
 from typing import Any
 
-from operators.jit import inlined, lean
-from operators.lanes import absolute, first, fma, load_one, sqrt, store, total
-from operators.learning.learner import Floats
-from operators.rbf.factor import WIDTH, load, spread
+from streamcell.operators.jit import inlined, lean
+from streamcell.operators.lanes import absolute, first, fma, load_one, sqrt, store, total
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.rbf.factor import WIDTH, load, spread
 
 PROJECTIONS = 3
 

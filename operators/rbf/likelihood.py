@@ -8,10 +8,10 @@ labels less the trend, A the usual amplitude and n the region's nodes, the loss 
 
 import math
 
-from operators.jit import inner
-from operators.lanes import first, fma, sqrt, store, total
-from operators.learning.learner import Floats
-from operators.rbf.basis import (
+from streamcell.operators.jit import inner
+from streamcell.operators.lanes import first, fma, sqrt, store, total
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.rbf.basis import (
     A0,
     AG,
     AH,
@@ -36,7 +36,7 @@ from operators.rbf.basis import (
     own_variance,
     roots,
 )
-from operators.rbf.factor import WIDTH, extend, inverse_row, load, spread
+from streamcell.operators.rbf.factor import WIDTH, extend, inverse_row, load, spread
 
 # How many labels' worth of trust a region puts in the usual amplitude.
 CONFIDENCE = 6.0

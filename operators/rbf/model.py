@@ -5,17 +5,17 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from operators.learning.learner import is_finite
-from operators.learning.model import SampleModel
-from operators.learning.settings import require_choice, require_number
-from operators.learning.states import MISFITS, require
-from operators.learning.tables import as_labels, as_matrix
-from operators.rbf.published.kernels import KERNELS
-from operators.rbf.published.learner import InterpolatingLearner
-from operators.rbf.published.network import Method
-from operators.rbf.ridge import RidgeLearner
-from operators.rbf.tree import Region
-from stream.errors import InputError
+from streamcell.operators.learning.learner import is_finite
+from streamcell.operators.learning.model import SampleModel
+from streamcell.operators.learning.settings import require_choice, require_number
+from streamcell.operators.learning.states import MISFITS, require
+from streamcell.operators.learning.tables import as_labels, as_matrix
+from streamcell.operators.rbf.published.kernels import KERNELS
+from streamcell.operators.rbf.published.learner import InterpolatingLearner
+from streamcell.operators.rbf.published.network import Method
+from streamcell.operators.rbf.ridge import RidgeLearner
+from streamcell.operators.rbf.tree import Region
+from streamcell.stream.errors import InputError
 
 RBFLearner = RidgeLearner | InterpolatingLearner
 

@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from operators.jit import inlined, inner, lean
-from operators.lanes import first, fma, larger, load_one, smaller, store, total
-from operators.learning.learner import Floats
-from operators.rbf.factor import WIDTH, extend, load, spread
+from streamcell.operators.jit import inlined, inner, lean
+from streamcell.operators.lanes import first, fma, larger, load_one, smaller, store, total
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.rbf.factor import WIDTH, extend, load, spread
 
 # The first row holds these.
 SEEN, NEXT_SOLVE, EXPLAINED = range(3)

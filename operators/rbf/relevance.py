@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from operators.learning.learner import Floats
+from streamcell.operators.learning.learner import Floats
 
 
 def relevance(predict: Callable[[Floats], Floats], samples: Floats) -> Floats:

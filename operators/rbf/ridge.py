@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.guard import HELD_COUNT, are_plausible, new_guard, prime
-from operators.learning.learner import (
+from streamcell.operators.learning.guard import HELD_COUNT, are_plausible, new_guard, prime
+from streamcell.operators.learning.learner import (
     ANSWER_WIDTH,
     INPUTS,
     LABEL,
@@ -17,22 +17,22 @@ from operators.learning.learner import (
     VALUE,
     Floats,
 )
-from operators.learning.refit import Job, Refit
-from operators.learning.states import checked, require
-from operators.learning.waiting import WaitingLabels
-from operators.rbf import features as f
-from operators.rbf import regions as r
-from operators.rbf import stepping
-from operators.rbf import tracker as t
-from operators.rbf.basis import AMPLITUDE, HIGH, LOW, columns
-from operators.rbf.descent import settings_size
-from operators.rbf.factor import WIDTH
-from operators.rbf.likelihood import CONFIDENCE
-from operators.rbf.relevance import relevance
-from operators.rbf.stepping import FIRST_REFIT, LEARNED
-from operators.rbf.surface import Surface, scratch
-from operators.rbf.tree import Region, describe
-from operators.rbf.tuning import tune, unsettled
+from streamcell.operators.learning.refit import Job, Refit
+from streamcell.operators.learning.states import checked, require
+from streamcell.operators.learning.waiting import WaitingLabels
+from streamcell.operators.rbf import features as f
+from streamcell.operators.rbf import regions as r
+from streamcell.operators.rbf import stepping
+from streamcell.operators.rbf import tracker as t
+from streamcell.operators.rbf.basis import AMPLITUDE, HIGH, LOW, columns
+from streamcell.operators.rbf.descent import settings_size
+from streamcell.operators.rbf.factor import WIDTH
+from streamcell.operators.rbf.likelihood import CONFIDENCE
+from streamcell.operators.rbf.relevance import relevance
+from streamcell.operators.rbf.stepping import FIRST_REFIT, LEARNED
+from streamcell.operators.rbf.surface import Surface, scratch
+from streamcell.operators.rbf.tree import Region, describe
+from streamcell.operators.rbf.tuning import tune, unsettled
 
 _NOTHING = np.empty((0, SCHEDULE_WIDTH))
 

@@ -4,9 +4,9 @@
 
 import math
 
-from operators.jit import inner, lean
-from operators.learning.guard import ACCEPTED, CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
-from operators.learning.learner import (
+from streamcell.operators.jit import inner, lean
+from streamcell.operators.learning.guard import ACCEPTED, CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
+from streamcell.operators.learning.learner import (
     BAD_INPUT,
     DECISION,
     DETAIL,
@@ -25,10 +25,10 @@ from operators.learning.learner import (
     WARMING_UP,
     Floats,
 )
-from operators.rbf import features as f
-from operators.rbf import tracker as t
-from operators.rbf.basis import HIGH, LEVEL, LOW, SCALARS, STRIDE
-from operators.rbf.regions import SCRATCH_ROWS, blend, insert
+from streamcell.operators.rbf import features as f
+from streamcell.operators.rbf import tracker as t
+from streamcell.operators.rbf.basis import HIGH, LEVEL, LOW, SCALARS, STRIDE
+from streamcell.operators.rbf.regions import SCRATCH_ROWS, blend, insert
 
 # The counters. TICK is how far each sample moves the row number: 1 in a stream and 0 in a table. KEPT is the
 # share of labels that become nodes, and NOVELTY the logarithm of the variance, in usual ones, that they need.

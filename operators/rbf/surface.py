@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from operators.lanes import aligned_zeros
-from operators.learning.learner import Floats
-from operators.learning.states import checked, require
-from operators.rbf import basis as b
-from operators.rbf import regions as r
-from operators.rbf import tree as kd
-from operators.rbf.factor import WIDTH, factor_size, inverse_diagonal, padded
-from operators.rbf.tuning import cut_merit
-from stream.errors import InputError
+from streamcell.operators.lanes import aligned_zeros
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.learning.states import checked, require
+from streamcell.operators.rbf import basis as b
+from streamcell.operators.rbf import regions as r
+from streamcell.operators.rbf import tree as kd
+from streamcell.operators.rbf.factor import WIDTH, factor_size, inverse_diagonal, padded
+from streamcell.operators.rbf.tuning import cut_merit
+from streamcell.stream.errors import InputError
 
 # In nodes.
 _LARGEST_REGION, _SMALLEST_REGION, _FIRST_CAPACITY = 384, 96, 16

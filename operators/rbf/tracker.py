@@ -15,12 +15,12 @@ import math
 
 import numpy as np
 
-from operators.jit import inner, lean
-from operators.lanes import fma, store, total
-from operators.learning.learner import Floats
-from operators.rbf import features as f
-from operators.rbf import regression as r
-from operators.rbf.factor import WIDTH, load, padded, spread
+from streamcell.operators.jit import inner, lean
+from streamcell.operators.lanes import fma, store, total
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.rbf import features as f
+from streamcell.operators.rbf import regression as r
+from streamcell.operators.rbf.factor import WIDTH, load, padded, spread
 
 # The experts, which fill one lane. SHORT is a regression with a short memory, and LONG is three with a long one.
 SURFACE, HOLD_LAST, MEAN_LABEL, PLANE, SHORT, LONG = range(6)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.learning.learner import Floats
-from operators.learning.states import require
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.learning.states import require
 
 AXIS, POSITION, LOWER, UPPER, CUT_WIDTH = range(5)
 

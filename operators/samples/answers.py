@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.learner import (
+from streamcell.operators.learning.learner import (
     BAD_INPUT,
     EXTRAPOLATING,
     LARGEST_NUMBER,
@@ -15,12 +15,12 @@ from operators.learning.learner import (
     WARMING_UP,
     Floats,
 )
-from operators.preparation.durations import spelled
-from operators.preparation.validity import Validity
-from operators.samples.meter import TargetMeter
-from operators.samples.settings import SampleSettings
-from stream.batch import Batch
-from stream.values import has_field
+from streamcell.operators.preparation.durations import spelled
+from streamcell.operators.preparation.validity import Validity
+from streamcell.operators.samples.meter import TargetMeter
+from streamcell.operators.samples.settings import SampleSettings
+from streamcell.stream.batch import Batch
+from streamcell.stream.values import has_field
 
 _MOST_NAMED = 5
 

@@ -4,11 +4,11 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import StrictInt
 
-from operators.fuzzy.model import FuzzyApproximator
-from operators.fuzzy.targets import class_codes
-from operators.learning.learner import DECISION, DETAIL, Floats
-from operators.samples.step import SampleStep
-from stream.settings import FieldName, settings
+from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.fuzzy.targets import class_codes
+from streamcell.operators.learning.learner import DECISION, DETAIL, Floats
+from streamcell.operators.samples.step import SampleStep
+from streamcell.stream.settings import FieldName, settings
 
 
 @settings

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from operators.jit import kernel
-from operators.learning.learner import RECEIPT, Floats
-from operators.preparation.clock import new_clock
-from operators.samples import matching
-from operators.samples.labels import FIRST, ID, INSTANT, TIME, WINDOW
-from operators.samples.matching import (
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import RECEIPT, Floats
+from streamcell.operators.preparation.clock import new_clock
+from streamcell.operators.samples import matching
+from streamcell.operators.samples.labels import FIRST, ID, INSTANT, TIME, WINDOW
+from streamcell.operators.samples.matching import (
     ARRIVAL,
     AT_TIME,
     BLOCK,
@@ -30,8 +30,8 @@ from operators.samples.matching import (
     WHERE,
     WITH_ID,
 )
-from operators.samples.meter import LEARNED
-from stream.errors import InputError
+from streamcell.operators.samples.meter import LEARNED
+from streamcell.stream.errors import InputError
 
 NO_CLAIMS = np.empty((0, CLAIM_WIDTH))
 # For each target and sample: its label so far, and the value that hold-last had for it.

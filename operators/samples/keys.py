@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.learning.learner import Floats
-from operators.samples.join import NO_CLAIMS
-from operators.samples.matching import ARRIVAL, CLAIM_WIDTH, TARGET
-from stream.state import KeyedState
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.samples.join import NO_CLAIMS
+from streamcell.operators.samples.matching import ARRIVAL, CLAIM_WIDTH, TARGET
+from streamcell.stream.state import KeyedState
 
 
 class Shares:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.jit import kernel
-from operators.learning.learner import (
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import (
     DUE,
     LABEL,
     LARGEST_NUMBER,
@@ -19,7 +19,7 @@ from operators.learning.learner import (
     WARMING_UP,
     Floats,
 )
-from operators.samples.meter import (
+from streamcell.operators.samples.meter import (
     BAD_SAMPLE,
     CORRECTED,
     FROZEN,

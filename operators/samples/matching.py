@@ -9,10 +9,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.jit import kernel
-from operators.learning.learner import DUE, LABEL, RECEIPT, REPLACES, Floats
-from operators.preparation.clock import ELAPSED, NOW, tick
-from operators.samples.labels import (
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import DUE, LABEL, RECEIPT, REPLACES, Floats
+from streamcell.operators.preparation.clock import ELAPSED, NOW, tick
+from streamcell.operators.samples.labels import (
     DEAD_TIME,
     DELAY,
     EVENT_WIDTH,
@@ -29,7 +29,7 @@ from operators.samples.labels import (
     Counts,
     fate_of,
 )
-from operators.samples.meter import BAD_SAMPLE, FROZEN, LEARNED, REPEATED, UNMATCHED
+from streamcell.operators.samples.meter import BAD_SAMPLE, FROZEN, LEARNED, REPEATED, UNMATCHED
 
 Rows = NDArray[np.int32]
 

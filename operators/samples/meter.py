@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from operators.learning.learner import QUALITY_NAMES
-from stream.state import KeyedState
+from streamcell.operators.learning.learner import QUALITY_NAMES
+from streamcell.stream.state import KeyedState
 
 # What can become of a label.
 LEARNED, CORRECTED, HELD, REPEATED, FROZEN, OUT_OF_RANGE, NOT_A_NUMBER, BAD_SAMPLE, UNMATCHED, NO_MODEL = (

@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from operators.samples.settings import SampleSettings
-from stream.batch import Batch, Record
-from stream.contracts import Operator
-from stream.flow import Flow, ReadsFields
-from stream.values import has_field
+from streamcell.operators.samples.settings import SampleSettings
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.contracts import Operator
+from streamcell.stream.flow import Flow, ReadsFields
+from streamcell.stream.values import has_field
 
 log = logging.getLogger("streamcell")
 

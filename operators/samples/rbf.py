@@ -4,10 +4,10 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import StrictFloat
 
-from operators.learning.learner import DETAIL, Floats
-from operators.rbf.model import LocalRBF
-from operators.samples.step import SampleStep
-from stream.settings import settings
+from streamcell.operators.learning.learner import DETAIL, Floats
+from streamcell.operators.rbf.model import LocalRBF
+from streamcell.operators.samples.step import SampleStep
+from streamcell.stream.settings import settings
 
 
 @settings

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from operators.learning.learner import LARGEST_NUMBER, Floats, is_finite
-from operators.preparation.validity import Validity
-from operators.samples.join import NO_CLAIMS, id_numbers, new_claims
-from operators.samples.labels import (
+from streamcell.operators.learning.learner import LARGEST_NUMBER, Floats, is_finite
+from streamcell.operators.preparation.validity import Validity
+from streamcell.operators.samples.join import NO_CLAIMS, id_numbers, new_claims
+from streamcell.operators.samples.labels import (
     DEAD_TIME,
     FACTS_WIDTH,
     FREEZE,
@@ -25,13 +25,13 @@ from operators.samples.labels import (
     TOLERANCE,
     WINDOW,
 )
-from operators.samples.matching import AT_TIME, WITH_ID
-from operators.samples.meter import NOT_A_NUMBER, OUT_OF_RANGE, SampleMeter
-from operators.samples.settings import SampleSettings
-from stream.batch import Batch
-from stream.errors import InputError
-from stream.flow import Feed
-from stream.values import floats_of, number_of, why_no_number
+from streamcell.operators.samples.matching import AT_TIME, WITH_ID
+from streamcell.operators.samples.meter import NOT_A_NUMBER, OUT_OF_RANGE, SampleMeter
+from streamcell.operators.samples.settings import SampleSettings
+from streamcell.stream.batch import Batch
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Feed
+from streamcell.stream.values import floats_of, number_of, why_no_number
 
 log = logging.getLogger("streamcell")
 

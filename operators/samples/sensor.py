@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.learner import (
+from streamcell.operators.learning.learner import (
     DUE,
     LABEL,
     QUALITY,
@@ -17,9 +17,9 @@ from operators.learning.learner import (
     Floats,
     Learner,
 )
-from operators.preparation.history import History
-from operators.samples.join import GIVEN, HOLD, Join, new_claims
-from operators.samples.labels import (
+from streamcell.operators.preparation.history import History
+from streamcell.operators.samples.join import GIVEN, HOLD, Join, new_claims
+from streamcell.operators.samples.labels import (
     ANSWERED,
     DEAD_TIME,
     EVENT_WIDTH,
@@ -35,8 +35,8 @@ from operators.samples.labels import (
     new_book,
     sift,
 )
-from operators.samples.matching import ARRIVAL, AT_TIME, KIND, OF_ROW, WHERE, settle
-from operators.samples.meter import HELD, LEARNED, Census
+from streamcell.operators.samples.matching import ARRIVAL, AT_TIME, KIND, OF_ROW, WHERE, settle
+from streamcell.operators.samples.meter import HELD, LEARNED, Census
 
 Outcome = tuple[Floats, Floats]
 """One target's answers, and the events of the labels that met their samples."""

@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field, StrictBool, StrictFloat
 
-from operators.learning.learner import Floats
-from operators.preparation.durations import Duration, milliseconds
-from operators.preparation.history import Features, Lengths
-from operators.samples import labels
-from stream.contracts import Operator
-from stream.errors import InputError
-from stream.settings import FieldName, LocalPath, settings
-from stream.times import TimeField
-from stream.values import floats_of
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.preparation.durations import Duration, milliseconds
+from streamcell.operators.preparation.history import Features, Lengths
+from streamcell.operators.samples import labels
+from streamcell.stream.contracts import Operator
+from streamcell.stream.errors import InputError
+from streamcell.stream.settings import FieldName, LocalPath, settings
+from streamcell.stream.times import TimeField
+from streamcell.stream.values import floats_of
 
 MOST_INPUTS = 256
 

@@ -9,17 +9,17 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from operators.learning.learner import ANSWER_WIDTH, LABEL, RECEIPT, Floats, Learner
-from operators.learning.model import SampleModel
-from operators.preparation.clock import FAULTS
-from operators.preparation.durations import spelled
-from operators.preparation.validity import Validity
-from operators.samples.answers import AnswerWriter
-from operators.samples.join import NO_CLAIMS, id_numbers, new_claims
-from operators.samples.keys import Shares, Strays, deal_claims
-from operators.samples.labels import ANSWERED, FACTS_WIDTH, TIME, tally
-from operators.samples.matching import WITH_ID
-from operators.samples.meter import (
+from streamcell.operators.learning.learner import ANSWER_WIDTH, LABEL, RECEIPT, Floats, Learner
+from streamcell.operators.learning.model import SampleModel
+from streamcell.operators.preparation.clock import FAULTS
+from streamcell.operators.preparation.durations import spelled
+from streamcell.operators.preparation.validity import Validity
+from streamcell.operators.samples.answers import AnswerWriter
+from streamcell.operators.samples.join import NO_CLAIMS, id_numbers, new_claims
+from streamcell.operators.samples.keys import Shares, Strays, deal_claims
+from streamcell.operators.samples.labels import ANSWERED, FACTS_WIDTH, TIME, tally
+from streamcell.operators.samples.matching import WITH_ID
+from streamcell.operators.samples.meter import (
     LEARNED,
     NO_MODEL,
     OUTCOME_NAMES,
@@ -29,16 +29,16 @@ from operators.samples.meter import (
     Sizes,
     TargetMeter,
 )
-from operators.samples.notices import Watch
-from operators.samples.reading import Reader
-from operators.samples.sensor import Outcome, Sensor
-from operators.samples.settings import SampleSettings
-from stream.batch import Batch
-from stream.errors import InputError
-from stream.flow import Feed, Flow, Reading
-from stream.settings import settings
-from stream.state import KeyedState
-from stream.threads import off_loop
+from streamcell.operators.samples.notices import Watch
+from streamcell.operators.samples.reading import Reader
+from streamcell.operators.samples.sensor import Outcome, Sensor
+from streamcell.operators.samples.settings import SampleSettings
+from streamcell.stream.batch import Batch
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Feed, Flow, Reading
+from streamcell.stream.settings import settings
+from streamcell.stream.state import KeyedState
+from streamcell.stream.threads import off_loop
 
 log = logging.getLogger("streamcell")
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from connectors.tables import Piece
-from operators.learning.learner import Floats
-from operators.samples.join import NO_CLAIMS
-from stream.errors import InputError, shown
-from stream.intake import key_text
+from streamcell.connectors.tables import Piece
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.samples.join import NO_CLAIMS
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.intake import key_text
 
 
 @dataclass

@@ -6,7 +6,7 @@ from html import escape
 
 import numpy as np
 
-from operators.learning.learner import Floats
+from streamcell.operators.learning.learner import Floats
 
 Ticks = Sequence[tuple[float, str]]
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 14, 10, 26

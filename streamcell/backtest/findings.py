@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from operators.learning.learner import Floats
+from streamcell.operators.learning.learner import Floats
 
 INTERVAL = 1.96
 """Standard deviations to either side that hold 95% of the labels."""

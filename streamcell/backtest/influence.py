@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from operators.learning.learner import Floats
-from operators.learning.model import SampleModel
-from operators.preparation.history import Features
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.learning.model import SampleModel
+from streamcell.operators.preparation.history import Features
 
 
 def influences(model: SampleModel, features: Features, inputs: Floats) -> list[float]:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from connectors.files.order import Rows, ranked_by_time
-from connectors.tables import Piece, Table
-from operators.learning.learner import Floats
-from operators.preparation.durations import milliseconds
-from operators.samples.labels import ID, TIME
-from operators.samples.matching import ARRIVAL, CLAIMED, WHERE
-from stream.batch import Batch
-from stream.errors import InputError
-from stream.times import TimeField
 from streamcell.backtest.block import Block, Trouble, keys_of
+from streamcell.connectors.files.order import Rows, ranked_by_time
+from streamcell.connectors.tables import Piece, Table
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.preparation.durations import milliseconds
+from streamcell.operators.samples.labels import ID, TIME
+from streamcell.operators.samples.matching import ARRIVAL, CLAIMED, WHERE
+from streamcell.stream.batch import Batch
+from streamcell.stream.errors import InputError
+from streamcell.stream.times import TimeField
 
 
 @dataclass

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from operators.jit import kernel
-from operators.learning.learner import (
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import (
     ANSWER_WIDTH,
     DUE,
     INPUTS,

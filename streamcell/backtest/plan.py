@@ -4,13 +4,13 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from connectors.tables import Table
-from operators.samples.notices import count_units
-from operators.samples.step import SampleStep
-from stream.errors import InputError
-from stream.times import TimeField
 from streamcell.backtest.lab import Lab
 from streamcell.config import STEPS, class_named
+from streamcell.connectors.tables import Table
+from streamcell.operators.samples.notices import count_units
+from streamcell.operators.samples.step import SampleStep
+from streamcell.stream.errors import InputError
+from streamcell.stream.times import TimeField
 
 
 @dataclass

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from connectors.files.order import is_newest_first
-from connectors.files.source import FileSource
-from connectors.tables import Piece
-from operators.learning.learner import Floats
-from operators.preparation.validity import Validity
-from operators.samples.join import NO_CLAIMS
-from operators.samples.keys import Shares
-from operators.samples.labels import TIME
-from operators.samples.meter import NO_MODEL, NOT_A_NUMBER
-from operators.samples.reading import Reader
-from stream.errors import InputError, shown
-from stream.flow import Feed
 from streamcell.backtest.block import Block, Trouble, keys_of
 from streamcell.backtest.plan import Plan
+from streamcell.connectors.files.order import is_newest_first
+from streamcell.connectors.files.source import FileSource
+from streamcell.connectors.tables import Piece
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.preparation.validity import Validity
+from streamcell.operators.samples.join import NO_CLAIMS
+from streamcell.operators.samples.keys import Shares
+from streamcell.operators.samples.labels import TIME
+from streamcell.operators.samples.meter import NO_MODEL, NOT_A_NUMBER
+from streamcell.operators.samples.reading import Reader
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.flow import Feed
 
 MOST_HELD_CELLS = 30_000_000
 _BLOCK_ROWS = 4096

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from operators.learning.model import SampleModel
-from stream.errors import InputError
 from streamcell.backtest.findings import Findings
 from streamcell.backtest.plan import Plan
 from streamcell.backtest.reading import Reading
 from streamcell.backtest.unit import Unit
+from streamcell.operators.learning.model import SampleModel
+from streamcell.stream.errors import InputError
 
 LINEAR, HOLD_LAST = "linear", "hold-last"
 

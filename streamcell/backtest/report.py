@@ -7,8 +7,6 @@ from importlib.resources import files
 
 import numpy as np
 
-from operators.fuzzy.model import FuzzyApproximator
-from operators.learning.learner import Floats
 from streamcell.backtest.charts import Chart, Ticks, extent, round_ticks
 from streamcell.backtest.findings import ACTUAL, INTERVAL, PREDICTED, ROW, SPREAD, WHEN, Trace
 from streamcell.backtest.influence import influences
@@ -23,6 +21,8 @@ from streamcell.backtest.wording import (
     setting,
     verdict,
 )
+from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.learning.learner import Floats
 
 _CLOSE_UP_ROWS, _CLOSE_UP_LABELS = 250, 25
 _STRETCHES, _FEWEST_PER_STRETCH = 40, 8

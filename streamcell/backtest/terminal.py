@@ -7,7 +7,6 @@ import orjson
 from rich.console import Console
 from rich.progress import Progress
 
-from stream.stored import replacing
 from streamcell.backtest.plan import Plan
 from streamcell.backtest.replay import Replay
 from streamcell.backtest.wording import (
@@ -20,6 +19,7 @@ from streamcell.backtest.wording import (
     setting,
     verdict,
 )
+from streamcell.stream.stored import replacing
 
 
 def run_in_terminal(plan: Plan, report: Path | None, save: Path | None, as_json: bool) -> None:

@@ -4,8 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from operators.jit import kernel
-from operators.learning.learner import (
+from streamcell.backtest.block import Block
+from streamcell.backtest.findings import PREDICTED, Findings, Trace
+from streamcell.backtest.linear import LinearLearner
+from streamcell.backtest.plan import Plan
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import (
     DETAIL,
     DUE,
     LABEL,
@@ -17,15 +21,11 @@ from operators.learning.learner import (
     Floats,
     Learner,
 )
-from operators.samples.labels import ANSWERED, DELAY, HELD_LAST, MAX_WAIT, MAX_WAITING, TIME, tally
-from operators.samples.matching import TARGET
-from operators.samples.meter import UNMATCHED
-from operators.samples.sensor import Outcome, Sensor
-from operators.samples.step import SampleStep
-from streamcell.backtest.block import Block
-from streamcell.backtest.findings import PREDICTED, Findings, Trace
-from streamcell.backtest.linear import LinearLearner
-from streamcell.backtest.plan import Plan
+from streamcell.operators.samples.labels import ANSWERED, DELAY, HELD_LAST, MAX_WAIT, MAX_WAITING, TIME, tally
+from streamcell.operators.samples.matching import TARGET
+from streamcell.operators.samples.meter import UNMATCHED
+from streamcell.operators.samples.sensor import Outcome, Sensor
+from streamcell.operators.samples.step import SampleStep
 
 
 class Unit:

@@ -1,8 +1,8 @@
 """The sentences that the terminal and the report share."""
 
-from operators.preparation.durations import spelled
-from stream.errors import counted
 from streamcell.backtest.replay import HOLD_LAST, LINEAR, Replay
+from streamcell.operators.preparation.durations import spelled
+from streamcell.stream.errors import counted
 
 TITLES = {
     "rbf": "Local RBF network",

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from stream.errors import InputError
 from streamcell.commands.options import Overwrite, check_output, naming_options
 from streamcell.commands.table_options import (
     Decimal,
@@ -17,6 +16,7 @@ from streamcell.commands.table_options import (
     Sheet,
     column_names,
 )
+from streamcell.stream.errors import InputError
 
 _TIME_OPTIONS = {
     "unit": "--time-unit",
@@ -100,12 +100,12 @@ def backtest(
 
     The rows come as a live step would have met them, and the model is compared with hold-last and a linear one.
     """
-    from connectors.tables import Table
-    from operators.preparation.durations import duration_of
-    from stream.times import TimeField
     from streamcell.backtest.lab import Lab
     from streamcell.backtest.plan import Plan
     from streamcell.backtest.terminal import run_in_terminal
+    from streamcell.connectors.tables import Table
+    from streamcell.operators.preparation.durations import duration_of
+    from streamcell.stream.times import TimeField
 
     def time_field(name: str | None, **own: Any) -> TimeField | None:
         given: dict[str, Any] = {

@@ -32,11 +32,11 @@ def edges(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
 ) -> None:
     """Find the edges in an image or a video. A video keeps its timing."""
-    from connectors.video.sink import VideoSink
-    from connectors.video.source import VideoSource
-    from operators.cellular.operator import EdgeStep
-    from stream.errors import InputError
+    from streamcell.connectors.video.sink import VideoSink
+    from streamcell.connectors.video.source import VideoSource
     from streamcell.conversion import convert
+    from streamcell.operators.cellular.operator import EdgeStep
+    from streamcell.stream.errors import InputError
 
     with naming_options(url="INPUT", path="--output"):
         if region is not None and not re.fullmatch(r"( *[0-9]{1,9} *,){3} *[0-9]{1,9} *", region):

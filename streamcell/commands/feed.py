@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from stream.errors import InputError, StreamcellError, counted
 from streamcell.commands.options import Brokers, KafkaConfig, kafka_from, naming_options, run_async
 from streamcell.commands.table_options import Decimal, Encoding, HeaderRow, Separator, Sheet
+from streamcell.stream.errors import InputError, StreamcellError, counted
 
 
 @naming_options()
@@ -31,8 +31,8 @@ def feed(
     """Send a table's rows, or a video's frames as JPEG, to a topic."""
     from functools import partial
 
-    from connectors.kafka.sink import KafkaSink
-    from connectors.tables import Table
+    from streamcell.connectors.kafka.sink import KafkaSink
+    from streamcell.connectors.tables import Table
     from streamcell.feeding import frames, holds_pictures, rows, send
 
     if rate is not None and not rate > 0:

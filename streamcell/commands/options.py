@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from stream.errors import InputError, SettingError
+from streamcell.stream.errors import InputError, SettingError
 
 if TYPE_CHECKING:
-    from connectors.kafka.settings import Kafka
+    from streamcell.connectors.kafka.settings import Kafka
 
 Result = TypeVar("Result")
 _SETTING = re.compile(r"(?:(?:the|a) time's )?`([a-z_]+)`(?: to true or false)?")
@@ -63,7 +63,7 @@ def run_async(work: Coroutine[Any, Any, Result]) -> Result:
 
 
 def kafka_from(brokers: str | None, config: Path | None) -> Kafka:
-    from connectors.kafka.settings import Kafka
+    from streamcell.connectors.kafka.settings import Kafka
 
     if config is None:
         try:

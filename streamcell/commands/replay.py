@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from stream.errors import InputError
 from streamcell.commands.options import Config, FlowName, run_async
+from streamcell.stream.errors import InputError
 
 
 def replay(
@@ -16,9 +16,9 @@ def replay(
     ] = None,
 ) -> None:
     """Send a flow's dead letters back as they first came. Each is sent once, however often this is run."""
-    from connectors.kafka.reading import replay_dead_letters
-    from connectors.kafka.settings import FlowNames, OnKafka
     from streamcell.config import load_pipeline
+    from streamcell.connectors.kafka.reading import replay_dead_letters
+    from streamcell.connectors.kafka.settings import FlowNames, OnKafka
 
     pipeline = load_pipeline(config)
     feeds = pipeline.flow(flow).feeds

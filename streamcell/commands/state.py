@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from stream.errors import InputError
 from streamcell.commands.options import Config, FlowName, Overwrite, check_output, run_async
+from streamcell.stream.errors import InputError
 
 if TYPE_CHECKING:
-    from stream.checkpoint import TaskState
-    from stream.worker import Home
+    from streamcell.stream.checkpoint import TaskState
+    from streamcell.stream.worker import Home
 
 app = typer.Typer(
     help="List, back up, move and reset stored models.", no_args_is_help=True, rich_markup_mode=None
@@ -161,7 +161,7 @@ def _confirm(action: str, yes: bool) -> None:
 def _print_task(state: TaskState, with_keys: bool) -> None:
     from rich.filesize import decimal
 
-    from connectors.files.source import rows_read
+    from streamcell.connectors.files.source import rows_read
 
     last = state.commits[-1]
     for step in last.identity["steps"]:

@@ -24,8 +24,8 @@ def tail(
     """Print a topic's committed records as JSON Lines."""
     from contextlib import aclosing
 
-    from connectors.codecs import as_text, decode_either
-    from connectors.kafka.reading import read_topic
+    from streamcell.connectors.codecs import as_text, decode_either
+    from streamcell.connectors.kafka.reading import read_topic
 
     async def show() -> None:
         shown = 0

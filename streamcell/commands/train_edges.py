@@ -33,7 +33,7 @@ def train_edges(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, TaskID
 
-    from operators.cellular.model import SOCeNN
+    from streamcell.operators.cellular.model import SOCeNN
 
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()

@@ -56,9 +56,9 @@ def train_fuzzy(
     """Train a soft sensor on a table, print its rules and held-out error, and save it."""
     check_output(output, overwrite, [table])
 
-    from connectors.tables import Table
-    from operators.fuzzy.model import FuzzyApproximator
+    from streamcell.connectors.tables import Table
     from streamcell.fuzzy_training import train_in_terminal
+    from streamcell.operators.fuzzy.model import FuzzyApproximator
 
     model = FuzzyApproximator(
         method, max_rules=max_rules, eps=eps, membership=membership, planes=planes, cutting=cutting,

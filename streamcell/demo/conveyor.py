@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from connectors.video.meter import VideoMeter
-from stream.contracts import Chunk, Lane, Source, TaskContext
-from stream.flow import Feed
-from stream.picture import Frame
+from streamcell.connectors.video.meter import VideoMeter
+from streamcell.stream.contracts import Chunk, Lane, Source, TaskContext
+from streamcell.stream.flow import Feed
+from streamcell.stream.picture import Frame
 
 WIDTH, HEIGHT = 640, 360
 FRAMES_PER_SECOND = 15

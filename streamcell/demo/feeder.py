@@ -8,14 +8,14 @@ import signal
 import sys
 from collections.abc import Callable
 
-from connectors.codecs import encode
-from connectors.kafka.publish import publish
-from connectors.kafka.settings import Kafka
-from stream.batch import Record
-from stream.contracts import Lane
-from stream.errors import StreamcellError
+from streamcell.connectors.codecs import encode
+from streamcell.connectors.kafka.publish import publish
+from streamcell.connectors.kafka.settings import Kafka
 from streamcell.demo import conveyor, plant
 from streamcell.demo.live import HISTORY
+from streamcell.stream.batch import Record
+from streamcell.stream.contracts import Lane
+from streamcell.stream.errors import StreamcellError
 
 
 async def feed(kafka: Kafka, prefix: str = "") -> None:

@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from operators.cellular.operator import EdgeStep
-from operators.samples.fuzzy import FuzzyStep
-from operators.samples.rbf import RBFStep
-from stream.batch import Batch, Record
-from stream.contracts import Sink, Source, TaskContext, Writer
-from stream.flow import Flow, Step
+from streamcell.operators.cellular.operator import EdgeStep
+from streamcell.operators.samples.fuzzy import FuzzyStep
+from streamcell.operators.samples.rbf import RBFStep
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.contracts import Sink, Source, TaskContext, Writer
+from streamcell.stream.flow import Flow, Step
 
 
 class LastRecord(Sink, Writer):

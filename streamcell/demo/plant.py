@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream.batch import Record
-from stream.contracts import Chunk, Lane, Source, TaskContext
-from stream.flow import Feed
+from streamcell.stream.batch import Record
+from streamcell.stream.contracts import Chunk, Lane, Source, TaskContext
+from streamcell.stream.flow import Feed
 
 UNITS = ("R-101", "R-102")
 SAMPLES_PER_SECOND = 50

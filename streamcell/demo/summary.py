@@ -13,15 +13,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from operators.samples.step import SampleStep
-from stream.batch import Batch
-from stream.edge_maps import read_edges
-from stream.flow import Flow
 from streamcell.compiling import compile_side_by_side
 from streamcell.demo import conveyor, flows, plant
 from streamcell.monitoring.logs import configure_logging
 from streamcell.monitoring.settings import Logging
+from streamcell.operators.samples.step import SampleStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream.batch import Batch
+from streamcell.stream.edge_maps import read_edges
+from streamcell.stream.flow import Flow
 
 SAMPLES, FRAMES = 40_000, 320
 _RULES_SHOWN = 2

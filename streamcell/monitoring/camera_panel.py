@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from operators.cellular.operator import PICTURE_FIELD, EdgeStep
-from stream.batch import Record
-from stream.edge_maps import read_edges
-from stream.picture import Frame, Picture, size_of
+from streamcell.operators.cellular.operator import PICTURE_FIELD, EdgeStep
+from streamcell.stream.batch import Record
+from streamcell.stream.edge_maps import read_edges
+from streamcell.stream.picture import Frame, Picture, size_of
 
 _WIDTH = 640
 

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 
 import orjson
 
-from stream.errors import StreamcellError
 from streamcell.monitoring.settings import Logging
+from streamcell.stream.errors import StreamcellError
 
 _ADDRESS_SECRETS = re.compile(r"(?<=://)\S*(?=@)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")

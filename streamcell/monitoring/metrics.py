@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 from prometheus_client import ProcessCollector
 
-from connectors.video.meter import VideoMeter
-from operators.samples.meter import Census, SampleMeter, TargetMeter
-from operators.samples.step import SampleStep
-from stream.flow import Flow
-from stream.meters import LATENCY_BOUNDS
-from stream.state import KeyedState
-from stream.task import Task
+from streamcell.connectors.video.meter import VideoMeter
+from streamcell.operators.samples.meter import Census, SampleMeter, TargetMeter
+from streamcell.operators.samples.step import SampleStep
+from streamcell.stream.flow import Flow
+from streamcell.stream.meters import LATENCY_BOUNDS
+from streamcell.stream.state import KeyedState
+from streamcell.stream.task import Task
 
 _STARTED = time.monotonic()
 

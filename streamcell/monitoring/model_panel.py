@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from operators.learning.learner import Floats, is_finite
-from operators.samples.step import SampleStep
-from stream.batch import Batch
-from stream.state import KeyedState
-from stream.values import column_of, number_of
 from streamcell.monitoring.region_map import region_map
+from streamcell.operators.learning.learner import Floats, is_finite
+from streamcell.operators.samples.step import SampleStep
+from streamcell.stream.batch import Batch
+from streamcell.stream.state import KeyedState
+from streamcell.stream.values import column_of, number_of
 
 POINTS = 300
 MOST_KEYS = 64

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning.learner import VALUE, Floats
-from operators.samples.step import SampleStep
+from streamcell.operators.learning.learner import VALUE, Floats
+from streamcell.operators.samples.step import SampleStep
 
 _COLUMNS, _ROWS = 36, 20
 

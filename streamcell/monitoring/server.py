@@ -17,9 +17,9 @@ import orjson
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from stream.errors import StreamcellError
 from streamcell.monitoring.report import Report
 from streamcell.monitoring.settings import PORT_MEND, Http
+from streamcell.stream.errors import StreamcellError
 
 log = logging.getLogger("streamcell")
 

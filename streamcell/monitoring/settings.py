@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, SecretStr
 
-from stream.errors import InputError
-from stream.settings import settings
+from streamcell.stream.errors import InputError
+from streamcell.stream.settings import settings
 
 SHORTEST_TOKEN = 16
 PORT_MEND = "set another port or host in [http]"

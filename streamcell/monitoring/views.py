@@ -11,12 +11,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from operators.cellular.operator import EdgeStep
-from operators.samples.step import SampleStep
-from stream.batch import Batch
-from stream.flow import Flow
 from streamcell.monitoring.camera_panel import CameraPanel
 from streamcell.monitoring.model_panel import ModelPanel
+from streamcell.operators.cellular.operator import EdgeStep
+from streamcell.operators.samples.step import SampleStep
+from streamcell.stream.batch import Batch
+from streamcell.stream.flow import Flow
 
 log = logging.getLogger("streamcell")
 

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from connectors.kafka.publish import PARTITIONERS
-from connectors.kafka.source import partition_of
-from operators.samples.step import SampleStep
-from stream import stored
-from stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, LaneName, TaskState
-from stream.errors import InputError
-from stream.flow import Flow
-from stream.recovery import check_fit
-from stream.worker import Home, warm_up
+from streamcell.connectors.kafka.publish import PARTITIONERS
+from streamcell.connectors.kafka.source import partition_of
+from streamcell.operators.samples.step import SampleStep
+from streamcell.stream import stored
+from streamcell.stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, LaneName, TaskState
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Flow
+from streamcell.stream.recovery import check_fit
+from streamcell.stream.worker import Home, warm_up
 
 _BACKUP = "state backup"
 

@@ -5,19 +5,19 @@ from contextlib import suppress
 
 from aiokafka import TopicPartition
 
-from connectors.kafka.admin import open_admin
-from connectors.kafka.clients import offset_range, open_consumer, read_range
-from connectors.kafka.publish import PARTITIONERS
-from connectors.kafka.source import KafkaSource, lane_name, partition_of
-from stream.checkpoint import LaneName, NoStore
-from stream.contracts import TaskContext
-from stream.errors import InputError, StreamcellError
-from stream.flow import Feed, Flow
-from stream.intake import key_text
-from stream.recovery import InputLost, check_fit
-from stream.values import column_of
-from stream.worker import Home, warm_up
+from streamcell.connectors.kafka.admin import open_admin
+from streamcell.connectors.kafka.clients import offset_range, open_consumer, read_range
+from streamcell.connectors.kafka.publish import PARTITIONERS
+from streamcell.connectors.kafka.source import KafkaSource, lane_name, partition_of
 from streamcell.state.models import caught_up, drop_log, joint_positions, lay_out, rewrite
+from streamcell.stream.checkpoint import LaneName, NoStore
+from streamcell.stream.contracts import TaskContext
+from streamcell.stream.errors import InputError, StreamcellError
+from streamcell.stream.flow import Feed, Flow
+from streamcell.stream.intake import key_text
+from streamcell.stream.recovery import InputLost, check_fit
+from streamcell.stream.values import column_of
+from streamcell.stream.worker import Home, warm_up
 
 
 async def skip_lost_input(home: Home, to_end: bool) -> list[str]:

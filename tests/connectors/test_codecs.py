@@ -7,12 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.codecs import LARGEST_RECORD, as_text, decode, decode_either, encode, encode_narrowed, narrow
-from connectors.kafka.source import KafkaSource
-from operators.samples.rbf import RBFStep
-from stream.errors import InputError
-from stream.flow import Flow, Step
-from stream.picture import ResultBytes
+from streamcell.connectors.codecs import (
+    LARGEST_RECORD,
+    as_text,
+    decode,
+    decode_either,
+    encode,
+    encode_narrowed,
+    narrow,
+)
+from streamcell.connectors.kafka.source import KafkaSource
+from streamcell.operators.samples.rbf import RBFStep
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Flow, Step
+from streamcell.stream.picture import ResultBytes
 from tests.stream.trace import Trace
 
 FORMATS = ["json", "msgpack"]

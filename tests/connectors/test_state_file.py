@@ -2,10 +2,10 @@ import asyncio
 from contextlib import suppress
 from random import Random
 
-from connectors.memory import MemorySink, MemorySource
-from stream.errors import StreamcellError
-from stream.flow import Flow, Step
+from streamcell.connectors.memory import MemorySink, MemorySource
 from streamcell.pipeline import Pipeline
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow, Step
 from tests.stream.trace import Trace, samples, traces
 
 

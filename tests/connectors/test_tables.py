@@ -10,9 +10,9 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.tables import Table, cells, text
-from stream.errors import InputError
-from stream.times import TimeField
+from streamcell.connectors.tables import Table, cells, text
+from streamcell.stream.errors import InputError
+from streamcell.stream.times import TimeField
 
 CLEAN = (
     "time,unit,AT,AP,note,NOX\n"

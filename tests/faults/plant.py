@@ -16,21 +16,21 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from connectors.files.sink import FileSink
-from connectors.files.source import FileSource
-from connectors.kafka import clients, outbox
-from connectors.kafka.settings import FlowNames, Kafka
-from connectors.kafka.sink import KafkaSink
-from connectors.kafka.source import KafkaSource
-from connectors.state_file import FileStore
-from operators.samples.fuzzy import FuzzyStep
-from operators.samples.rbf import RBFStep
-from stream import commits
-from stream.contracts import Operator
-from stream.errors import StreamcellError
-from stream.flow import Feed, Flow, Step
-from stream.times import TimeField
+from streamcell.connectors.files.sink import FileSink
+from streamcell.connectors.files.source import FileSource
+from streamcell.connectors.kafka import clients, outbox
+from streamcell.connectors.kafka.settings import FlowNames, Kafka
+from streamcell.connectors.kafka.sink import KafkaSink
+from streamcell.connectors.kafka.source import KafkaSource
+from streamcell.connectors.state_file import FileStore
+from streamcell.operators.samples.fuzzy import FuzzyStep
+from streamcell.operators.samples.rbf import RBFStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream import commits
+from streamcell.stream.contracts import Operator
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Feed, Flow, Step
+from streamcell.stream.times import TimeField
 
 FLOWS = {"keyed": "unit", "pooled": None}
 OUTPUTS = ("virtual", "prediction")

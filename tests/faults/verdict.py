@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from connectors.memory import MemorySink, MemorySource
+from streamcell.connectors.memory import MemorySink, MemorySource
 from streamcell.pipeline import Pipeline
 from tests.faults import plant
 from tests.kafka.clients import records

@@ -11,21 +11,21 @@ import orjson
 import pytest
 from PIL import Image
 
-from connectors.codecs import encode
-from connectors.kafka.settings import Kafka
-from connectors.kafka.sink import KafkaSink
-from connectors.kafka.source import KafkaSource
-from connectors.memory import MemorySink, MemorySource
-from operators.cellular.density import densities
-from operators.cellular.model import SOCeNN
-from operators.cellular.operator import EdgeStep
-from operators.samples.rbf import RBFStep
-from stream.contracts import Operator
-from stream.edge_maps import edges_as_bits, edges_as_png, read_edges, strength_as_image
-from stream.errors import InputError
-from stream.flow import Flow, Step
-from stream.picture import Still
+from streamcell.connectors.codecs import encode
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.sink import KafkaSink
+from streamcell.connectors.kafka.source import KafkaSource
+from streamcell.connectors.memory import MemorySink, MemorySource
+from streamcell.operators.cellular.density import densities
+from streamcell.operators.cellular.model import SOCeNN
+from streamcell.operators.cellular.operator import EdgeStep
+from streamcell.operators.samples.rbf import RBFStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream.contracts import Operator
+from streamcell.stream.edge_maps import edges_as_bits, edges_as_png, read_edges, strength_as_image
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Flow, Step
+from streamcell.stream.picture import Still
 from tests.connectors.video.clips import edge_flow, edge_records, image_file, results, run, scene
 from tests.kafka.clients import create_topic, eventually, messages, produce, records, running
 

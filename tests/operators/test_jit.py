@@ -5,19 +5,20 @@ import sys
 
 import pytest
 
-from operators import jit
+from streamcell.operators import jit
 
-HELPER = "from operators.jit import kernel\n@kernel()\ndef helper():\n    return {}\n"
-CALLER = "from operators.helper import helper\n" + HELPER.replace("def helper", "def caller").format(
-    "helper()"
-)
+HELPER = "from streamcell.operators.jit import kernel\n@kernel()\ndef helper():\n    return {}\n"
+CALLER = "from streamcell.operators.helper import helper\n" + HELPER.replace(
+    "def helper", "def caller"
+).format("helper()")
 
 
 @pytest.fixture
 def call(tmp_path):
     """Runs a kernel that calls a helper in another file. Gives its result, and whether it came from the cache."""
-    package = tmp_path / "operators"
-    package.mkdir()
+    package = tmp_path / "streamcell" / "operators"
+    package.mkdir(parents=True)
+    (package.parent / "__init__.py").touch()
     shutil.copy(jit.__file__, package)
     (package / "__init__.py").touch()
     (package / "caller.py").write_text(CALLER)
@@ -28,7 +29,9 @@ def call(tmp_path):
             or str(helper_returns) not in (package / "helper.py").read_text()
         ):
             (package / "helper.py").write_text(HELPER.format(helper_returns))
-        program = "from operators.caller import caller; print(caller(), len(caller.stats.cache_hits))"
+        program = (
+            "from streamcell.operators.caller import caller; print(caller(), len(caller.stats.cache_hits))"
+        )
         environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
         return subprocess.check_output(
             [sys.executable, "-Bc", program], cwd=tmp_path, env=environment, text=True

@@ -16,7 +16,7 @@ import msgpack
 import numpy as np
 
 import streamcell as sc
-from connectors.state_file import FileStore
+from streamcell.connectors.state_file import FileStore
 from streamcell.state.models import export_backup
 from tests.kafka.clients import messages
 

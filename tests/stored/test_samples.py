@@ -8,8 +8,8 @@ import msgpack
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from connectors.kafka.admin import NO_EXPIRY
 from streamcell import Kafka, KafkaSink
+from streamcell.connectors.kafka.admin import NO_EXPIRY
 from streamcell.state.models import import_backup
 from tests.kafka.clients import create_topic, records
 from tests.stored.samples import answers_of, pipeline

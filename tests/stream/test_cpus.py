@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from stream.cpus import available_cpus
+from streamcell.stream.cpus import available_cpus
 
 
 @pytest.mark.parametrize(

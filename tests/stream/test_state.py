@@ -1,4 +1,4 @@
-from stream.state import KeyedState, MemoryBudget
+from streamcell.stream.state import KeyedState, MemoryBudget
 from tests.stream.trace import Trace
 
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream import stored
-from stream.errors import InputError
+from streamcell.stream import stored
+from streamcell.stream.errors import InputError
 
 CONTENT = {"weights": np.arange(6.0).reshape(2, 3)[:, ::2], "count": np.int64(3), "name": "é"}
 PACKED = stored.pack("model", 1, CONTENT)

@@ -4,13 +4,13 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from connectors.memory import MemorySink, MemorySource, SimulatedCrash
-from connectors.state_file import FileStore
-from stream import commits
-from stream.contracts import Chunk, Lane
-from stream.errors import StreamcellError, UnreadableRecord
-from stream.flow import Feed, Flow, Step
+from streamcell.connectors.memory import MemorySink, MemorySource, SimulatedCrash
+from streamcell.connectors.state_file import FileStore
 from streamcell.pipeline import Pipeline
+from streamcell.stream import commits
+from streamcell.stream.contracts import Chunk, Lane
+from streamcell.stream.errors import StreamcellError, UnreadableRecord
+from streamcell.stream.flow import Feed, Flow, Step
 from tests.kafka.clients import eventually
 from tests.stream.trace import Trace, samples
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream.errors import InputError
-from stream.times import TimeField
+from streamcell.stream.errors import InputError
+from streamcell.stream.times import TimeField
 
 INSTANT = 1_709_297_130_123  # 2024-03-01T12:45:30.123Z
 MINUTE = INSTANT - 30_123

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream.values import column_of, floats_of, has_field, number_of, numbers_of, why_no_number
+from streamcell.stream.values import column_of, floats_of, has_field, number_of, numbers_of, why_no_number
 
 
 @pytest.mark.parametrize("value", [21.5, "21.5", " +2.15e1 ", np.float32(21.5)])

@@ -1,6 +1,6 @@
 """An operator that shows any lost, repeated or reordered record."""
 
-from stream.contracts import Operator
+from streamcell.stream.contracts import Operator
 
 
 class Trace(Operator):

@@ -8,10 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from connectors.tables import Table
-from operators.fuzzy.model import FuzzyApproximator
-from operators.learning.waiting import WaitingLabels
-from operators.rbf.model import LocalRBF
 from streamcell.backtest import reading
 from streamcell.backtest.findings import Findings, Trace
 from streamcell.backtest.influence import influences
@@ -20,6 +16,10 @@ from streamcell.backtest.plan import Plan
 from streamcell.backtest.replay import Replay
 from streamcell.cli import main
 from streamcell.config import load_pipeline
+from streamcell.connectors.tables import Table
+from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.learning.waiting import WaitingLabels
+from streamcell.operators.rbf.model import LocalRBF
 
 START = datetime(2026, 1, 5, tzinfo=UTC)
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamcell as sc
-from stream.errors import InputError
 from streamcell.config import load_pipeline
+from streamcell.stream.errors import InputError
 
 FULL = """
 name = "plant"

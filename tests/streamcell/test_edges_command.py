@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from operators.cellular.model import SOCeNN
 from streamcell.cli import main
+from streamcell.operators.cellular.model import SOCeNN
 from tests.connectors.video.cameras import PASSWORD, TOKEN, USER, mjpeg, serving
 from tests.connectors.video.clips import image_file, read_clip, scene, write_clip
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from connectors.tables import Table
 from streamcell.cli import main
+from streamcell.connectors.tables import Table
 from tests.kafka.clients import create_topic, messages
 
 

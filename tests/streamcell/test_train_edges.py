@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from operators.cellular.model import SOCeNN
-from stream.errors import InputError
 from streamcell.commands.train_edges import train_edges
+from streamcell.operators.cellular.model import SOCeNN
+from streamcell.stream.errors import InputError
 
 
 def two_discs(rng):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.training.scenes import Example
-from stream.errors import InputError
-from stream.picture import IMAGE_SUFFIXES, grey_or_rgb, open_image, size_of
+from streamcell.operators.cellular.training.scenes import Example
+from streamcell.stream.errors import InputError
+from streamcell.stream.picture import IMAGE_SUFFIXES, grey_or_rgb, open_image, size_of
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
 

@@ -12,12 +12,12 @@ import optax
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
-from operators.cellular.frames import half_size
-from operators.cellular.pyramid import FLOOR, Layer, Pyramid, layer_shapes
-from operators.cellular.training.recipes import Recipe, Shape
-from operators.cellular.training.scenes import Example
-from operators.cellular.training.soap import scale_by_soap
-from stream.errors import StreamcellError
+from streamcell.operators.cellular.frames import half_size
+from streamcell.operators.cellular.pyramid import FLOOR, Layer, Pyramid, layer_shapes
+from streamcell.operators.cellular.training.recipes import Recipe, Shape
+from streamcell.operators.cellular.training.scenes import Example
+from streamcell.operators.cellular.training.soap import scale_by_soap
+from streamcell.stream.errors import StreamcellError
 
 Parameters = list[dict[str, Any]]
 """Each layer's arrays that are not empty, then the readout's, all scaled to be of order one."""

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from operators.cellular.frames import as_picture, luma
-from operators.cellular.network import CellularNetwork, Floats
-from operators.cellular.pyramid import Pyramid
-from operators.cellular.training import folder, scenes, thesis
-from operators.cellular.training.recipes import RECIPES
-from operators.cellular.training.scenes import Example
-from stream.errors import InputError
+from streamcell.operators.cellular.frames import as_picture, luma
+from streamcell.operators.cellular.network import CellularNetwork, Floats
+from streamcell.operators.cellular.pyramid import Pyramid
+from streamcell.operators.cellular.training import folder, scenes, thesis
+from streamcell.operators.cellular.training.recipes import RECIPES
+from streamcell.operators.cellular.training.scenes import Example
+from streamcell.stream.errors import InputError
 
 Progress = Callable[[str, int, int], None]
 Trained = tuple[Pyramid | CellularNetwork, float, dict[str, Any]]
@@ -61,7 +61,7 @@ def _by_gradient(
 ) -> Trained:
     if not all(map(importlib.util.find_spec, ("jax", "optax"))):
         raise InputError("the gradient method needs JAX; install it with: pip install 'streamcell[train]'")
-    from operators.cellular.training import gradient
+    from streamcell.operators.cellular.training import gradient
 
     recipe = RECIPES[name]
     steps = steps or recipe.steps

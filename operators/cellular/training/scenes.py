@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from operators.cellular.training import textures
-from operators.cellular.training.textures import Field, log_uniform
+from streamcell.operators.cellular.training import textures
+from streamcell.operators.cellular.training.textures import Field, log_uniform
 
 Example = tuple[NDArray[np.uint8], Field]
 """A grey or RGB picture, and how much of an outline each of its pixels is (0 to 1)."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.cellular.network import (
+from streamcell.operators.cellular.network import (
     MAX_TIME,
     TIME_STEP,
     Bytes,
@@ -23,7 +23,7 @@ from operators.cellular.network import (
     integrate,
     respond,
 )
-from operators.jit import lean
+from streamcell.operators.jit import lean
 
 WEIGHTS = 101
 _CONTROL = 50  # where B starts in W

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from operators.fuzzy.firing import Array
-from operators.fuzzy.published.layers import least_squares, misses_of
-from operators.jit import kernel
-from operators.learning.learner import Floats
+from streamcell.operators.fuzzy.firing import Array
+from streamcell.operators.fuzzy.published.layers import least_squares, misses_of
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import Floats
 
 CUTTINGS = ("cshl", "arc")
 

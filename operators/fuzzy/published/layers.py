@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from operators.fuzzy.firing import PARTS, SLOPE, Array, to_table
-from operators.fuzzy.growth import with_ones
-from operators.fuzzy.scaling import ROUNDING
-from operators.fuzzy.sentences import Rule, formula
-from operators.learning.learner import Floats
-from operators.learning.states import checked, require
+from streamcell.operators.fuzzy.firing import PARTS, SLOPE, Array, to_table
+from streamcell.operators.fuzzy.growth import with_ones
+from streamcell.operators.fuzzy.scaling import ROUNDING
+from streamcell.operators.fuzzy.sentences import Rule, formula
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.learning.states import checked, require
 
 _MARGIN = 0.25  # of its range: an input further out is extrapolating
 

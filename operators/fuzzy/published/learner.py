@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from operators.fuzzy import history as past
-from operators.fuzzy.published.hlm import Hlm
-from operators.fuzzy.published.layers import Network
-from operators.fuzzy.published.net2 import Net2
-from operators.fuzzy.sentences import Rule
-from operators.learning.guard import (
+from streamcell.operators.fuzzy import history as past
+from streamcell.operators.fuzzy.published.hlm import Hlm
+from streamcell.operators.fuzzy.published.layers import Network
+from streamcell.operators.fuzzy.published.net2 import Net2
+from streamcell.operators.fuzzy.sentences import Rule
+from streamcell.operators.learning.guard import (
     CONFIRMED,
     HELD,
     HELD_COUNT,
@@ -22,7 +22,7 @@ from operators.learning.guard import (
     prime,
     screen,
 )
-from operators.learning.learner import (
+from streamcell.operators.learning.learner import (
     ANSWER_WIDTH,
     BAD_INPUT,
     DETAIL,
@@ -38,8 +38,8 @@ from operators.learning.learner import (
     Floats,
     is_finite,
 )
-from operators.learning.refit import Refit
-from operators.learning.states import checked, require
+from streamcell.operators.learning.refit import Refit
+from streamcell.operators.learning.states import checked, require
 
 
 def fit_network(

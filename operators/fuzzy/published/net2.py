@@ -11,12 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from operators.fuzzy.firing import FIRST, PLANE, WIDTH, Array, measure
-from operators.fuzzy.published.layers import Network, find_ranges, least_squares, misses_of, to_unit
-from operators.fuzzy.sentences import Rule, rounded, sentence
-from operators.jit import lean
-from operators.learning.learner import Floats
-from operators.learning.states import checked, require
+from streamcell.operators.fuzzy.firing import FIRST, PLANE, WIDTH, Array, measure
+from streamcell.operators.fuzzy.published.layers import (
+    Network,
+    find_ranges,
+    least_squares,
+    misses_of,
+    to_unit,
+)
+from streamcell.operators.fuzzy.sentences import Rule, rounded, sentence
+from streamcell.operators.jit import lean
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.learning.states import checked, require
 
 MEMBERSHIPS = ("gaussian", "triangle", "rectangle")
 _GAUSSIAN, _TRIANGLE, _RECTANGLE = range(3)

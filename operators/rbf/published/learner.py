@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from operators.learning import guard
-from operators.learning.learner import (
+from streamcell.operators.learning import guard
+from streamcell.operators.learning.learner import (
     ANSWER_WIDTH,
     BAD_INPUT,
     DETAIL,
@@ -22,12 +22,12 @@ from operators.learning.learner import (
     Floats,
     is_finite,
 )
-from operators.learning.states import checked, require
-from operators.rbf import tree as kd
-from operators.rbf.published import network as n
-from operators.rbf.published.network import Method, Network
-from operators.rbf.relevance import relevance
-from stream.errors import InputError
+from streamcell.operators.learning.states import checked, require
+from streamcell.operators.rbf import tree as kd
+from streamcell.operators.rbf.published import network as n
+from streamcell.operators.rbf.published.network import Method, Network
+from streamcell.operators.rbf.relevance import relevance
+from streamcell.stream.errors import InputError
 
 _NEXT_ROW, _LEARNED, _STORED, _SCORED, _SQUARED_ERROR = range(5)
 _WARM, _ERROR_MEMORY = 20, 200  # labels

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from operators.learning.learner import Floats
-from operators.rbf.published import kernels
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.rbf.published import kernels
 
 # A node: the mean of its labels, how many there were, their least and greatest, its radius and weight, and
 # then its inputs.

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors.files.sink import DeadLetterFile, FileSink
-from connectors.files.source import FileSource
-from connectors.memory import MemorySource
-from connectors.tables import Table
-from stream.batch import Batch
-from stream.contracts import TaskContext
-from stream.errors import StreamcellError
-from stream.flow import Flow
+from streamcell.connectors.files.sink import DeadLetterFile, FileSink
+from streamcell.connectors.files.source import FileSource
+from streamcell.connectors.memory import MemorySource
+from streamcell.connectors.tables import Table
+from streamcell.stream.batch import Batch
+from streamcell.stream.contracts import TaskContext
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Flow
 
 
 def task(source=None, **settings):

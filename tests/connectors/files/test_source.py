@@ -2,15 +2,15 @@ import asyncio
 
 import pytest
 
-from connectors.files import order
-from connectors.files.source import FileSource
-from connectors.memory import MemorySink
-from connectors.tables import text
-from stream.contracts import Operator
-from stream.errors import StreamcellError
-from stream.flow import Feed, Flow, Reading, Step
-from stream.times import TimeField
+from streamcell.connectors.files import order
+from streamcell.connectors.files.source import FileSource
+from streamcell.connectors.memory import MemorySink
+from streamcell.connectors.tables import text
 from streamcell.pipeline import Pipeline
+from streamcell.stream.contracts import Operator
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Feed, Flow, Reading, Step
+from streamcell.stream.times import TimeField
 
 SECONDS = TimeField(field="t", unit="s")
 

@@ -1,10 +1,10 @@
 import pytest
 
-from connectors.kafka.settings import Kafka
-from connectors.kafka.sink import KafkaSink
-from connectors.kafka.source import KafkaSource
-from stream.flow import Flow, Step
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.sink import KafkaSink
+from streamcell.connectors.kafka.source import KafkaSource
 from streamcell.pipeline import Pipeline
+from streamcell.stream.flow import Flow, Step
 from tests.stream.trace import Trace
 
 

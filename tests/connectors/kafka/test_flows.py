@@ -7,14 +7,14 @@ import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from connectors.kafka import claims, clients, outbox
-from connectors.kafka.settings import Kafka
-from connectors.kafka.sink import KafkaSink
-from connectors.kafka.source import KafkaSource
-from connectors.memory import MemorySource
-from stream.errors import StreamcellError
-from stream.flow import Feed, Flow, Step
+from streamcell.connectors.kafka import claims, clients, outbox
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.sink import KafkaSink
+from streamcell.connectors.kafka.source import KafkaSource
+from streamcell.connectors.memory import MemorySource
 from streamcell.pipeline import Pipeline
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.flow import Feed, Flow, Step
 from tests.kafka.clients import admin_client, create_topic, eventually, messages, produce, records, running
 from tests.stream.trace import Trace, by_x, samples, traces
 from tests.streamcell.running import Relay

@@ -8,13 +8,13 @@ import trustme
 from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
-from connectors.kafka import home, store
-from connectors.kafka.admin import NO_EXPIRY
-from connectors.kafka.publish import publish
-from connectors.kafka.settings import Kafka
-from stream.errors import StreamcellError
 from streamcell.config import load_pipeline
+from streamcell.connectors.kafka import home, store
+from streamcell.connectors.kafka.admin import NO_EXPIRY
+from streamcell.connectors.kafka.publish import publish
+from streamcell.connectors.kafka.settings import Kafka
 from streamcell.resources import describe_resources
+from streamcell.stream.errors import StreamcellError
 from tests.kafka.broker import Cluster
 from tests.kafka.clients import admin_client, create_topic, eventually, messages, produce, records, running
 

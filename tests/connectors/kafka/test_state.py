@@ -10,14 +10,14 @@ from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
 from aiokafka.errors import ProducerFenced
 
-from connectors.kafka import source
-from connectors.kafka.admin import open_admin
-from connectors.kafka.clients import BrokerFault, offset_range, open_consumer
-from connectors.kafka.state_log import StateLog
-from connectors.kafka.store import open_store
-from stream.checkpoint import Checkpoint, Entry
-from stream.errors import StreamcellError
+from streamcell.connectors.kafka import source
+from streamcell.connectors.kafka.admin import open_admin
+from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer
+from streamcell.connectors.kafka.state_log import StateLog
+from streamcell.connectors.kafka.store import open_store
 from streamcell.state import models, positions
+from streamcell.stream.checkpoint import Checkpoint, Entry
+from streamcell.stream.errors import StreamcellError
 from tests.kafka.clients import admin_client, create_topic, eventually, messages, produce, records, running
 from tests.stream.trace import Trace, by_x, samples, traces
 

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import binary_dilation
 
-from connectors.memory import MemorySink
-from connectors.video.source import VideoSource
-from operators.cellular.operator import EdgeStep
-from stream.flow import Flow, Step
+from streamcell.connectors.memory import MemorySink
+from streamcell.connectors.video.source import VideoSource
+from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream.flow import Flow, Step
 
 
 def scene(number=0, width=96, height=64):

@@ -15,19 +15,19 @@ from pathlib import Path
 import av.logging
 import pytest
 
-from connectors.kafka.settings import Kafka
-from connectors.kafka.sink import KafkaSink
-from connectors.video import camera
-from connectors.video.address import parse_address
-from connectors.video.backlog import Backlog
-from connectors.video.decoding import Decoder
-from connectors.video.source import VideoSource
-from operators.cellular.model import SOCeNN
-from stream.contracts import Operator
-from stream.edge_maps import read_edges
-from stream.errors import InputError
-from stream.flow import Step
+from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.sink import KafkaSink
+from streamcell.connectors.video import camera
+from streamcell.connectors.video.address import parse_address
+from streamcell.connectors.video.backlog import Backlog
+from streamcell.connectors.video.decoding import Decoder
+from streamcell.connectors.video.source import VideoSource
+from streamcell.operators.cellular.model import SOCeNN
 from streamcell.pipeline import Pipeline
+from streamcell.stream.contracts import Operator
+from streamcell.stream.edge_maps import read_edges
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Step
 from tests.connectors.video.cameras import PASSWORD, TOKEN, USER, Relay, free_port, mjpeg, serving
 from tests.connectors.video.clips import agreement, edge_flow, image_file, results, scene, write_clip
 from tests.kafka.clients import eventually, records, running

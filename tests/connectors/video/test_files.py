@@ -7,16 +7,16 @@ import av
 import numpy as np
 import pytest
 
-from connectors.memory import MemorySink
-from connectors.video import playback
-from connectors.video.decoding import Decoder
-from connectors.video.reading import VideoFile, frames_as_jpeg
-from connectors.video.source import VideoSource
-from operators.cellular.model import SOCeNN
-from stream.edge_maps import read_edges
-from stream.errors import InputError, StreamcellError
-from stream.picture import Still
+from streamcell.connectors.memory import MemorySink
+from streamcell.connectors.video import playback
+from streamcell.connectors.video.decoding import Decoder
+from streamcell.connectors.video.reading import VideoFile, frames_as_jpeg
+from streamcell.connectors.video.source import VideoSource
+from streamcell.operators.cellular.model import SOCeNN
 from streamcell.pipeline import Pipeline
+from streamcell.stream.edge_maps import read_edges
+from streamcell.stream.errors import InputError, StreamcellError
+from streamcell.stream.picture import Still
 from tests.connectors.video.cameras import Relay, serving
 from tests.connectors.video.clips import (
     agreement,

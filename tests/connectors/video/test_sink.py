@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from connectors.memory import MemorySource, SimulatedCrash
-from connectors.state_file import FileStore
-from connectors.video.reading import open_recording
-from connectors.video.sink import VideoSink
-from operators.cellular.model import SOCeNN
-from stream.errors import StreamcellError
+from streamcell.connectors.memory import MemorySource, SimulatedCrash
+from streamcell.connectors.state_file import FileStore
+from streamcell.connectors.video.reading import open_recording
+from streamcell.connectors.video.sink import VideoSink
+from streamcell.operators.cellular.model import SOCeNN
+from streamcell.stream.errors import StreamcellError
 from tests.connectors.video.clips import agreement, edge_flow, image_file, read_clip, run, scene, write_clip
 
 UNEVEN = [0, 40, 80, 400, 440, 1000, 1040]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from operators.cellular.model import SOCeNN
-from operators.cellular.training import scenes
+from streamcell.operators.cellular.model import SOCeNN
+from streamcell.operators.cellular.training import scenes
 
 
 @pytest.fixture(scope="session")

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from operators.cellular import model as module
-from operators.cellular.frames import half_size
-from operators.cellular.model import SHIPPED, SOCeNN
-from operators.cellular.sweep import sweep
-from stream import stored
-from stream.errors import InputError
+from streamcell.operators.cellular import model as module
+from streamcell.operators.cellular.frames import half_size
+from streamcell.operators.cellular.model import SHIPPED, SOCeNN
+from streamcell.operators.cellular.sweep import sweep
+from streamcell.stream import stored
+from streamcell.stream.errors import InputError
 
 
 def agreement(edges, other, reach=1.5):
@@ -262,7 +262,7 @@ def test_a_cut_or_newer_file_is_refused_by_name(fast, tmp_path):
 
 def test_importing_loads_no_heavy_library():
     script = (
-        "import sys, numba; before = set(sys.modules); import operators.cellular.model;"
+        "import sys, numba; before = set(sys.modules); import streamcell.operators.cellular.model;"
         "assert not {name.split('.')[0] for name in set(sys.modules) - before} & {'jax', 'scipy', 'cv2', 'av', 'PIL'}"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

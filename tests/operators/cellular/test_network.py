@@ -4,9 +4,9 @@ import itertools
 import numpy as np
 import pytest
 
-from operators.cellular import network as module
-from operators.cellular.network import CellularNetwork
-from stream.errors import InputError
+from streamcell.operators.cellular import network as module
+from streamcell.operators.cellular.network import CellularNetwork
+from streamcell.stream.errors import InputError
 
 
 def around(cells, boundary):

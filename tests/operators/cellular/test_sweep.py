@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from operators.cellular.emit import FLANK, MARGIN
-from operators.cellular.model import SOCeNN
-from operators.cellular.pyramid import FLOOR, Layer, Pyramid, layer_shapes
+from streamcell.operators.cellular.emit import FLANK, MARGIN
+from streamcell.operators.cellular.model import SOCeNN
+from streamcell.operators.cellular.pyramid import FLOOR, Layer, Pyramid, layer_shapes
 
 SHAPES = [
     (1, 8, 4, 4, 1),
@@ -140,7 +140,7 @@ def test_the_deepest_pyramid_follows_the_equation():
 def test_narrow_vectors_give_the_same_strength(fast, photo, tmp_path):
     np.save(tmp_path / "in.npy", photo)
     script = (
-        "import sys, numpy as np; from operators.cellular import model, simd; assert simd.LANES == 4;"
+        "import sys, numpy as np; from streamcell.operators.cellular import model, simd; assert simd.LANES == 4;"
         "np.save(sys.argv[2], model.SOCeNN.load().strength(np.load(sys.argv[1])))"
     )
     command = [sys.executable, "-c", script, tmp_path / "in.npy", tmp_path / "out.npy"]

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from operators.cellular.model import SOCeNN
-from operators.cellular.network import CellularNetwork
-from operators.cellular.training import thesis
+from streamcell.operators.cellular.model import SOCeNN
+from streamcell.operators.cellular.network import CellularNetwork
+from streamcell.operators.cellular.training import thesis
 
 
 def test_the_101_weights_are_a_case_of_the_general_network():

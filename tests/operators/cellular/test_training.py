@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from operators.cellular.frames import half_size
-from operators.cellular.model import SHIPPED, SOCeNN
-from operators.cellular.training import folder, gradient, scenes
-from operators.cellular.training.recipes import RECIPES, Shape
+from streamcell.operators.cellular.frames import half_size
+from streamcell.operators.cellular.model import SHIPPED, SOCeNN
+from streamcell.operators.cellular.training import folder, gradient, scenes
+from streamcell.operators.cellular.training.recipes import RECIPES, Shape
 
 
 def test_the_kernel_computes_what_the_trainer_trains(photo):

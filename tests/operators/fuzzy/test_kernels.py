@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from operators.fuzzy import descent, history
-from operators.fuzzy.firing import (
+from streamcell.operators.fuzzy import descent, history
+from streamcell.operators.fuzzy.firing import (
     HIGH,
     HIGH_STEEPNESS,
     LOW,
@@ -14,8 +14,8 @@ from operators.fuzzy.firing import (
     from_table,
     to_table,
 )
-from operators.fuzzy.growth import grow, prune, single_rule
-from operators.fuzzy.scaling import find_frame, reframed, to_points
+from streamcell.operators.fuzzy.growth import grow, prune, single_rule
+from streamcell.operators.fuzzy.scaling import find_frame, reframed, to_points
 
 
 def random_rules(count, inputs, random):

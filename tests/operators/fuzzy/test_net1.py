@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from operators.fuzzy.net1 import Net1
-from operators.fuzzy.targets import find_classes
-from stream.errors import InputError
 from streamcell import FuzzyApproximator
+from streamcell.operators.fuzzy.net1 import Net1
+from streamcell.operators.fuzzy.targets import find_classes
+from streamcell.stream.errors import InputError
 
 
 def rings(count, seed=0):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from operators.fuzzy.published.boxes import choose_cut, cluster_planes, cut_boxes, fuse, penalties
-from operators.fuzzy.published.hlm import Hlm
-from operators.fuzzy.published.layers import misses_of
-from operators.fuzzy.published.net2 import Net2, cluster_by_error
 from streamcell import FuzzyApproximator
+from streamcell.operators.fuzzy.published.boxes import choose_cut, cluster_planes, cut_boxes, fuse, penalties
+from streamcell.operators.fuzzy.published.hlm import Hlm
+from streamcell.operators.fuzzy.published.layers import misses_of
+from streamcell.operators.fuzzy.published.net2 import Net2, cluster_by_error
 
 UNIT = np.array([[0.0, 0, 0], [1, 1, 1]])
 

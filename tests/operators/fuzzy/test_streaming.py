@@ -5,9 +5,9 @@ import copy
 import numpy as np
 import pytest
 
-from operators.fuzzy import rebuilding
-from stream.errors import InputError
 from streamcell import FuzzyApproximator
+from streamcell.operators.fuzzy import rebuilding
+from streamcell.stream.errors import InputError
 
 
 def rmse(values, labels):

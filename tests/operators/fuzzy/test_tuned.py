@@ -9,8 +9,8 @@ from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 
-from stream.errors import InputError
 from streamcell import FuzzyApproximator
+from streamcell.stream.errors import InputError
 
 
 def rmse(values, labels):

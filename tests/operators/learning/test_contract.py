@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from operators.fuzzy.model import FuzzyApproximator
-from operators.learning.learner import (
+from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.learning.learner import (
     BAD_INPUT,
     INPUTS,
     QUALITY,
@@ -17,9 +17,9 @@ from operators.learning.learner import (
     SERVED,
     VALUE,
 )
-from operators.rbf.model import LocalRBF
-from stream import stored
-from stream.errors import InputError
+from streamcell.operators.rbf.model import LocalRBF
+from streamcell.stream import stored
+from streamcell.stream.errors import InputError
 
 NAMES = ["a", "b", "c"]
 MODELS = {

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from operators.fuzzy.model import FuzzyApproximator
-from operators.rbf.model import LocalRBF
-from stream import stored
-from stream.errors import InputError
+from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.rbf.model import LocalRBF
+from streamcell.stream import stored
+from streamcell.stream.errors import InputError
 
 MODELS = {
     "ridge": lambda: LocalRBF(max_megabytes=1),

@@ -1,6 +1,14 @@
 import numpy as np
 
-from operators.learning.guard import ACCEPTED, CONFIRMED, HELD, HELD_COUNT, new_guard, prime, screen
+from streamcell.operators.learning.guard import (
+    ACCEPTED,
+    CONFIRMED,
+    HELD,
+    HELD_COUNT,
+    new_guard,
+    prime,
+    screen,
+)
 
 USUAL = (8.5 + np.random.default_rng(0).normal(0, 0.1, 50)).tolist()
 

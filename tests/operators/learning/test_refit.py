@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from operators.learning.refit import Refit
+from streamcell.operators.learning.refit import Refit
 
 
 def test_work_runs_beside_the_caller_who_waits_for_it():

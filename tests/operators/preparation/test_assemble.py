@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from connectors.memory import SimulatedCrash
-from connectors.state_file import FileStore
-from operators.preparation.assemble import AssembleStep
-from stream import commits
-from stream.flags import QualityFlags
+from streamcell.connectors.memory import SimulatedCrash
+from streamcell.connectors.state_file import FileStore
+from streamcell.operators.preparation.assemble import AssembleStep
+from streamcell.stream import commits
+from streamcell.stream.flags import QualityFlags
 from tests.operators.samples.kit import START, labels, outputs, pipeline, pupil, run, source
 
 

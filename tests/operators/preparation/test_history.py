@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from operators.preparation.durations import duration_of, milliseconds, spelled
-from operators.preparation.history import Features
-from stream.errors import InputError
+from streamcell.operators.preparation.durations import duration_of, milliseconds, spelled
+from streamcell.operators.preparation.history import Features
+from streamcell.stream.errors import InputError
 from tests.operators.samples.kit import pupil, run
 
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from operators.rbf import basis as b
-from operators.rbf import factor, regression, tuning
-from operators.rbf import regions as r
-from operators.rbf.factor import padded
-from operators.rbf.model import LocalRBF
+from streamcell.operators.rbf import basis as b
+from streamcell.operators.rbf import factor, regression, tuning
+from streamcell.operators.rbf import regions as r
+from streamcell.operators.rbf.factor import padded
+from streamcell.operators.rbf.model import LocalRBF
 
 seeded = settings(max_examples=20, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**32)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from operators.rbf.model import LocalRBF
-from operators.rbf.published import network as n
-from stream.errors import InputError
+from streamcell.operators.rbf.model import LocalRBF
+from streamcell.operators.rbf.published import network as n
+from streamcell.stream.errors import InputError
 
 BUMPS = {
     "gaussian": lambda ratio: np.exp(-ratio),

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from operators.rbf import model as model_module
-from operators.rbf import regions as r
-from operators.rbf.model import LocalRBF
-from stream import stored
-from stream.errors import InputError
+from streamcell.operators.rbf import model as model_module
+from streamcell.operators.rbf import regions as r
+from streamcell.operators.rbf.model import LocalRBF
+from streamcell.stream import stored
+from streamcell.stream.errors import InputError
 
 
 def friedman(count, seed=0, noise=1.0):

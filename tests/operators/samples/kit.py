@@ -4,14 +4,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from connectors.memory import MemorySink, MemorySource
-from operators.learning.learner import BAD_INPUT, GOOD, INPUTS, ROW, WARMING_UP
-from operators.learning.model import SampleModel
-from operators.samples.step import SampleStep
-from stream.flow import Feed, Flow, Step
-from stream.settings import settings
-from stream.times import TimeField
+from streamcell.connectors.memory import MemorySink, MemorySource
+from streamcell.operators.learning.learner import BAD_INPUT, GOOD, INPUTS, ROW, WARMING_UP
+from streamcell.operators.learning.model import SampleModel
+from streamcell.operators.samples.step import SampleStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream.flow import Feed, Flow, Step
+from streamcell.stream.settings import settings
+from streamcell.stream.times import TimeField
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 START = 1_700_000_000_000 // DAY * DAY

@@ -6,11 +6,11 @@ import msgpack
 from hypothesis import given
 from hypothesis import strategies as st
 
-from connectors import codecs
-from connectors.memory import MemorySource
-from stream.flags import QualityFlags
-from stream.flow import Feed
-from stream.times import TimeField
+from streamcell.connectors import codecs
+from streamcell.connectors.memory import MemorySource
+from streamcell.stream.flags import QualityFlags
+from streamcell.stream.flow import Feed
+from streamcell.stream.times import TimeField
 from tests.operators.samples.kit import START, outputs, pipeline, pupil
 
 GOOD = {"x": 1.5, "in": {"v": 2}, "y": 3, "unit": "a", "t": START, "n": 1, "stop": False, "x_flag": "Good"}

@@ -5,13 +5,13 @@ import random
 
 import pytest
 
-from connectors.memory import MemorySink, SimulatedCrash
-from connectors.state_file import FileStore
-from operators.samples.fuzzy import FuzzyStep
-from operators.samples.rbf import RBFStep
-from stream import commits
-from stream.flow import Feed
-from stream.times import TimeField
+from streamcell.connectors.memory import MemorySink, SimulatedCrash
+from streamcell.connectors.state_file import FileStore
+from streamcell.operators.samples.fuzzy import FuzzyStep
+from streamcell.operators.samples.rbf import RBFStep
+from streamcell.stream import commits
+from streamcell.stream.flow import Feed
+from streamcell.stream.times import TimeField
 from tests.operators.samples.kit import DAY, MINUTE, START, PupilStep, labels, outputs, pipeline, source
 
 

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from connectors.memory import SimulatedCrash
-from connectors.state_file import FileStore
-from operators.samples.join import id_numbers
-from stream.errors import StreamcellError
-from stream.times import TimeField
+from streamcell.connectors.memory import SimulatedCrash
+from streamcell.connectors.state_file import FileStore
+from streamcell.operators.samples.join import id_numbers
+from streamcell.stream.errors import StreamcellError
+from streamcell.stream.times import TimeField
 from tests.operators.samples.kit import (
     DAY,
     HOUR,

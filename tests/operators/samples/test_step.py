@@ -3,15 +3,15 @@ import logging
 import numpy as np
 import pytest
 
-from connectors.memory import MemorySink
-from operators.fuzzy.model import FuzzyApproximator
-from operators.rbf.model import LocalRBF
-from operators.samples.fuzzy import FuzzyStep
-from operators.samples.notices import pooling_notice
-from operators.samples.rbf import RBFStep
-from stream.errors import InputError, StreamcellError
-from stream.flags import QualityFlags
-from stream.flow import Feed
+from streamcell.connectors.memory import MemorySink
+from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.rbf.model import LocalRBF
+from streamcell.operators.samples.fuzzy import FuzzyStep
+from streamcell.operators.samples.notices import pooling_notice
+from streamcell.operators.samples.rbf import RBFStep
+from streamcell.stream.errors import InputError, StreamcellError
+from streamcell.stream.flags import QualityFlags
+from streamcell.stream.flow import Feed
 from tests.operators.samples.kit import MINUTE, START, labels, outputs, pipeline, pupil, run, source
 
 

@@ -3,14 +3,14 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from connectors.memory import MemorySink
-from operators.samples.fuzzy import FuzzyStep
-from operators.samples.rbf import RBFStep
-from stream.contracts import Chunk, Lane, Source
-from stream.flow import Flow, Step
+from streamcell.connectors.memory import MemorySink
 from streamcell.monitoring.settings import Http
+from streamcell.operators.samples.fuzzy import FuzzyStep
+from streamcell.operators.samples.rbf import RBFStep
 from streamcell.pipeline import Pipeline
 from streamcell.service import monitored
+from streamcell.stream.contracts import Chunk, Lane, Source
+from streamcell.stream.flow import Flow, Step
 from tests.kafka.clients import eventually, running
 from tests.streamcell.running import START_SECONDS, Endpoint
 

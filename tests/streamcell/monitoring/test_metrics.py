@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stream.errors import InputError
 from streamcell.monitoring.metrics import LATENCY, METRICS, read_flows
 from streamcell.monitoring.report import Report
+from streamcell.stream.errors import InputError
 from tests.streamcell.monitoring.flows import flow_of, fuzzy, rbf, watched
 from tests.streamcell.running import Metrics, samples
 

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright, expect
 
-from operators.cellular.operator import EdgeStep
-from stream.errors import InputError
 from streamcell.demo.conveyor import ConveyorSource
+from streamcell.operators.cellular.operator import EdgeStep
+from streamcell.stream.errors import InputError
 from tests.streamcell.monitoring.flows import flow_of, fuzzy, rbf, watched
 from tests.streamcell.running import samples
 from tests.tools import need

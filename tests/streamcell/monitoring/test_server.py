@@ -8,13 +8,13 @@ import aiohttp
 import pytest
 from aiohttp.test_utils import TestServer as LoopbackServer
 
-from connectors.memory import MemorySink
-from stream.contracts import Operator
-from stream.errors import InputError
-from stream.threads import off_loop
+from streamcell.connectors.memory import MemorySink
 from streamcell.monitoring.report import Report
 from streamcell.monitoring.server import application
 from streamcell.monitoring.settings import Http
+from streamcell.stream.contracts import Operator
+from streamcell.stream.errors import InputError
+from streamcell.stream.threads import off_loop
 from tests.streamcell.monitoring.flows import flow_of, watched
 from tests.streamcell.running import Endpoint, Metrics
 

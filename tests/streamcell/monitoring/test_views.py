@@ -5,14 +5,14 @@ import io
 import numpy as np
 from PIL import Image
 
-from connectors.memory import MemorySource
-from operators.cellular.operator import EdgeStep
-from stream.batch import Batch
-from stream.flow import Feed
-from stream.picture import Frame
+from streamcell.connectors.memory import MemorySource
 from streamcell.monitoring.model_panel import MOST_KEYS, POINTS, ModelPanel
 from streamcell.monitoring.views import FlowView
+from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pipeline import Pipeline
+from streamcell.stream.batch import Batch
+from streamcell.stream.flow import Feed
+from streamcell.stream.picture import Frame
 from tests.kafka.clients import eventually
 from tests.streamcell.monitoring.flows import Tap, flow_of, fuzzy, rbf, watched
 from tests.streamcell.running import samples
