@@ -8,8 +8,8 @@ from typing import Any
 
 from streamcell.connectors.codecs import narrow
 from streamcell.stream.batch import Batch, Record
-from streamcell.stream.contracts import Chunk, Lane, Sink, Source, TaskContext, Writer
-from streamcell.stream.flow import Feed
+from streamcell.stream.contracts import Chunk, Sink, Source, SourcePartition, TaskContext, Writer
+from streamcell.stream.flow import FlowInput
 
 
 class SimulatedCrash(Exception):
@@ -31,12 +31,12 @@ class MemorySource(Source):
 
     @asynccontextmanager
     async def open(
-        self, task: TaskContext, feed: Feed, positions: Mapping[str, int]
-    ) -> AsyncIterator[list[Lane]]:
-        yield [_MemoryLane(self, feed.role, positions.get(feed.role, 0))]
+        self, task: TaskContext, feed: FlowInput, positions: Mapping[str, int]
+    ) -> AsyncIterator[list[SourcePartition]]:
+        yield [_MemoryPartition(self, feed.role, positions.get(feed.role, 0))]
 
 
-class _MemoryLane(Lane):
+class _MemoryPartition(SourcePartition):
     def __init__(self, source: MemorySource, name: str, start: int) -> None:
         self.name, self.start = name, start
         self._source = source

@@ -12,7 +12,7 @@ from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow
 from streamcell.stream.stored import replacing
 from streamcell.stream.threads import off_loop
-from streamcell.stream.worker import LocalHome
+from streamcell.stream.worker import LocalBackend
 
 # A key is never "", so that stands for a flow without keys; the task's own entry has `is_shared` set.
 _SCHEMA = """
@@ -65,7 +65,7 @@ class FileStore(Store):
         self._database.execute("INSERT INTO commits (data) VALUES (?)", (checkpoint.pack(),))
 
 
-class FileHome(LocalHome):
+class FileBackend(LocalBackend):
     def __init__(self, flow: Flow, path: Path | None) -> None:
         self.flow = flow
         self._path = path

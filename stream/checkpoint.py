@@ -19,7 +19,7 @@ from streamcell.stream import stored
 FORMAT_VERSION = 1
 
 EntryName = tuple[str, str | None]
-LaneName = tuple[str, str]
+PartitionName = tuple[str, str]
 """A feed's role and a lane's own name."""
 
 
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 class Checkpoint:
     identity: dict[str, Any]
     """The settings that the state depends on."""
-    positions: dict[LaneName, int] = field(default_factory=dict)
+    positions: dict[PartitionName, int] = field(default_factory=dict)
     marks: dict[str, Any] = field(default_factory=dict)
     """Where each sink had got to."""
     order: NDArray[np.uint16] | None = None

@@ -17,7 +17,7 @@ from streamcell.stream.checkpoint import Store
 from streamcell.stream.errors import InputError
 
 if TYPE_CHECKING:
-    from streamcell.stream.flow import Feed, Flow
+    from streamcell.stream.flow import Flow, FlowInput
     from streamcell.stream.state import KeyedState
 
 
@@ -55,7 +55,7 @@ class Chunk:
     """What lanes merge by, where that is not `times`."""
 
 
-class Lane(ABC):
+class SourcePartition(ABC):
     """One ordered sequence of records: a partition, a file, a camera."""
 
     name: str
@@ -83,13 +83,13 @@ class Source(ABC):
     def identity(self) -> str:
         """What is read, without secrets. Stored state is refused if this has changed."""
 
-    def attach(self, flow: Flow, feed: Feed) -> None:  # noqa: B027
+    def attach(self, flow: Flow, feed: FlowInput) -> None:  # noqa: B027
         """Called once, when the flow is built."""
 
     @abstractmethod
     def open(
-        self, task: TaskContext, feed: Feed, positions: Mapping[str, int]
-    ) -> AbstractAsyncContextManager[Sequence[Lane]]:
+        self, task: TaskContext, feed: FlowInput, positions: Mapping[str, int]
+    ) -> AbstractAsyncContextManager[Sequence[SourcePartition]]:
         """This task's lanes, each at its stored position if it has one."""
 
     def decode(self, values: list[Any]) -> list[Record | InputError]:

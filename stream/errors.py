@@ -1,4 +1,4 @@
-"""Errors that a user can mend. The command line prints them as one line."""
+"""Errors that a user can fix. The command line prints them as one line."""
 
 import reprlib
 
@@ -7,7 +7,7 @@ _BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 60, 60
 
 
 class StreamcellError(Exception):
-    """A mistake or a refusal. The message names the cause and the mend."""
+    """A mistake or a refusal. The message names the cause and the fix."""
 
 
 class InputError(StreamcellError, ValueError):

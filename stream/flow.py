@@ -22,7 +22,7 @@ class Step:
 
 
 @dataclass
-class Feed:
+class FlowInput:
     """A source in one of its three roles."""
 
     source: Source
@@ -55,7 +55,7 @@ class Reading(NamedTuple):
 class ReadsFields(Protocol):
     """An operator that can say which fields it reads, so that a table without one is refused at once."""
 
-    def fields_read(self, flow: "Flow", feed: Feed) -> Reading: ...
+    def fields_read(self, flow: "Flow", feed: FlowInput) -> Reading: ...
 
 
 @dataclass
@@ -65,8 +65,8 @@ class Flow:
     steps: Sequence[Step]
     key: str | None = None
     time: TimeField | str | None = None
-    labels: Feed | None = None
-    queries: Feed | None = None
+    labels: FlowInput | None = None
+    queries: FlowInput | None = None
     one_task: bool = False
     """Keep all keys in one task, whatever the partition count."""
     dead_letters: Sink | None = None
@@ -78,8 +78,8 @@ class Flow:
     def __post_init__(self) -> None:
         check_name(self.name, "a flow's name")
         time = TimeField(field=self.time) if isinstance(self.time, str) else self.time
-        self.feeds = [Feed(self.source, self.key, time)]
-        others: dict[Role, Feed | None] = {"labels": self.labels, "queries": self.queries}
+        self.feeds = [FlowInput(self.source, self.key, time)]
+        others: dict[Role, FlowInput | None] = {"labels": self.labels, "queries": self.queries}
         for role, feed in others.items():
             if feed:
                 feed.role, feed.key = role, feed.key or self.key
@@ -107,7 +107,7 @@ class Flow:
     def is_finite(self) -> bool:
         return all(feed.source.is_finite for feed in self.feeds)
 
-    def fields_read(self, feed: Feed) -> tuple[list[str], list[str]]:
+    def fields_read(self, feed: FlowInput) -> tuple[list[str], list[str]]:
         """The fields that the steps need from this feed, and those that they read if they are there."""
         required: list[str] = []
         optional: list[str] = []

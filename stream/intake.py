@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamcell.stream.batch import Batch
 from streamcell.stream.errors import InputError, shown
-from streamcell.stream.flow import Feed
+from streamcell.stream.flow import FlowInput
 from streamcell.stream.merge import Order, Slice
 
 LONGEST_KEY = 1000
@@ -103,7 +103,7 @@ def key_text(value: object) -> str:
     return value if type(value) is str and len(value) <= LONGEST_KEY else ""
 
 
-def _read_keys(batch: Batch, feed: Feed) -> dict[int, str]:
+def _read_keys(batch: Batch, feed: FlowInput) -> dict[int, str]:
     assert feed.key
     reasons = {}
     batch.keys = keys = batch.column(feed.key)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.stream.checkpoint import LaneName
-from streamcell.stream.contracts import Chunk, Lane
-from streamcell.stream.flow import Feed
+from streamcell.stream.checkpoint import PartitionName
+from streamcell.stream.contracts import Chunk, SourcePartition
+from streamcell.stream.flow import FlowInput
 from streamcell.stream.threads import cancel_all
 
 Order = NDArray[np.uint16]
@@ -19,7 +19,7 @@ Order = NDArray[np.uint16]
 
 class Slice(NamedTuple):
     lane: int
-    feed: Feed
+    feed: FlowInput
     chunk: Chunk
     rows: slice
 
@@ -27,10 +27,10 @@ class Slice(NamedTuple):
 class Buffer:
     """One lane's chunk in hand, and the read of the next. That bounds what a lane holds in memory."""
 
-    def __init__(self, feed: Feed, lane: Lane) -> None:
+    def __init__(self, feed: FlowInput, lane: SourcePartition) -> None:
         self.feed = feed
         self.lane = lane
-        self.name: LaneName = (feed.role, lane.name)
+        self.name: PartitionName = (feed.role, lane.name)
         self.position = lane.start
         # Until its first read, a lane that can have a backlog is taken to have one.
         self.chunk = Chunk("", (), [], lane.start, backlog=0 if feed.source.is_live else 1)
@@ -86,11 +86,11 @@ class Buffer:
 
 
 class Merge:
-    def __init__(self, lanes: Iterable[tuple[Feed, Lane]]) -> None:
+    def __init__(self, lanes: Iterable[tuple[FlowInput, SourcePartition]]) -> None:
         self.buffers = [Buffer(feed, lane) for feed, lane in lanes]
 
     @property
-    def positions(self) -> dict[LaneName, int]:
+    def positions(self) -> dict[PartitionName, int]:
         return {buffer.name: buffer.position for buffer in self.buffers}
 
     @property

@@ -105,7 +105,7 @@ class Outputs:
     def nothing_usable(self) -> StreamcellError:
         return StreamcellError(
             f"flow {self._task.flow.name} could use none of its first {self.unusable} records: "
-            f"{self._first_reason}. Nothing was committed, so mend the configuration and run again"
+            f"{self._first_reason}. Nothing was committed, so fix the configuration and run again"
         )
 
     async def flush(self) -> dict[str, Any]:

@@ -45,7 +45,7 @@ _CLOCK = re.compile(
 
 
 class _Unclear(ValueError):
-    """Why a value is no time, and the mend."""
+    """Why a value is no time, and the fix."""
 
 
 @settings

@@ -16,7 +16,7 @@ from streamcell.stream.threads import abandonable, cancel_all, unless_stopped
 GRACE_SECONDS = 8.0
 
 
-class Home(ABC):
+class Backend(ABC):
     """Where a flow's state lives, and what decides which of its tasks run here."""
 
     flow: Flow
@@ -45,7 +45,7 @@ class Home(ABC):
         """Turn what a task logged after its snapshot into a snapshot. Refused while a worker runs the flow."""
 
 
-class LocalHome(Home):
+class LocalBackend(Backend):
     """One task, in this process."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ class LocalHome(Home):
 
 
 async def run_flows(
-    homes: Sequence[Home], budget: MemoryBudget, stop: asyncio.Event, overwrite: bool
+    homes: Sequence[Backend], budget: MemoryBudget, stop: asyncio.Event, overwrite: bool
 ) -> None:
     """Until all sources end or `stop` is set. If one flow fails, the others checkpoint and its error is raised."""
     preparations = [asyncio.create_task(home.prepare()) for home in homes]
@@ -76,7 +76,7 @@ async def run_flows(
     finally:
         await cancel_all(preparations)
 
-    async def run(home: Home) -> None:
+    async def run(home: Backend) -> None:
         await home.run(budget, stop, overwrite)
         # A flow whose sources have ended must not keep the others from being ready.
         home.flow.meter.is_placed, home.flow.meter.expected_tasks = not stop.is_set(), 0

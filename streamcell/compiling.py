@@ -9,7 +9,7 @@ from typing import Any
 
 from numba.core.event import Event, Listener, install_listener
 
-from streamcell.operators.samples.rbf import RBFStep
+from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.stream.cpus import available_cpus
 from streamcell.stream.flow import Flow
 

@@ -18,7 +18,7 @@ from streamcell.pipeline import Pipeline
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import InputError
 from streamcell.stream.flags import QualityFlags
-from streamcell.stream.flow import Feed, Flow, Step
+from streamcell.stream.flow import Flow, FlowInput, Step
 from streamcell.stream.settings import FieldName, mistake_in, setting_names, settings
 from streamcell.stream.times import TimeField
 
@@ -32,8 +32,8 @@ SOURCES = {
     "video": "streamcell.connectors.video.source.VideoSource",
 }
 STEPS = {
-    "rbf": "streamcell.operators.samples.rbf.RBFStep",
-    "fuzzy": "streamcell.operators.samples.fuzzy.FuzzyStep",
+    "rbf": "streamcell.operators.soft_sensor.rbf.RBFStep",
+    "fuzzy": "streamcell.operators.soft_sensor.fuzzy.FuzzyStep",
     "assemble": "streamcell.operators.preparation.assemble.AssembleStep",
     "edges": "streamcell.operators.cellular.operator.EdgeStep",
 }
@@ -141,7 +141,7 @@ class _Builder:
         sink = self._sink(table, where)
         return Step(self._typed(STEPS, table, where, ["sink"]), sink)
 
-    def _labels(self, table: Table, where: str) -> Feed:
+    def _labels(self, table: Table, where: str) -> FlowInput:
         source, own = self._source_beside(_LabelsTable, table, where)
         if not (own.id or own.time):
             raise InputError(
@@ -154,11 +154,11 @@ class _Builder:
             raise InputError(f"{where}.arrived is for files; a topic's labels arrive when they are sent")
         time = self._time(own.time, f"{where}.time")
         arrived = self._time(own.arrived, f"{where}.arrived", like=time)
-        return Feed(source, own.key, time, id=own.id, sample_id=own.sample_id, arrived=arrived)
+        return FlowInput(source, own.key, time, id=own.id, sample_id=own.sample_id, arrived=arrived)
 
-    def _queries(self, table: Table, where: str) -> Feed:
+    def _queries(self, table: Table, where: str) -> FlowInput:
         source, own = self._source_beside(_QueriesTable, table, where)
-        return Feed(source, own.key, sink=self._typed(SINKS, own.sink, f"{where}.sink"))
+        return FlowInput(source, own.key, sink=self._typed(SINKS, own.sink, f"{where}.sink"))
 
     def _source_beside(self, cls: type[Built], table: Table, where: str) -> tuple[Any, Built]:
         names = setting_names(cls)

@@ -8,14 +8,14 @@ from typing import Annotated
 from pydantic import Field, InstanceOf, PositiveFloat
 
 from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
-from streamcell.connectors.state_file import FileHome
+from streamcell.connectors.state_file import FileBackend
 from streamcell.monitoring.settings import Http, Logging
 from streamcell.process import collecting_rarely
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow, check_name
 from streamcell.stream.settings import LocalPath, settings
 from streamcell.stream.state import MemoryBudget
-from streamcell.stream.worker import Home, run_flows
+from streamcell.stream.worker import Backend, run_flows
 
 
 @settings
@@ -56,21 +56,21 @@ class Pipeline:
             f"there is no flow {name!r}; the flows are {', '.join(flow.name for flow in self.flows)}"
         )
 
-    def home(self, flow: Flow) -> Home:
+    def home(self, flow: Flow) -> Backend:
         if uses_kafka(flow):
-            from streamcell.connectors.kafka.home import KafkaHome
+            from streamcell.connectors.kafka.backend import KafkaBackend
 
             assert self.kafka
             # Flows of one kind take turns among the workers, so that cameras spread evenly.
             turn = [
                 other for other in self.flows if uses_kafka(other) and other.is_live == flow.is_live
             ].index(flow)
-            return KafkaHome(flow, self.kafka, FlowNames(self.name, flow.name), turn)
+            return KafkaBackend(flow, self.kafka, FlowNames(self.name, flow.name), turn)
         if flow.dead_letters is None:
             from streamcell.connectors.files.sink import DeadLetterFile
 
             flow.dead_letters = DeadLetterFile(path=self.folder / f"{self.name}.{flow.name}.dead")
-        return FileHome(flow, self.state_dir and self.state_dir / f"{self.name}.{flow.name}.state")
+        return FileBackend(flow, self.state_dir and self.state_dir / f"{self.name}.{flow.name}.state")
 
     async def run(self, stop: asyncio.Event | None = None, *, overwrite: bool = False) -> None:
         """Run until every source ends or `stop` is set, and checkpoint."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from streamcell.connectors.codecs import as_text, narrow
 from streamcell.connectors.kafka.admin import open_admin
-from streamcell.connectors.kafka.home import KafkaHome
+from streamcell.connectors.kafka.backend import KafkaBackend
 from streamcell.connectors.kafka.settings import OnKafka
 from streamcell.connectors.memory import MemorySource
 from streamcell.pipeline import Pipeline
@@ -21,7 +21,7 @@ from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow
 from streamcell.stream.state import MemoryBudget
 from streamcell.stream.task import Task
-from streamcell.stream.worker import Home, warm_up
+from streamcell.stream.worker import Backend, warm_up
 
 # Enough for the steps to notice what is wrong only over many records, such as pooled units.
 _RECORDS = 2000
@@ -75,7 +75,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
     for flow in pipeline.flows:
         home = pipeline.home(flow)
         print(f"flow {flow.name}: reads {flow.source.identity}")
-        can_read = await _check_topics(home) if isinstance(home, KafkaHome) else True
+        can_read = await _check_topics(home) if isinstance(home, KafkaBackend) else True
         states, tasks = await home.read(), await home.task_count()
         models = sum(key is not None for state in states for _, key in state.entries)
         stand_ins = _replace_sinks(flow, shown)
@@ -100,7 +100,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
     )
 
 
-async def _check_topics(home: KafkaHome) -> bool:
+async def _check_topics(home: KafkaBackend) -> bool:
     """Whether the samples' topic exists. Labels and queries whose topics do not are taken to be empty."""
     async with open_admin(home.kafka) as admin:
         missing = [topic for topic in home.topics if not await admin.partition_count(topic)]
@@ -124,7 +124,7 @@ def _replace_sinks(flow: Flow, shown: int) -> list[_StandIn]:
     return [sink for sink in (*flow.sinks, flow.dead_letters) if isinstance(sink, _StandIn)]
 
 
-async def _dry_run(home: Home, states: list[TaskState], shown: int) -> None:
+async def _dry_run(home: Backend, states: list[TaskState], shown: int) -> None:
     flow, meter = home.flow, home.flow.meter
     camera = getattr(flow.source, "meter", None)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from streamcell.connectors.kafka.admin import NO_EXPIRY
-from streamcell.connectors.kafka.home import KafkaHome
+from streamcell.connectors.kafka.backend import KafkaBackend
 from streamcell.connectors.kafka.settings import OnKafka
 from streamcell.pipeline import Pipeline
 
@@ -12,7 +12,7 @@ _WRITE: tuple[str, ...] = ("Write", "DescribeConfigs")
 
 
 def describe_resources(pipeline: Pipeline) -> Iterator[str]:
-    homes = [home for home in map(pipeline.home, pipeline.flows) if isinstance(home, KafkaHome)]
+    homes = [home for home in map(pipeline.home, pipeline.flows) if isinstance(home, KafkaBackend)]
     if not homes:
         yield "This pipeline does not use Kafka."
         return

@@ -35,14 +35,14 @@ def http_settings(pipeline: Pipeline) -> Http | None:
 
 @asynccontextmanager
 async def monitored(
-    pipeline: Pipeline, stop: asyncio.Event | None = None, *, mend: str = PORT_MEND
+    pipeline: Pipeline, stop: asyncio.Event | None = None, *, fix: str = PORT_MEND
 ) -> AsyncIterator[str]:
     """Serve the pipeline's metrics, probes and live page, as its `http` says. Yields their address."""
     from streamcell.monitoring.server import address_of, listen, serving
 
     http = pipeline.http or Http()
     monitor = Monitor(pipeline, stop or asyncio.Event())
-    with listen(http, mend) as listener:
+    with listen(http, fix) as listener:
         address = address_of(listener)
         async with monitor.running(serving(listener, http, pipeline.name, monitor)):
             yield address

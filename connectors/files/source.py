@@ -22,9 +22,9 @@ from streamcell.connectors.files.order import (
     sorted_by_time,
 )
 from streamcell.connectors.tables import Piece, Table
-from streamcell.stream.contracts import Chunk, Lane, Source, TaskContext
+from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
 from streamcell.stream.errors import InputError, StreamcellError, UnreadableRecord
-from streamcell.stream.flow import Feed, Flow
+from streamcell.stream.flow import Flow, FlowInput
 from streamcell.stream.settings import LocalPath, settings
 from streamcell.stream.threads import off_loop
 
@@ -57,17 +57,17 @@ class FileSource(Source):
 
     @asynccontextmanager
     async def open(
-        self, task: TaskContext, feed: Feed, positions: Mapping[str, int]
-    ) -> AsyncIterator[list[Lane]]:
-        lane = await off_loop(_FileLane, self, task.flow, feed, positions)
+        self, task: TaskContext, feed: FlowInput, positions: Mapping[str, int]
+    ) -> AsyncIterator[list[SourcePartition]]:
+        lane = await off_loop(_FilePartition, self, task.flow, feed, positions)
         try:
             yield [lane]
         finally:
             lane.close()
 
 
-class _FileLane(Lane):
-    def __init__(self, source: FileSource, flow: Flow, feed: Feed, positions: Mapping[str, int]) -> None:
+class _FilePartition(SourcePartition):
+    def __init__(self, source: FileSource, flow: Flow, feed: FlowInput, positions: Mapping[str, int]) -> None:
         self._table = table = source.table()
         self._feed = feed
         self._aliases = _aliases(table, flow, feed)
@@ -187,7 +187,7 @@ def _digested_rows(name: str) -> int:
     return int(count) if count.isdecimal() else 0
 
 
-def _aliases(table: Table, flow: Flow, feed: Feed) -> dict[str, str]:
+def _aliases(table: Table, flow: Flow, feed: FlowInput) -> dict[str, str]:
     """The column for each of the flow's names that is spelt otherwise in the table. Refuses a missing one."""
     required, optional = flow.fields_read(feed)
     times = [name for time in (feed.time, feed.arrived) if time for name in (time.field, time.clock)]

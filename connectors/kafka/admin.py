@@ -72,10 +72,10 @@ class Admin:
         settings = await self.settings(topic)
         if wrong := {name: value for name, value in NO_EXPIRY.items() if settings[name] != value}:
             found = ", ".join(f"{name}={settings[name]}" for name in wrong)
-            mend = ",".join(f"{name}={value}" for name, value in wrong.items())
+            fix = ",".join(f"{name}={value}" for name, value in wrong.items())
             raise StreamcellError(
                 f"the topic {topic} has {found}, so a model could be lost from it; run "
-                f"`kafka-configs.sh --alter --topic {topic} --add-config {mend}`"
+                f"`kafka-configs.sh --alter --topic {topic} --add-config {fix}`"
             )
 
     async def settings(self, topic: str) -> dict[str, str]:

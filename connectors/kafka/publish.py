@@ -10,7 +10,12 @@ from aiokafka import TopicPartition
 from aiokafka.partitioner import murmur2
 
 from streamcell.connectors.kafka.admin import Admin, open_admin
-from streamcell.connectors.kafka.outbox import FRAMING_BYTES, QUEUE_BYTES, Outbox, open_outbox
+from streamcell.connectors.kafka.producer_queue import (
+    FRAMING_BYTES,
+    QUEUE_BYTES,
+    ProducerQueue,
+    open_producer_queue,
+)
 from streamcell.connectors.kafka.settings import Kafka
 
 
@@ -25,7 +30,7 @@ PARTITIONERS: dict[str, Callable[[bytes], int]] = {"murmur2": java_hash, "crc32"
 
 @dataclass
 class Publisher:
-    outbox: Outbox
+    outbox: ProducerQueue
     topic: str
     partitions: int
     message_limit: int
@@ -36,7 +41,7 @@ class Publisher:
     """The topic is compacted, and would reject a whole batch for one message without a key."""
 
     @classmethod
-    async def to(cls, topic: str, admin: Admin, outbox: Outbox) -> "Publisher":
+    async def to(cls, topic: str, admin: Admin, outbox: ProducerQueue) -> "Publisher":
         partitions, settings = await admin.ensure(topic), await admin.settings(topic)
         limit, is_compacted = int(settings["max.message.bytes"]), "compact" in settings["cleanup.policy"]
         return cls(outbox, topic, partitions, limit, needs_keys=is_compacted)
@@ -89,6 +94,6 @@ class Publisher:
 @asynccontextmanager
 async def publish(kafka: Kafka, topic: str) -> AsyncIterator[Publisher]:
     """Send outside any flow. A missing topic is created, and the block ends when all is acknowledged."""
-    async with open_admin(kafka) as admin, open_outbox(kafka) as outbox:
+    async with open_admin(kafka) as admin, open_producer_queue(kafka) as outbox:
         yield await Publisher.to(topic, admin, outbox)
         await outbox.seal()

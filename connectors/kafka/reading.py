@@ -9,12 +9,12 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from streamcell.connectors.codecs import decode_either
 from streamcell.connectors.kafka.admin import Admin, open_admin
 from streamcell.connectors.kafka.clients import offset_range, open_consumer, read_range, translated
-from streamcell.connectors.kafka.outbox import open_outbox
+from streamcell.connectors.kafka.producer_queue import open_producer_queue
 from streamcell.connectors.kafka.publish import Publisher
 from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
 from streamcell.connectors.kafka.source import partition_of
 from streamcell.stream.errors import InputError
-from streamcell.stream.flow import Feed
+from streamcell.stream.flow import FlowInput
 
 
 async def read_topic(
@@ -40,7 +40,7 @@ async def read_topic(
 
 
 async def replay_dead_letters(
-    kafka: Kafka, names: FlowNames, feeds: Sequence[Feed], to: str | None
+    kafka: Kafka, names: FlowNames, feeds: Sequence[FlowInput], to: str | None
 ) -> Counter[str]:
     """Send each letter's original to its own partition, or a sample to the topic `to`, once. Gives the outcomes."""
     group = names.replay_group
@@ -48,7 +48,7 @@ async def replay_dead_letters(
     async with (
         open_admin(kafka) as admin,
         open_consumer(kafka) as consumer,
-        open_outbox(kafka, group) as outbox,
+        open_producer_queue(kafka, group) as outbox,
     ):
         sender = _Sender()
         for feed in feeds:
@@ -70,7 +70,7 @@ async def replay_dead_letters(
 
 class _Sender:
     def __init__(self) -> None:
-        self.routes: dict[str, tuple[Feed, Publisher]] = {}
+        self.routes: dict[str, tuple[FlowInput, Publisher]] = {}
         self._sent: set[str] = set()
 
     async def send_back(self, letter: object) -> str:

@@ -14,9 +14,9 @@ from streamcell.connectors.kafka.admin import open_admin
 from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer, translated
 from streamcell.connectors.kafka.settings import OnKafka, TopicName
 from streamcell.stream.batch import Record
-from streamcell.stream.contracts import Chunk, Lane, Source, TaskContext
+from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
 from streamcell.stream.errors import InputError
-from streamcell.stream.flow import Feed, Flow, ReadsFields
+from streamcell.stream.flow import Flow, FlowInput, ReadsFields
 from streamcell.stream.recovery import input_is_lost
 from streamcell.stream.settings import settings
 from streamcell.stream.task import LARGEST_BATCH
@@ -57,7 +57,7 @@ class KafkaSource(Source, OnKafka):
     def identity(self) -> str:
         return f"topic {self.topic}"
 
-    def attach(self, flow: Flow, feed: Feed) -> None:
+    def attach(self, flow: Flow, feed: FlowInput) -> None:
         self._takes_pictures = not any(isinstance(step.operator, ReadsFields) for step in flow.steps[:1])
 
     def decode(self, values: list[Any]) -> list[Record | InputError]:
@@ -65,8 +65,8 @@ class KafkaSource(Source, OnKafka):
 
     @asynccontextmanager
     async def open(
-        self, task: TaskContext, feed: Feed, positions: Mapping[str, int]
-    ) -> AsyncIterator[list[Lane]]:
+        self, task: TaskContext, feed: FlowInput, positions: Mapping[str, int]
+    ) -> AsyncIterator[list[SourcePartition]]:
         async with open_admin(self.kafka) as admin:
             count = await admin.partition_count(self.topic)
         is_split = feed.role == "samples" and task.count > 1
@@ -82,13 +82,13 @@ class KafkaSource(Source, OnKafka):
             fetch_max_wait_ms=1000 if len(partitions) == 1 else 200,
             metadata_max_age_ms=1000 * _CHECK_SECONDS,
         ) as consumer:
-            lanes: list[Lane] = []
+            lanes: list[SourcePartition] = []
             ranges = await offset_range(consumer, partitions)
             consumer.assign(partitions)
             for partition, present in ranges.items():
                 # A partition that was added to a running flow is read whole, whatever `start` says.
                 first = present.stop if self.start == "latest" and not positions else present.start
-                lane = _PartitionLane(
+                lane = _TopicPartitionReader(
                     task, consumer, partition, positions.get(lane_name(partition), first), count
                 )
                 if lane.start < present.start:
@@ -102,7 +102,7 @@ class KafkaSource(Source, OnKafka):
             yield lanes
 
 
-class _PartitionLane(Lane):
+class _TopicPartitionReader(SourcePartition):
     def __init__(
         self, task: TaskContext, consumer: AIOKafkaConsumer, partition: TopicPartition, start: int, count: int
     ) -> None:

@@ -11,7 +11,7 @@ import msgpack
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from streamcell.connectors.kafka.clients import offset_range, read_range
-from streamcell.connectors.kafka.outbox import BATCH_BYTES, Outbox
+from streamcell.connectors.kafka.producer_queue import BATCH_BYTES, ProducerQueue
 from streamcell.stream.checkpoint import Checkpoint, Entry, EntryName
 from streamcell.stream.errors import StreamcellError
 
@@ -84,11 +84,11 @@ class StateLog:
                 self._note_entry(entry, item.offset)
                 yield entry
 
-    def put(self, outbox: Outbox, entry: Entry) -> None:
+    def put(self, outbox: ProducerQueue, entry: Entry) -> None:
         self._note_entry(entry, self.end)
         self._send(outbox, entry.step, entry.key, entry.data)
 
-    def put_checkpoint(self, outbox: Outbox, checkpoint: Checkpoint) -> None:
+    def put_checkpoint(self, outbox: ProducerQueue, checkpoint: Checkpoint) -> None:
         data = checkpoint.pack()
         self._note_checkpoint(checkpoint, self.end, len(data))
         self._send(outbox, None, self.oldest_needed.offset, data)
@@ -119,7 +119,7 @@ class StateLog:
             self._snapshot = _Place(offset, self._logged, size)
         self._logged += size + _MESSAGE_BYTES
 
-    def _send(self, outbox: Outbox, step: str | None, key_or_start: Any, data: bytes) -> None:
+    def _send(self, outbox: ProducerQueue, step: str | None, key_or_start: Any, data: bytes) -> None:
         size = max(min(BATCH_BYTES, self._message_limit) - _PART_OVERHEAD, 1024)
         parts = range(0, len(data), size)
         for number, first in enumerate(parts):

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 
 from streamcell.connectors.kafka.admin import Admin, open_admin
 from streamcell.connectors.kafka.clients import BrokerFault, open_consumer
-from streamcell.connectors.kafka.outbox import Outbox, open_outbox
+from streamcell.connectors.kafka.producer_queue import ProducerQueue, open_producer_queue
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.kafka.source import KafkaSource, PartitionsChanged, partition_of
 from streamcell.connectors.kafka.state_log import StateLog
@@ -39,8 +39,8 @@ class KafkaStore(Store):
         names: FlowNames,
         admin: Admin,
         state: StateLog,
-        transaction: Outbox,
-        outputs: Outbox,
+        transaction: ProducerQueue,
+        outputs: ProducerQueue,
     ) -> None:
         self.admin = admin
         self.outputs = outputs
@@ -115,10 +115,10 @@ async def open_store(flow: Flow, kafka: Kafka, names: FlowNames, task: int) -> A
             raise PartitionsChanged(f"the topic {names.state_topic} is gone")
         await admin.require_lasting(names.state_topic)
         transaction = outputs = await stack.enter_async_context(
-            open_outbox(kafka, names.transactional_id(task))
+            open_producer_queue(kafka, names.transactional_id(task))
         )
         if flow.is_live or kafka.delivery == "at-least-once":
-            outputs = await stack.enter_async_context(open_outbox(kafka))
+            outputs = await stack.enter_async_context(open_producer_queue(kafka))
         state = StateLog(
             TopicPartition(names.state_topic, task), await admin.message_limit(names.state_topic)
         )

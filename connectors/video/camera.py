@@ -18,7 +18,7 @@ import av.logging
 from streamcell.connectors.video.backlog import Backlog
 from streamcell.connectors.video.deadline import expire_when
 from streamcell.connectors.video.decoding import RateLimit, video_stream
-from streamcell.stream.contracts import Chunk, Lane
+from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.errors import InputError
 from streamcell.stream.picture import Frame
 
@@ -34,7 +34,7 @@ _KEYFRAME_PATIENCE = 3
 """How many read deadlines may pass with packets but no frame. Cameras send keyframes up to 20 s apart."""
 
 
-class Camera(Lane):
+class Camera(SourcePartition):
     def __init__(self, source: "VideoSource", flow: str, start: int) -> None:
         self.name, self.start = LANE, start
         self._source = source

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from streamcell.connectors.video.decoding import RateLimit
 from streamcell.connectors.video.reading import Recording, Shot
-from streamcell.stream.contracts import Chunk, Lane
+from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.threads import off_loop
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _CHUNK_SECONDS = 0.1
 _LONGEST_PAUSE = 10.0
 
 
-class Playback(Lane):
+class Playback(SourcePartition):
     def __init__(self, source: "VideoSource", recording: Recording, name: str, start: int) -> None:
         self.name, self.start = name, start
         self._source = source

@@ -168,7 +168,7 @@ class VideoFile(Recording):
                     break
                 dts = packet.pts if packet.dts is None else packet.dts
                 if previous and index > 16 and dts <= previous[1]:
-                    break  # times restart here, and only decoding shows how the timeline mends that
+                    break  # times restart here, and only decoding shows how the timeline fixes that
                 if previous and candidate == index - 1 and packet.pts > previous[0]:
                     entry = candidate
                 if packet.is_keyframe and (latest is None or packet.pts > latest):

@@ -15,9 +15,9 @@ from streamcell.connectors.video.decoding import PIXEL_LIMIT
 from streamcell.connectors.video.meter import VideoMeter
 from streamcell.connectors.video.playback import Playback
 from streamcell.connectors.video.reading import Recording, open_recording
-from streamcell.stream.contracts import Lane, Source, TaskContext
+from streamcell.stream.contracts import Source, SourcePartition, TaskContext
 from streamcell.stream.errors import InputError
-from streamcell.stream.flow import Feed
+from streamcell.stream.flow import FlowInput
 from streamcell.stream.settings import LocalPath, beside_configuration, settings
 from streamcell.stream.threads import off_loop
 
@@ -132,8 +132,8 @@ class VideoSource(Source):
 
     @asynccontextmanager
     async def open(
-        self, task: TaskContext, feed: Feed, positions: Mapping[str, int]
-    ) -> AsyncIterator[list[Lane]]:
+        self, task: TaskContext, feed: FlowInput, positions: Mapping[str, int]
+    ) -> AsyncIterator[list[SourcePartition]]:
         self.meter.is_reading = True
         try:
             if isinstance(self.url, Path):

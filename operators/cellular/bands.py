@@ -14,7 +14,7 @@ from streamcell.operators.cellular.frames import Bytes, Picture
 from streamcell.operators.cellular.plan import Band, Plan
 from streamcell.operators.cellular.pyramid import Weights
 from streamcell.operators.cellular.sweep import sweep
-from streamcell.operators.lanes import aligned_zeros
+from streamcell.operators.simd import aligned_zeros
 from streamcell.stream.cpus import available_cpus
 
 MIN_BAND_PIXELS = 250_000

@@ -19,7 +19,7 @@ from streamcell.operators.cellular.simd import (
     store_bytes,
 )
 from streamcell.operators.jit import inlined, inner
-from streamcell.operators.lanes import absolute, fma, larger, smaller, store
+from streamcell.operators.simd import absolute, fma, larger, smaller, store
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]

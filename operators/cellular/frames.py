@@ -15,7 +15,7 @@ from streamcell.operators.cellular.simd import (
     prefetch,
 )
 from streamcell.operators.jit import inlined, inner, lean
-from streamcell.operators.lanes import fma, store
+from streamcell.operators.simd import fma, store
 from streamcell.stream.errors import InputError
 from streamcell.stream.picture import check_size
 

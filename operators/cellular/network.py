@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from streamcell.operators.cellular.simd import BLOCK, Block, any_greater, filled, load, load_bytes, saturate
 from streamcell.operators.jit import inlined, lean
-from streamcell.operators.lanes import absolute, fma, store
+from streamcell.operators.simd import absolute, fma, store
 from streamcell.stream.errors import InputError
 
 Floats = NDArray[np.float32]

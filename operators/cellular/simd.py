@@ -1,4 +1,4 @@
-"""Blocks of neighbouring cells as lanes, and what the edge kernels do with them beyond `operators.lanes`.
+"""Blocks of neighbouring cells as lanes, and what the edge kernels do with them beyond `operators.simd`.
 
 The compiler's own vectoriser cannot keep sums in registers across a loop whose length comes from a model file.
 A block is two vectors of the target's width, so that four running sums keep both of a core's multipliers busy
@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, types
 
 from streamcell.operators.jit import inlined
-from streamcell.operators.lanes import Lanes, address, intrinsic, lanewise, larger, of_width, shuffle, smaller
+from streamcell.operators.simd import Lanes, address, intrinsic, lanewise, larger, of_width, shuffle, smaller
 
 _CONFIG: Any = numba.config
 _FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES

@@ -21,7 +21,7 @@ from streamcell.operators.cellular.plan import (
 from streamcell.operators.cellular.pyramid import FLOOR, GROUP, Weights
 from streamcell.operators.cellular.simd import BLOCK, Block, deinterleave, filled, interleave, load, saturate
 from streamcell.operators.jit import inlined, inner, lean
-from streamcell.operators.lanes import fma, load_one, sqrt, store
+from streamcell.operators.simd import fma, load_one, sqrt, store
 
 Bytes = NDArray[np.uint8]
 Stage = Any

@@ -29,7 +29,7 @@ from streamcell.operators.fuzzy.firing import (
     to_table,
 )
 from streamcell.operators.jit import inner, lean
-from streamcell.operators.lanes import aligned_zeros, fma, larger, least, smaller, sqrt, store, total
+from streamcell.operators.simd import aligned_zeros, fma, larger, least, smaller, sqrt, store, total
 
 _STEEPEST = 1e5
 _FAINT = 0.02  # a shoulder less steep than this hardly counts

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamcell.operators.fuzzy.firing import WIDTH, Array, load, spread
 from streamcell.operators.jit import inlined, inner
-from streamcell.operators.lanes import fma, store, total
+from streamcell.operators.simd import fma, store, total
 
 # Columns of a plane's temperament: the variance of its slopes and level before any label, and how much
 # each is expected to drift from one label to the next.

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.jit import inlined
-from streamcell.operators.lanes import (
+from streamcell.operators.simd import (
     aligned_zeros,
     fade,
     first_equal,

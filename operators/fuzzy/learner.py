@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamcell.operators.fuzzy import following
+from streamcell.operators.fuzzy import online_update
 from streamcell.operators.fuzzy.descent import fire
 from streamcell.operators.fuzzy.filters import LEVEL_DOUBT, SLOPE_DOUBT, padded
 from streamcell.operators.fuzzy.firing import (
@@ -66,11 +66,11 @@ from streamcell.operators.fuzzy.serving import (
     Sensor,
 )
 from streamcell.operators.fuzzy.training import Progress, train
-from streamcell.operators.lanes import aligned_zeros
 from streamcell.operators.learning.guard import HELD_COUNT, are_plausible, new_guard, prime
 from streamcell.operators.learning.learner import ANSWER_WIDTH, INPUTS, Floats
 from streamcell.operators.learning.refit import Refit
 from streamcell.operators.learning.states import checked, require
+from streamcell.operators.simd import aligned_zeros
 
 MOST_RULES = 256
 
@@ -81,7 +81,7 @@ _NOTHING = np.empty((0, 0))
 class TunedLearner:
     def __init__(self, n_inputs: int, max_rules: int) -> None:
         self.n_inputs, self._max_rules = n_inputs, max_rules
-        self.receipt_width = INPUTS + n_inputs + following.OWN_COLUMNS
+        self.receipt_width = INPUTS + n_inputs + online_update.OWN_COLUMNS
         self._history = new_history(n_inputs)
         self._guard = new_guard(self.receipt_width)
         self._rebuild: Refit[Built] | None = None
@@ -150,14 +150,14 @@ class TunedLearner:
     @property
     def _is_young(self) -> bool:
         """Whether the next label starts the filters again, so that their covariances need not be kept."""
-        return self.labels_learned < following.YOUNG and not self._sensor.notes[IS_BUILT]
+        return self.labels_learned < online_update.YOUNG and not self._sensor.notes[IS_BUILT]
 
     def _run(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
         answers = np.empty((len(inputs), ANSWER_WIDTH))
         row = label = 0
         while True:
             fired, vectors = self._scratch()
-            row, label = following.advance(
+            row, label = online_update.advance(
                 self._sensor, self._history, self._guard, inputs, receipts, schedule, answers,
                 fired, vectors, row, label
             )  # fmt: skip
@@ -220,7 +220,7 @@ class TunedLearner:
         planes, covariances = _new_filters(len(built.rules), width - 1)
         planes[:SLOW_DRIFT, :width] = built.line
         covariances[:SLOW_DRIFT, :, :width] = built.line_covariance
-        doubts = following.TEMPERAMENTS[np.minimum(np.arange(SLOW_DRIFT, len(covariances)), FOLLOWERS)]
+        doubts = online_update.TEMPERAMENTS[np.minimum(np.arange(SLOW_DRIFT, len(covariances)), FOLLOWERS)]
         diagonal = np.arange(width - 1)
         covariances[SLOW_DRIFT:, diagonal, diagonal] = doubts[:, SLOPE_DOUBT, None]
         covariances[SLOW_DRIFT:, -1, width - 1] = doubts[:, LEVEL_DOUBT]
@@ -281,7 +281,7 @@ class TunedLearner:
         require(
             notes[BACKLOG] == 0 and (notes[IS_BUILT] or (count == 1 and ledger[LABELS] < RECENT)), "counts"
         )
-        if ledger[LABELS] < following.YOUNG and not notes[IS_BUILT]:
+        if ledger[LABELS] < online_update.YOUNG and not notes[IS_BUILT]:
             covariances = self._sensor.covariances
         else:
             covariances[:, :, :width] = checked(

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from streamcell.operators.fuzzy.deciding import FOLDS, DecidingLearner, RuleLearner, out_of_fold
+from streamcell.operators.fuzzy.latent import FOLDS, DecidingLearner, RuleLearner, out_of_fold
 from streamcell.operators.fuzzy.learner import MOST_RULES, TunedLearner
 from streamcell.operators.fuzzy.net1 import Net1
 from streamcell.operators.fuzzy.published.boxes import CUTTINGS

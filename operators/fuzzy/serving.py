@@ -26,7 +26,6 @@ from streamcell.operators.fuzzy.firing import (
 from streamcell.operators.fuzzy.history import LABELS, ROWS
 from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
 from streamcell.operators.jit import inlined, inner
-from streamcell.operators.lanes import fma, store, total
 from streamcell.operators.learning.learner import (
     BAD_INPUT,
     DECISION,
@@ -39,6 +38,7 @@ from streamcell.operators.learning.learner import (
     WARMING_UP,
     Floats,
 )
+from streamcell.operators.simd import fma, store, total
 
 # The terms. The first FOLLOWERS are shared planes with a filter each, and the next three are only levels.
 SLOW_LINE, QUICK_LINE, SLOW_DRIFT, MIDDLE_DRIFT, QUICK_DRIFT, LAST, RECENT_MEAN, LONG_MEAN, BUILT, SHIFTS = (

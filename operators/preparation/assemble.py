@@ -11,13 +11,13 @@ import numpy as np
 from pydantic import Field
 
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.preparation.clock import FAULTS, NOW, new_clock, readings
 from streamcell.operators.preparation.durations import Duration, milliseconds, spelled
-from streamcell.operators.samples.notices import PoolingWatch
+from streamcell.operators.preparation.watermark import FAULTS, NOW, new_clock, readings
+from streamcell.operators.soft_sensor.config_warnings import PoolingWatch
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import InputError, shown
-from streamcell.stream.flow import Feed, Flow, Reading
+from streamcell.stream.flow import Flow, FlowInput, Reading
 from streamcell.stream.intake import key_text
 from streamcell.stream.settings import FieldName, settings
 from streamcell.stream.state import KeyedState
@@ -120,7 +120,7 @@ class AssembleStep(Operator):
         self._flow = flow
         self._pooling = PoolingWatch(self, flow)
 
-    def fields_read(self, flow: Flow, feed: Feed) -> Reading:
+    def fields_read(self, flow: Flow, feed: FlowInput) -> Reading:
         if feed.role != "samples":
             return Reading()
         required = [self.tag, self.value or "value"] if self.tag else []

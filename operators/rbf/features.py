@@ -10,9 +10,9 @@ import math
 import numpy as np
 
 from streamcell.operators.jit import inner
-from streamcell.operators.lanes import fma, store
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf.factor import WIDTH, load, padded
+from streamcell.operators.simd import fma, store
 
 # A memory is one array. LABELS are the last four and ERRORS the last two, the newest first. SMOOTHED is the
 # errors at two speeds and the labels at one. The taps lie stage after stage.

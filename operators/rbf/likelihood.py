@@ -9,7 +9,6 @@ labels less the trend, A the usual amplitude and n the region's nodes, the loss 
 import math
 
 from streamcell.operators.jit import inner
-from streamcell.operators.lanes import first, fma, sqrt, store, total
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf.basis import (
     A0,
@@ -37,6 +36,7 @@ from streamcell.operators.rbf.basis import (
     roots,
 )
 from streamcell.operators.rbf.factor import WIDTH, extend, inverse_row, load, spread
+from streamcell.operators.simd import first, fma, sqrt, store, total
 
 # How many labels' worth of trust a region puts in the usual amplitude.
 CONFIDENCE = 6.0

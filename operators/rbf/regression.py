@@ -11,9 +11,9 @@ import math
 import numpy as np
 
 from streamcell.operators.jit import inlined, inner, lean
-from streamcell.operators.lanes import first, fma, larger, load_one, smaller, store, total
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf.factor import WIDTH, extend, load, spread
+from streamcell.operators.simd import first, fma, larger, load_one, smaller, store, total
 
 # The first row holds these.
 SEEN, NEXT_SOLVE, EXPLAINED = range(3)

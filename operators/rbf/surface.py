@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from streamcell.operators.lanes import aligned_zeros
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.states import checked, require
 from streamcell.operators.rbf import basis as b
@@ -16,6 +15,7 @@ from streamcell.operators.rbf import regions as r
 from streamcell.operators.rbf import tree as kd
 from streamcell.operators.rbf.factor import WIDTH, factor_size, inverse_diagonal, padded
 from streamcell.operators.rbf.tuning import cut_merit
+from streamcell.operators.simd import aligned_zeros
 from streamcell.stream.errors import InputError
 
 # In nodes.

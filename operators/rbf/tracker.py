@@ -16,11 +16,11 @@ import math
 import numpy as np
 
 from streamcell.operators.jit import inner, lean
-from streamcell.operators.lanes import fma, store, total
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf import features as f
 from streamcell.operators.rbf import regression as r
 from streamcell.operators.rbf.factor import WIDTH, load, padded, spread
+from streamcell.operators.simd import fma, store, total
 
 # The experts, which fill one lane. SHORT is a regression with a short memory, and LONG is three with a long one.
 SURFACE, HOLD_LAST, MEAN_LABEL, PLANE, SHORT, LONG = range(6)

@@ -7,13 +7,13 @@ Adam descends the regions' loss, one block of neighbouring nodes a step, so the 
 
 import numpy as np
 
-from streamcell.operators.lanes import aligned_zeros
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.refit import Job
 from streamcell.operators.rbf import basis as b
 from streamcell.operators.rbf.descent import LOGS, apply, block_loss, descend
 from streamcell.operators.rbf.factor import WIDTH, factor_size, padded
 from streamcell.operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
+from streamcell.operators.simd import aligned_zeros
 
 # Of A0 to FAST.
 _USUAL = np.log([0.1, 0.5, 0.2, 0.1, 0.03, 0.05, 0.02, 0.05, 0.1, 1 / 1500, 1 / 20])

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcell.connectors.tables import Piece
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.samples.join import NO_CLAIMS
+from streamcell.operators.soft_sensor.join import NO_CLAIMS
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.intake import key_text
 

@@ -12,8 +12,8 @@ from streamcell.connectors.files.order import Rows, ranked_by_time
 from streamcell.connectors.tables import Piece, Table
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.preparation.durations import milliseconds
-from streamcell.operators.samples.labels import ID, TIME
-from streamcell.operators.samples.matching import ARRIVAL, CLAIMED, WHERE
+from streamcell.operators.soft_sensor.labels import ID, TIME
+from streamcell.operators.soft_sensor.matching import ARRIVAL, CLAIMED, WHERE
 from streamcell.stream.batch import Batch
 from streamcell.stream.errors import InputError
 from streamcell.stream.times import TimeField

@@ -7,8 +7,8 @@ from typing import Any
 from streamcell.backtest.lab import Lab
 from streamcell.config import STEPS, class_named
 from streamcell.connectors.tables import Table
-from streamcell.operators.samples.notices import count_units
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.config_warnings import count_units
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.errors import InputError
 from streamcell.stream.times import TimeField
 

@@ -15,13 +15,13 @@ from streamcell.connectors.files.source import FileSource
 from streamcell.connectors.tables import Piece
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.preparation.validity import Validity
-from streamcell.operators.samples.join import NO_CLAIMS
-from streamcell.operators.samples.keys import Shares
-from streamcell.operators.samples.labels import TIME
-from streamcell.operators.samples.meter import NO_MODEL, NOT_A_NUMBER
-from streamcell.operators.samples.reading import Reader
+from streamcell.operators.soft_sensor.join import NO_CLAIMS
+from streamcell.operators.soft_sensor.keys import Shares
+from streamcell.operators.soft_sensor.labels import TIME
+from streamcell.operators.soft_sensor.meter import NO_MODEL, NOT_A_NUMBER
+from streamcell.operators.soft_sensor.reading import Reader
 from streamcell.stream.errors import InputError, shown
-from streamcell.stream.flow import Feed
+from streamcell.stream.flow import FlowInput
 
 MOST_HELD_CELLS = 30_000_000
 _BLOCK_ROWS = 4096
@@ -35,7 +35,7 @@ class Reading:
         lab = plan.lab
         feed = None
         if lab:
-            feed = Feed(FileSource(path=lab.table.path), id=lab.id and "id", sample_id=plan.sample_id)
+            feed = FlowInput(FileSource(path=lab.table.path), id=lab.id and "id", sample_id=plan.sample_id)
         validity = Validity(lab.table.missing if lab else ())
         self._reader = Reader(plan.step, plan.step.meter, "the backtest", feed, validity)
         self._counts = plan.step.meter.targets[0].label_counts
@@ -91,14 +91,14 @@ class Reading:
             # The share read tells the whole table's size long before it is in memory.
             cells = self.rows * (block.inputs.shape[1] + block.facts.shape[1] + 2)
             if cells / max(block.progress, 0.1) > MOST_HELD_CELLS:
-                why, mend = (
+                why, fix = (
                     ("with --key", "split it")
                     if self._plan.key
                     else ("newest first", "sort it, oldest first")
                 )
                 raise InputError(
                     f"a table that is read {why} is held in memory, and {self._plan.table.path.name} needs "
-                    f"more than the limit of {MOST_HELD_CELLS:,} numbers; {mend}"
+                    f"more than the limit of {MOST_HELD_CELLS:,} numbers; {fix}"
                 )
         return Block.joined(held)
 

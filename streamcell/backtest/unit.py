@@ -21,11 +21,19 @@ from streamcell.operators.learning.learner import (
     Floats,
     Learner,
 )
-from streamcell.operators.samples.labels import ANSWERED, DELAY, HELD_LAST, MAX_WAIT, MAX_WAITING, TIME, tally
-from streamcell.operators.samples.matching import TARGET
-from streamcell.operators.samples.meter import UNMATCHED
-from streamcell.operators.samples.sensor import Outcome, Sensor
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.labels import (
+    ANSWERED,
+    DELAY,
+    HELD_LAST,
+    MAX_WAIT,
+    MAX_WAITING,
+    TIME,
+    tally,
+)
+from streamcell.operators.soft_sensor.matching import TARGET
+from streamcell.operators.soft_sensor.meter import UNMATCHED
+from streamcell.operators.soft_sensor.sensor import Outcome, Sensor
+from streamcell.operators.soft_sensor.step import SampleStep
 
 
 class Unit:

@@ -24,7 +24,7 @@ def replay(
     feeds = pipeline.flow(flow).feeds
     if not (pipeline.kafka and any(isinstance(feed.source, OnKafka) for feed in feeds)):
         raise InputError(
-            f"flow {flow} reads no topic; mend the records in its file, which its dead letters name"
+            f"flow {flow} reads no topic; fix the records in its file, which its dead letters name"
         )
     outcomes = run_async(replay_dead_letters(pipeline.kafka, FlowNames(pipeline.name, flow), feeds, to))
     print(

@@ -12,7 +12,7 @@ from streamcell.stream.errors import InputError
 
 if TYPE_CHECKING:
     from streamcell.stream.checkpoint import TaskState
-    from streamcell.stream.worker import Home
+    from streamcell.stream.worker import Backend
 
 app = typer.Typer(
     help="List, back up, move and reset stored models.", no_args_is_help=True, rich_markup_mode=None
@@ -140,7 +140,7 @@ def repartition(
     )
 
 
-def _home(config: Path, flow: str, step: str | None = None, key: str | None = None) -> Home:
+def _home(config: Path, flow: str, step: str | None = None, key: str | None = None) -> Backend:
     from streamcell.config import load_pipeline
 
     if key and not step:

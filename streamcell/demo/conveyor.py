@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from streamcell.connectors.video.meter import VideoMeter
-from streamcell.stream.contracts import Chunk, Lane, Source, TaskContext
-from streamcell.stream.flow import Feed
+from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
+from streamcell.stream.flow import FlowInput
 from streamcell.stream.picture import Frame
 
 WIDTH, HEIGHT = 640, 360
@@ -102,14 +102,14 @@ class ConveyorSource(Source):
 
     @asynccontextmanager
     async def open(
-        self, task: TaskContext, feed: Feed, positions: Mapping[str, int]
-    ) -> AsyncIterator[list[Lane]]:
+        self, task: TaskContext, feed: FlowInput, positions: Mapping[str, int]
+    ) -> AsyncIterator[list[SourcePartition]]:
         await asyncio.to_thread(_scene)
         self.meter.is_reading = self.meter.is_connected = True
-        yield [ConveyorLane(self)]
+        yield [ConveyorPartition(self)]
 
 
-class ConveyorLane(Lane):
+class ConveyorPartition(SourcePartition):
     name, start = "camera", 0
 
     def __init__(self, source: ConveyorSource) -> None:

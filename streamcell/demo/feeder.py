@@ -14,12 +14,14 @@ from streamcell.connectors.kafka.settings import Kafka
 from streamcell.demo import conveyor, plant
 from streamcell.demo.live import HISTORY
 from streamcell.stream.batch import Record
-from streamcell.stream.contracts import Lane
+from streamcell.stream.contracts import SourcePartition
 from streamcell.stream.errors import StreamcellError
 
 
 async def feed(kafka: Kafka, prefix: str = "") -> None:
-    async def send(topic: str, lane: Lane, as_message: Callable[[Record], tuple[bytes, bytes]]) -> None:
+    async def send(
+        topic: str, lane: SourcePartition, as_message: Callable[[Record], tuple[bytes, bytes]]
+    ) -> None:
         async with publish(kafka, prefix + topic) as publisher:
             while chunk := await lane.read():
                 keys, values = zip(*map(as_message, chunk.values), strict=True)
@@ -32,8 +34,8 @@ async def feed(kafka: Kafka, prefix: str = "") -> None:
         return b"conveyor", record["image"].encoded()
 
     await asyncio.gather(
-        send("samples", plant.PlantLane(plant.PlantSource(HISTORY, goes_on=True)), sample),
-        send("frames", conveyor.ConveyorLane(conveyor.ConveyorSource()), frame),
+        send("samples", plant.PlantPartition(plant.PlantSource(HISTORY, goes_on=True)), sample),
+        send("frames", conveyor.ConveyorPartition(conveyor.ConveyorSource()), frame),
     )
 
 

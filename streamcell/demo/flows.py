@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from streamcell.operators.cellular.operator import EdgeStep
-from streamcell.operators.samples.fuzzy import FuzzyStep
-from streamcell.operators.samples.rbf import RBFStep
+from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
+from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.contracts import Sink, Source, TaskContext, Writer
 from streamcell.stream.flow import Flow, Step

@@ -23,7 +23,7 @@ def run_live(port: int, shutdown: Shutdown) -> None:
 
     @asynccontextmanager
     async def watched(stop: asyncio.Event) -> AsyncIterator[None]:
-        async with monitored(pipeline, stop, mend="choose another with --port") as address:
+        async with monitored(pipeline, stop, fix="choose another with --port") as address:
             print(f"The live page is at {address}/ until Ctrl-C.", flush=True)
             yield
 

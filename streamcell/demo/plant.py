@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamcell.stream.batch import Record
-from streamcell.stream.contracts import Chunk, Lane, Source, TaskContext
-from streamcell.stream.flow import Feed
+from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
+from streamcell.stream.flow import FlowInput
 
 UNITS = ("R-101", "R-102")
 SAMPLES_PER_SECOND = 50
@@ -80,12 +80,12 @@ class PlantSource(Source):
 
     @asynccontextmanager
     async def open(
-        self, task: TaskContext, feed: Feed, positions: Mapping[str, int]
-    ) -> AsyncIterator[list[Lane]]:
-        yield [PlantLane(self)]
+        self, task: TaskContext, feed: FlowInput, positions: Mapping[str, int]
+    ) -> AsyncIterator[list[SourcePartition]]:
+        yield [PlantPartition(self)]
 
 
-class PlantLane(Lane):
+class PlantPartition(SourcePartition):
     name, start = "plant", 0
 
     def __init__(self, source: PlantSource) -> None:

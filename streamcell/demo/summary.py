@@ -17,7 +17,7 @@ from streamcell.compiling import compile_side_by_side
 from streamcell.demo import conveyor, flows, plant
 from streamcell.monitoring.logs import configure_logging
 from streamcell.monitoring.settings import Logging
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.pipeline import Pipeline
 from streamcell.stream.batch import Batch
 from streamcell.stream.edge_maps import read_edges

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from prometheus_client import ProcessCollector
 
 from streamcell.connectors.video.meter import VideoMeter
-from streamcell.operators.samples.meter import Census, SampleMeter, TargetMeter
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.meter import Census, SampleMeter, TargetMeter
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.flow import Flow
 from streamcell.stream.meters import LATENCY_BOUNDS
 from streamcell.stream.state import KeyedState

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcell.monitoring.region_map import region_map
 from streamcell.operators.learning.learner import Floats, is_finite
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.batch import Batch
 from streamcell.stream.state import KeyedState
 from streamcell.stream.values import column_of, number_of

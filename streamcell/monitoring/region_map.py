@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamcell.operators.learning.learner import VALUE, Floats
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.step import SampleStep
 
 _COLUMNS, _ROWS = 36, 20
 

@@ -50,7 +50,7 @@ class Subject(Protocol):
         """What the page draws of each flow. `keys` has the key that the viewer chose, by flow."""
 
 
-def listen(http: Http, mend: str = PORT_MEND) -> socket.socket:
+def listen(http: Http, fix: str = PORT_MEND) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(http.host, http.port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family)
@@ -58,7 +58,7 @@ def listen(http: Http, mend: str = PORT_MEND) -> socket.socket:
         number = getattr(error, "errno", None) or 0
         cause = os.strerror(number) if number > 0 else "no such host"
         raise StreamcellError(
-            f"cannot serve HTTP on {http.host}:{http.port} ({cause.lower()}); {mend}"
+            f"cannot serve HTTP on {http.host}:{http.port} ({cause.lower()}); {fix}"
         ) from None
 
 

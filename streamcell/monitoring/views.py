@@ -14,7 +14,7 @@ from typing import Any
 from streamcell.monitoring.camera_panel import CameraPanel
 from streamcell.monitoring.model_panel import ModelPanel
 from streamcell.operators.cellular.operator import EdgeStep
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.batch import Batch
 from streamcell.stream.flow import Flow
 

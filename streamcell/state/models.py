@@ -5,18 +5,18 @@ from typing import Any
 
 from streamcell.connectors.kafka.publish import PARTITIONERS
 from streamcell.connectors.kafka.source import partition_of
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream import stored
-from streamcell.stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, LaneName, TaskState
+from streamcell.stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, PartitionName, TaskState
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow
 from streamcell.stream.recovery import check_fit
-from streamcell.stream.worker import Home, warm_up
+from streamcell.stream.worker import Backend, warm_up
 
 _BACKUP = "state backup"
 
 
-async def export_backup(home: Home, path: Path) -> None:
+async def export_backup(home: Backend, path: Path) -> None:
     states = await home.read()
     if not any(state.commits for state in states):
         raise InputError(f"flow {home.flow.name} has stored nothing yet")
@@ -30,7 +30,7 @@ async def export_backup(home: Home, path: Path) -> None:
     stored.save(path, _BACKUP, FORMAT_VERSION, tasks)
 
 
-async def import_backup(home: Home, path: Path) -> None:
+async def import_backup(home: Backend, path: Path) -> None:
     states = [
         TaskState(
             {(step, key): data for step, key, data in task["entries"]},
@@ -44,7 +44,7 @@ async def import_backup(home: Home, path: Path) -> None:
     await rewrite(home, states)
 
 
-async def export_model(home: Home, step_name: str, key: str | None, path: Path) -> None:
+async def export_model(home: Backend, step_name: str, key: str | None, path: Path) -> None:
     step, name = _sample_step(home.flow, step_name), (step_name, _key(home.flow, key))
     for state in await home.read():
         if name in state.entries:
@@ -55,7 +55,7 @@ async def export_model(home: Home, step_name: str, key: str | None, path: Path) 
     raise _no_model(step_name, key)
 
 
-async def import_model(home: Home, step_name: str, key: str | None, path: Path, partitioner: str) -> None:
+async def import_model(home: Backend, step_name: str, key: str | None, path: Path, partitioner: str) -> None:
     step, name = _sample_step(home.flow, step_name), (step_name, _key(home.flow, key))
     value = step.state_from(type(step.template).load(path))
     states = await caught_up(home)
@@ -70,7 +70,7 @@ async def import_model(home: Home, step_name: str, key: str | None, path: Path, 
     await rewrite(home, states)
 
 
-async def reset_models(home: Home, step: str | None, key: str | None) -> int:
+async def reset_models(home: Backend, step: str | None, key: str | None) -> int:
     """Forget a step's models, a key's, or both at once. Positions stay. Returns how many entries went."""
     # A whole step is reset when it no longer fits, and then its log cannot be replayed first.
     states = await (home.read() if key is None else caught_up(home))
@@ -92,7 +92,7 @@ async def reset_models(home: Home, step: str | None, key: str | None) -> int:
     return len(names)
 
 
-async def reset_flow(home: Home, keep_positions: bool) -> None:
+async def reset_flow(home: Backend, keep_positions: bool) -> None:
     tasks = await home.task_count()
     old = [state.commits[-1] for state in await home.read() if state.commits] if keep_positions else []
     if old and old[0].identity["source"] != home.flow.source.identity:
@@ -102,16 +102,18 @@ async def reset_flow(home: Home, keep_positions: bool) -> None:
     await rewrite(home, lay_out(home.flow, old, joint_positions(old), tasks))
 
 
-def joint_positions(checkpoints: list[Checkpoint]) -> dict[LaneName, int]:
+def joint_positions(checkpoints: list[Checkpoint]) -> dict[PartitionName, int]:
     """Tasks read labels and queries each at its own pace. From the earliest place, none is lost."""
-    positions: dict[LaneName, int] = {}
+    positions: dict[PartitionName, int] = {}
     for checkpoint in checkpoints:
         for lane, offset in checkpoint.positions.items():
             positions[lane] = min(offset, positions.get(lane, offset))
     return positions
 
 
-def lay_out(flow: Flow, old: list[Checkpoint], positions: dict[LaneName, int], tasks: int) -> list[TaskState]:
+def lay_out(
+    flow: Flow, old: list[Checkpoint], positions: dict[PartitionName, int], tasks: int
+) -> list[TaskState]:
     """Tasks without models, each with its share of the positions."""
     marks, has_started = old[0].marks if old else {}, any(checkpoint.has_started for checkpoint in old)
     states = []
@@ -127,7 +129,7 @@ def lay_out(flow: Flow, old: list[Checkpoint], positions: dict[LaneName, int], t
     return states
 
 
-async def caught_up(home: Home) -> list[TaskState]:
+async def caught_up(home: Backend) -> list[TaskState]:
     """The stored state, with nothing left to replay."""
     states = await home.read()
     behind = [number for number, state in enumerate(states) if len(state.commits) > 1]
@@ -146,7 +148,7 @@ def drop_log(state: TaskState) -> None:
         checkpoint.order = None
 
 
-async def rewrite(home: Home, states: list[TaskState]) -> None:
+async def rewrite(home: Backend, states: list[TaskState]) -> None:
     for state in states:
         state.commits = state.commits or [Checkpoint(home.flow.identity(len(states)))]
         for checkpoint in state.commits:

@@ -10,17 +10,17 @@ from streamcell.connectors.kafka.clients import offset_range, open_consumer, rea
 from streamcell.connectors.kafka.publish import PARTITIONERS
 from streamcell.connectors.kafka.source import KafkaSource, lane_name, partition_of
 from streamcell.state.models import caught_up, drop_log, joint_positions, lay_out, rewrite
-from streamcell.stream.checkpoint import LaneName, NoStore
+from streamcell.stream.checkpoint import NoStore, PartitionName
 from streamcell.stream.contracts import TaskContext
 from streamcell.stream.errors import InputError, StreamcellError
-from streamcell.stream.flow import Feed, Flow
+from streamcell.stream.flow import Flow, FlowInput
 from streamcell.stream.intake import key_text
 from streamcell.stream.recovery import InputLost, check_fit
 from streamcell.stream.values import column_of
-from streamcell.stream.worker import Home, warm_up
+from streamcell.stream.worker import Backend, warm_up
 
 
-async def skip_lost_input(home: Home, to_end: bool) -> list[str]:
+async def skip_lost_input(home: Backend, to_end: bool) -> list[str]:
     """Move each position that its source no longer has. Returns a line on each change."""
     flow = home.flow
     states = await home.read()
@@ -63,7 +63,7 @@ async def skip_lost_input(home: Home, to_end: bool) -> list[str]:
     return changes
 
 
-async def repartition(home: Home, partitioner: str) -> int:
+async def repartition(home: Backend, partitioner: str) -> int:
     """Lay the models out for the topic's partitions as they are now. Returns the number of tasks."""
     flow, source = home.flow, home.flow.source
     if not (isinstance(source, KafkaSource) and flow.key):
@@ -101,7 +101,9 @@ async def repartition(home: Home, partitioner: str) -> int:
     return tasks
 
 
-async def _lanes(flow: Flow, feed: Feed, stored: dict[LaneName, int]) -> dict[str, range] | dict[str, None]:
+async def _lanes(
+    flow: Flow, feed: FlowInput, stored: dict[PartitionName, int]
+) -> dict[str, range] | dict[str, None]:
     """The feed's lanes, with the offsets that each holds where that is known."""
     if isinstance(feed.source, KafkaSource):
         return await _topic_lanes(feed.source)
@@ -122,7 +124,7 @@ async def _topic_lanes(source: KafkaSource) -> dict[str, range]:
 
 
 async def _unread_keys(
-    source: KafkaSource, field: str, positions: dict[LaneName, int], present: dict[str, range]
+    source: KafkaSource, field: str, positions: dict[PartitionName, int], present: dict[str, range]
 ) -> AsyncIterator[tuple[str, int]]:
     async with open_consumer(source.kafka) as consumer:
         for lane, offsets in present.items():

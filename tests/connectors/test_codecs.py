@@ -17,7 +17,7 @@ from streamcell.connectors.codecs import (
     narrow,
 )
 from streamcell.connectors.kafka.source import KafkaSource
-from streamcell.operators.samples.rbf import RBFStep
+from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow, Step
 from streamcell.stream.picture import ResultBytes

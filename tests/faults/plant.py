@@ -18,18 +18,18 @@ from types import SimpleNamespace
 
 from streamcell.connectors.files.sink import FileSink
 from streamcell.connectors.files.source import FileSource
-from streamcell.connectors.kafka import clients, outbox
+from streamcell.connectors.kafka import clients, producer_queue
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.kafka.source import KafkaSource
 from streamcell.connectors.state_file import FileStore
-from streamcell.operators.samples.fuzzy import FuzzyStep
-from streamcell.operators.samples.rbf import RBFStep
+from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
+from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.pipeline import Pipeline
 from streamcell.stream import commits
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import StreamcellError
-from streamcell.stream.flow import Feed, Flow, Step
+from streamcell.stream.flow import Flow, FlowInput, Step
 from streamcell.stream.times import TimeField
 
 FLOWS = {"keyed": "unit", "pooled": None}
@@ -80,7 +80,7 @@ def flow(name, source, labels, sink_for, **options):
         steps,
         FLOWS[name],
         "at",
-        labels and Feed(labels, time=TimeField(field="at"), id="sample"),
+        labels and FlowInput(labels, time=TimeField(field="at"), id="sample"),
         **options,
     )
 
@@ -127,7 +127,7 @@ def main():
     # Keyed tasks then snapshot in a transaction of their own, and the others with their records.
     commits.FEW_ENTRIES = 4
     FileStore.commit_interval = 0.0
-    outbox.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)
+    producer_queue.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)
     if arguments.no_fencing:
         FlowNames.transactional_id = lambda names, task: f"{names.group}.{task}.{os.getpid()}"
         # Nobody else will end what a worker leaves open, and until then the verdict cannot read past it.

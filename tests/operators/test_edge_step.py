@@ -19,7 +19,7 @@ from streamcell.connectors.memory import MemorySink, MemorySource
 from streamcell.operators.cellular.density import densities
 from streamcell.operators.cellular.model import SOCeNN
 from streamcell.operators.cellular.operator import EdgeStep
-from streamcell.operators.samples.rbf import RBFStep
+from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.pipeline import Pipeline
 from streamcell.stream.contracts import Operator
 from streamcell.stream.edge_maps import edges_as_bits, edges_as_png, read_edges, strength_as_image

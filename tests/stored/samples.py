@@ -62,7 +62,7 @@ def pipeline(state_dir=None, crash_at=None, sink=None, name="stored", kafka=None
         sc.MemorySource(tags, 10, times=times, crash_at=crash_at),
         steps,
         key="unit",
-        labels=sc.Feed(late, time=sc.TimeField(field="at", unit="ms")),
+        labels=sc.FlowInput(late, time=sc.TimeField(field="at", unit="ms")),
         dead_letters=sc.MemorySink() if kafka is None else None,
     )
     return sc.Pipeline(name=name, flows=[flow], state_dir=state_dir, kafka=kafka)

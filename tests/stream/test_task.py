@@ -8,9 +8,9 @@ from streamcell.connectors.memory import MemorySink, MemorySource, SimulatedCras
 from streamcell.connectors.state_file import FileStore
 from streamcell.pipeline import Pipeline
 from streamcell.stream import commits
-from streamcell.stream.contracts import Chunk, Lane
+from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.errors import StreamcellError, UnreadableRecord
-from streamcell.stream.flow import Feed, Flow, Step
+from streamcell.stream.flow import Flow, FlowInput, Step
 from tests.kafka.clients import eventually
 from tests.stream.trace import Trace, samples
 
@@ -83,7 +83,7 @@ async def test_99_unusable_records_do_not_stop_a_flow():
 def with_labels(batch_size, crash_at=None):
     source = MemorySource(samples(600), batch_size, times=range(0, 6000, 10), crash_at=crash_at)
     labels = MemorySource(samples(200), batch_size + 3, times=range(5, 6005, 30))
-    return source, {"key": "unit", "labels": Feed(labels)}
+    return source, {"key": "unit", "labels": FlowInput(labels)}
 
 
 async def test_sources_merge_by_time_whatever_their_batches():
@@ -129,7 +129,7 @@ async def test_a_stop_checkpoints_and_the_next_run_goes_on(tmp_path):
 
 async def test_queries_are_answered_in_their_place_and_change_nothing():
     answers = MemorySink()
-    queries = Feed(MemorySource([{"x": 0}, {"x": 5}], times=[15, 15]), sink=answers)
+    queries = FlowInput(MemorySource([{"x": 0}, {"x": 5}], times=[15, 15]), sink=answers)
     records = await outputs(MemorySource(samples(4), times=[0, 10, 20, 30]), queries=queries)
     assert [record["trace"] for record in records] == [0, 1, 33, 1026]
     assert answers.column("trace") == [31, 36]
@@ -178,7 +178,7 @@ async def test_a_record_nested_too_deeply_to_print_is_one_dead_letter():
 
 
 async def test_a_bad_label_does_not_end_the_trial_of_a_new_flow():
-    labels = Feed(MemorySource([UnreadableRecord("torn")] * 5, times=[0] * 5))
+    labels = FlowInput(MemorySource([UnreadableRecord("torn")] * 5, times=[0] * 5))
     source = MemorySource([{}] * 300, batch_size=1, times=range(1, 301))
     flow = pipeline(source, MemorySink(), key="unit", labels=labels)
     with pytest.raises(StreamcellError, match="none of its first 100"):
@@ -190,7 +190,7 @@ class Compacted(MemorySource):
 
     @asynccontextmanager
     async def open(self, task, feed, positions):
-        class Gapped(Lane):
+        class Gapped(SourcePartition):
             name, start = "samples", positions.get("samples", 0)
 
             async def read(self):

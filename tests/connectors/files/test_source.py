@@ -9,7 +9,7 @@ from streamcell.connectors.tables import text
 from streamcell.pipeline import Pipeline
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import StreamcellError
-from streamcell.stream.flow import Feed, Flow, Reading, Step
+from streamcell.stream.flow import Flow, FlowInput, Reading, Step
 from streamcell.stream.times import TimeField
 
 SECONDS = TimeField(field="t", unit="s")
@@ -99,7 +99,7 @@ async def test_a_missing_column_is_refused_at_once(file, needs, settings):
 
 async def test_a_labels_file_without_any_target_is_refused_at_once(file):
     with pytest.raises(StreamcellError, match=r"l\.csv has no column 'y'"):
-        await run(file("id,x", ["1,2"]), labels=Feed(file("id,z", ["1,2"], "l.csv"), id="id"))
+        await run(file("id,x", ["1,2"]), labels=FlowInput(file("id,z", ["1,2"], "l.csv"), id="id"))
 
 
 @pytest.mark.parametrize("count", [3, 500])
@@ -133,7 +133,7 @@ async def test_a_half_written_last_line_is_read_again(tmp_path, count, name, hea
 async def test_files_merge_by_time(file):
     labels = file("t,y", [f"{10 * row},{row}" for row in range(60)], "l.csv")
     sink = await run(
-        file("t,x", [f"{row},0" for row in range(600)]), time=SECONDS, labels=Feed(labels, time=SECONDS)
+        file("t,x", [f"{row},0" for row in range(600)]), time=SECONDS, labels=FlowInput(labels, time=SECONDS)
     )
     assert arrivals(sink) == {row: 10 * row + 1 for row in range(60)}
 
@@ -143,7 +143,7 @@ async def test_files_merge_by_time(file):
 async def test_wild_dates_move_no_other_row(file, wild, place):
     samples = [f"{wild if row in (place, place + 1) else row},0" for row in range(600)]
     labels = [f"{wild if row == place else 10 * row + 8},{row}" for row in range(59)]
-    feed = Feed(file("t,y", labels, "l.csv"), time=SECONDS)
+    feed = FlowInput(file("t,y", labels, "l.csv"), time=SECONDS)
     sink = await run(file("t,x", samples), time=SECONDS, labels=feed)
     times = sink.column("t")
     found = {label: times[row] for label, row in arrivals(sink).items() if label != place}
@@ -156,7 +156,7 @@ async def test_labels_come_when_they_arrived(file, tmp_path):
     sink, dead = MemorySink(), MemorySink()
 
     async def run_with(samples, lab):
-        feed = Feed(
+        feed = FlowInput(
             file("t,Reported,y", lab, "l.csv"), time=SECONDS, arrived=TimeField(field="reported", unit="s")
         )
         await run(file("t,x", samples), time=SECONDS, labels=feed, sink=sink, dead=dead, state_dir=tmp_path)
@@ -180,6 +180,6 @@ async def test_a_file_with_the_newest_row_first_is_read_oldest_first(file, monke
 @pytest.mark.parametrize("every", [1, 10])
 async def test_files_without_times_advance_together(file, every):
     labels = file("id,y", [f"0,{row}" for row in range(600 // every)], "l.csv")
-    sink = await run(file("id,x", ["0,0"] * 600), labels=Feed(labels, id="id"))
+    sink = await run(file("id,x", ["0,0"] * 600), labels=FlowInput(labels, id="id"))
     assert arrivals(sink) == {row: every * (row + 1) for row in range(600 // every - 1)}
     assert set(sink.column("_time")) == {None}

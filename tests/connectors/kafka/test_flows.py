@@ -7,14 +7,14 @@ import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from streamcell.connectors.kafka import claims, clients, outbox
+from streamcell.connectors.kafka import clients, key_ownership, producer_queue
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.kafka.source import KafkaSource
 from streamcell.connectors.memory import MemorySource
 from streamcell.pipeline import Pipeline
 from streamcell.stream.errors import StreamcellError
-from streamcell.stream.flow import Feed, Flow, Step
+from streamcell.stream.flow import Flow, FlowInput, Step
 from tests.kafka.clients import admin_client, create_topic, eventually, messages, produce, records, running
 from tests.stream.trace import Trace, by_x, samples, traces
 from tests.streamcell.running import Relay
@@ -127,8 +127,8 @@ async def test_labels_and_queries_reach_their_keys_whatever_their_partitions(bro
     await produce(brokers, f"{name}-labels", labels, partition=lambda label: label["x"] % 2, **when)
     await produce(brokers, f"{name}-labels", [b"torn"])
     feeds = {
-        "labels": Feed(KafkaSource(topic=f"{name}-labels")),
-        "queries": Feed(KafkaSource(topic=f"{name}-queries"), sink=KafkaSink(topic=f"{name}-answers")),
+        "labels": FlowInput(KafkaSource(topic=f"{name}-labels")),
+        "queries": FlowInput(KafkaSource(topic=f"{name}-queries"), sink=KafkaSink(topic=f"{name}-answers")),
     }
     async with running(worker(key="unit", **feeds)):
         outputs = await records(brokers, f"{name}-out", 200)
@@ -141,11 +141,11 @@ async def test_labels_and_queries_reach_their_keys_whatever_their_partitions(bro
 
 
 async def test_queries_about_unknown_keys_do_not_pile_up(brokers, name, worker, monkeypatch):
-    monkeypatch.setattr(claims, "REMEMBERED_QUERIES", 20)
+    monkeypatch.setattr(key_ownership, "REMEMBERED_QUERIES", 20)
     await create_topic(brokers, f"{name}-in", 2)
 
     def asked():
-        queries = Feed(KafkaSource(topic=f"{name}-queries"), sink=KafkaSink(topic=f"{name}-answers"))
+        queries = FlowInput(KafkaSource(topic=f"{name}-queries"), sink=KafkaSink(topic=f"{name}-answers"))
         return running(worker(key="unit", queries=queries))
 
     async with asked():
@@ -250,7 +250,7 @@ async def test_latest_skips_only_what_came_before_the_first_start(brokers, name,
 
 
 async def test_a_producer_is_replaced_before_its_sequence_numbers_wrap(brokers, name, worker, monkeypatch):
-    monkeypatch.setattr(outbox, "MOST_RECORDS", 50)
+    monkeypatch.setattr(producer_queue, "MOST_RECORDS", 50)
     pipeline = worker()
     async with running(pipeline):
         for part in (range(100), range(100, 110)):
@@ -261,23 +261,23 @@ async def test_a_producer_is_replaced_before_its_sequence_numbers_wrap(brokers, 
 
 
 async def test_a_stalled_sink_bounds_memory_and_then_catches_up(brokers, name, worker, monkeypatch):
-    is_open, send_round = asyncio.Event(), outbox.Outbox._send_round
+    is_open, send_round = asyncio.Event(), producer_queue.ProducerQueue._send_round
 
     async def stalling(self, parcel):
         if any(partition.topic == f"{name}-out" for partition in parcel.batches):
             await is_open.wait()
         await send_round(self, parcel)
 
-    monkeypatch.setattr(outbox.Outbox, "_send_round", stalling)
+    monkeypatch.setattr(producer_queue.ProducerQueue, "_send_round", stalling)
     await produce(brokers, f"{name}-in", [{"x": x, "frame": bytes(200_000)} for x in range(200)])
     pipeline = worker(Trace(), sink={"fields": ["x", "trace", "frame"]})
     meter = pipeline.flows[0].meter
     async with running(pipeline):
         await eventually(
-            lambda: meter.tasks and meter.tasks[0].context.store.queued_bytes > outbox.QUEUE_BYTES
+            lambda: meter.tasks and meter.tasks[0].context.store.queued_bytes > producer_queue.QUEUE_BYTES
         )
         await asyncio.sleep(0.5)
-        assert meter.tasks[0].context.store.queued_bytes < outbox.QUEUE_BYTES + 2**21
+        assert meter.tasks[0].context.store.queued_bytes < producer_queue.QUEUE_BYTES + 2**21
         assert meter.records_in < 60
         is_open.set()
         assert by_x(await records(brokers, f"{name}-out", 200)) == traces(samples(200))

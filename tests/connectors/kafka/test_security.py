@@ -9,7 +9,7 @@ from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
 from streamcell.config import load_pipeline
-from streamcell.connectors.kafka import home, store
+from streamcell.connectors.kafka import backend, store
 from streamcell.connectors.kafka.admin import NO_EXPIRY
 from streamcell.connectors.kafka.publish import publish
 from streamcell.connectors.kafka.settings import Kafka
@@ -175,7 +175,7 @@ async def allow(brokers, user, table):
 
 async def test_the_listed_acls_are_enough(cluster, config, name, monkeypatch):
     monkeypatch.setattr(store, "_TRIM_BYTES", 1)
-    monkeypatch.setattr(home, "_FIRST_CONNECTION_SECONDS", 0)
+    monkeypatch.setattr(backend, "_FIRST_CONNECTION_SECONDS", 0)
     path = config("worker", "SCRAM-SHA-512")
     table = [
         line.split()

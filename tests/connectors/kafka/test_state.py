@@ -1,4 +1,4 @@
-"""Snapshots, every stop that protects stored state, and the mend that each one names."""
+"""Snapshots, every stop that protects stored state, and the fix that each one names."""
 
 import asyncio
 import random

@@ -7,7 +7,7 @@ from streamcell.connectors.state_file import FileStore
 from streamcell.operators.preparation.assemble import AssembleStep
 from streamcell.stream import commits
 from streamcell.stream.flags import QualityFlags
-from tests.operators.samples.kit import START, labels, outputs, pipeline, pupil, run, source
+from tests.operators.soft_sensor.kit import START, labels, outputs, pipeline, pupil, run, source
 
 
 def message(second, tag, value, **fields):

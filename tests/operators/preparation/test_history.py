@@ -5,7 +5,7 @@ import pytest
 from streamcell.operators.preparation.durations import duration_of, milliseconds, spelled
 from streamcell.operators.preparation.history import Features
 from streamcell.stream.errors import InputError
-from tests.operators.samples.kit import pupil, run
+from tests.operators.soft_sensor.kit import pupil, run
 
 
 def features():

@@ -5,17 +5,17 @@ from contextlib import asynccontextmanager
 
 from streamcell.connectors.memory import MemorySink
 from streamcell.monitoring.settings import Http
-from streamcell.operators.samples.fuzzy import FuzzyStep
-from streamcell.operators.samples.rbf import RBFStep
+from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
+from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.pipeline import Pipeline
 from streamcell.service import monitored
-from streamcell.stream.contracts import Chunk, Lane, Source
+from streamcell.stream.contracts import Chunk, Source, SourcePartition
 from streamcell.stream.flow import Flow, Step
 from tests.kafka.clients import eventually, running
 from tests.streamcell.running import START_SECONDS, Endpoint
 
 
-class Tap(Source, Lane):
+class Tap(Source, SourcePartition):
     """An endless source of whatever the test pours in."""
 
     identity, name, start, is_finite = "tap", "tap", 0, False

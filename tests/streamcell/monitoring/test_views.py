@@ -11,7 +11,7 @@ from streamcell.monitoring.views import FlowView
 from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pipeline import Pipeline
 from streamcell.stream.batch import Batch
-from streamcell.stream.flow import Feed
+from streamcell.stream.flow import FlowInput
 from streamcell.stream.picture import Frame
 from tests.kafka.clients import eventually
 from tests.streamcell.monitoring.flows import Tap, flow_of, fuzzy, rbf, watched
@@ -70,7 +70,7 @@ async def test_looking_changes_no_result():
 
 async def test_a_late_label_stands_beside_what_was_served_for_its_sample():
     lab = Tap()
-    flow = flow_of(rbf(), labels=Feed(lab, id="n"))
+    flow = flow_of(rbf(), labels=FlowInput(lab, id="n"))
     async with watched(flow) as endpoint:
         await flow.source.pour([sample | {"n": n, "y": None} for n, sample in enumerate(samples(20))])
         await lab.pour([{"n": n, "y": 1.0 + n / 10} for n in range(10)])

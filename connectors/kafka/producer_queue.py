@@ -47,7 +47,7 @@ class _Parcel:
     sealed: asyncio.Future[dict[TopicPartition, int]] | None = None
 
 
-class Outbox:
+class ProducerQueue:
     """What is added while a request is in flight leaves together in the next, so nothing waits for a timer."""
 
     def __init__(self, producer: AIOKafkaProducer, is_transactional: bool) -> None:
@@ -158,10 +158,12 @@ class Outbox:
 
 
 @asynccontextmanager
-async def open_outbox(kafka: Kafka, transactional_id: str | None = None) -> AsyncIterator[Outbox]:
+async def open_producer_queue(
+    kafka: Kafka, transactional_id: str | None = None
+) -> AsyncIterator[ProducerQueue]:
     """What is not sealed and awaited before the end may be lost."""
     async with open_producer(kafka, transactional_id) as producer:
-        outbox = Outbox(producer, transactional_id is not None)
+        outbox = ProducerQueue(producer, transactional_id is not None)
         pump = asyncio.create_task(outbox.pump())
         try:
             yield outbox

@@ -7,12 +7,12 @@ import pytest
 
 from streamcell.connectors.memory import MemorySink, SimulatedCrash
 from streamcell.connectors.state_file import FileStore
-from streamcell.operators.samples.fuzzy import FuzzyStep
-from streamcell.operators.samples.rbf import RBFStep
+from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
+from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.stream import commits
-from streamcell.stream.flow import Feed
+from streamcell.stream.flow import FlowInput
 from streamcell.stream.times import TimeField
-from tests.operators.samples.kit import DAY, MINUTE, START, PupilStep, labels, outputs, pipeline, source
+from tests.operators.soft_sensor.kit import DAY, MINUTE, START, PupilStep, labels, outputs, pipeline, source
 
 
 class Case:
@@ -80,7 +80,7 @@ class Case:
             key="unit",
             time=TimeField(field="t"),
             labels=None if self.join is None else labels(self.late, batch_size, **self.join),
-            queries=Feed(source(self.queries), sink=MemorySink()) if asks else None,
+            queries=FlowInput(source(self.queries), sink=MemorySink()) if asks else None,
             **options,
         )
         with contextlib.nullcontext() if crash_at is None else pytest.raises(SimulatedCrash):

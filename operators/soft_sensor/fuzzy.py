@@ -7,7 +7,7 @@ from pydantic import StrictInt
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 from streamcell.operators.fuzzy.targets import class_codes
 from streamcell.operators.learning.learner import DECISION, DETAIL, Floats
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.settings import FieldName, settings
 
 

@@ -11,15 +11,16 @@ import numpy as np
 
 from streamcell.operators.learning.learner import ANSWER_WIDTH, LABEL, RECEIPT, Floats, Learner
 from streamcell.operators.learning.model import SampleModel
-from streamcell.operators.preparation.clock import FAULTS
 from streamcell.operators.preparation.durations import spelled
 from streamcell.operators.preparation.validity import Validity
-from streamcell.operators.samples.answers import AnswerWriter
-from streamcell.operators.samples.join import NO_CLAIMS, id_numbers, new_claims
-from streamcell.operators.samples.keys import Shares, Strays, deal_claims
-from streamcell.operators.samples.labels import ANSWERED, FACTS_WIDTH, TIME, tally
-from streamcell.operators.samples.matching import WITH_ID
-from streamcell.operators.samples.meter import (
+from streamcell.operators.preparation.watermark import FAULTS
+from streamcell.operators.soft_sensor.answers import AnswerWriter
+from streamcell.operators.soft_sensor.config_warnings import Watch
+from streamcell.operators.soft_sensor.join import NO_CLAIMS, id_numbers, new_claims
+from streamcell.operators.soft_sensor.keys import Shares, Strays, deal_claims
+from streamcell.operators.soft_sensor.labels import ANSWERED, FACTS_WIDTH, TIME, tally
+from streamcell.operators.soft_sensor.matching import WITH_ID
+from streamcell.operators.soft_sensor.meter import (
     LEARNED,
     NO_MODEL,
     OUTCOME_NAMES,
@@ -29,13 +30,12 @@ from streamcell.operators.samples.meter import (
     Sizes,
     TargetMeter,
 )
-from streamcell.operators.samples.notices import Watch
-from streamcell.operators.samples.reading import Reader
-from streamcell.operators.samples.sensor import Outcome, Sensor
-from streamcell.operators.samples.settings import SampleSettings
+from streamcell.operators.soft_sensor.reading import Reader
+from streamcell.operators.soft_sensor.sensor import Outcome, Sensor
+from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.stream.batch import Batch
 from streamcell.stream.errors import InputError
-from streamcell.stream.flow import Feed, Flow, Reading
+from streamcell.stream.flow import Flow, FlowInput, Reading
 from streamcell.stream.settings import settings
 from streamcell.stream.state import KeyedState
 from streamcell.stream.threads import off_loop
@@ -120,7 +120,7 @@ class SampleStep(SampleSettings):
         expected = [*self._controls(), *(flags if len(set(flags)) == 1 else ())]
         self._watch = Watch(self, flow, expected)
 
-    def fields_read(self, flow: Flow, feed: Feed) -> Reading:
+    def fields_read(self, flow: Flow, feed: FlowInput) -> Reading:
         required, optional = list(self.inputs), list(self.targets)
         if feed.role == "labels":
             required = [feed.id] if feed.id else []

@@ -19,7 +19,7 @@ from streamcell.operators.learning.learner import (
     WARMING_UP,
     Floats,
 )
-from streamcell.operators.samples.meter import (
+from streamcell.operators.soft_sensor.meter import (
     BAD_SAMPLE,
     CORRECTED,
     FROZEN,

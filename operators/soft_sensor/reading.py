@@ -10,8 +10,8 @@ import numpy as np
 
 from streamcell.operators.learning.learner import LARGEST_NUMBER, Floats, is_finite
 from streamcell.operators.preparation.validity import Validity
-from streamcell.operators.samples.join import NO_CLAIMS, id_numbers, new_claims
-from streamcell.operators.samples.labels import (
+from streamcell.operators.soft_sensor.join import NO_CLAIMS, id_numbers, new_claims
+from streamcell.operators.soft_sensor.labels import (
     DEAD_TIME,
     FACTS_WIDTH,
     FREEZE,
@@ -25,12 +25,12 @@ from streamcell.operators.samples.labels import (
     TOLERANCE,
     WINDOW,
 )
-from streamcell.operators.samples.matching import AT_TIME, WITH_ID
-from streamcell.operators.samples.meter import NOT_A_NUMBER, OUT_OF_RANGE, SampleMeter
-from streamcell.operators.samples.settings import SampleSettings
+from streamcell.operators.soft_sensor.matching import AT_TIME, WITH_ID
+from streamcell.operators.soft_sensor.meter import NOT_A_NUMBER, OUT_OF_RANGE, SampleMeter
+from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.stream.batch import Batch
 from streamcell.stream.errors import InputError
-from streamcell.stream.flow import Feed
+from streamcell.stream.flow import FlowInput
 from streamcell.stream.values import floats_of, number_of, why_no_number
 
 log = logging.getLogger("streamcell")
@@ -48,7 +48,12 @@ class Columns(Protocol):
 
 class Reader:
     def __init__(
-        self, step: SampleSettings, meter: SampleMeter, title: str, labels: Feed | None, validity: Validity
+        self,
+        step: SampleSettings,
+        meter: SampleMeter,
+        title: str,
+        labels: FlowInput | None,
+        validity: Validity,
     ) -> None:
         self._step = step
         self._meter = meter

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from streamcell.connectors import codecs
 from streamcell.connectors.memory import MemorySource
 from streamcell.stream.flags import QualityFlags
-from streamcell.stream.flow import Feed
+from streamcell.stream.flow import FlowInput
 from streamcell.stream.times import TimeField
-from tests.operators.samples.kit import START, outputs, pipeline, pupil
+from tests.operators.soft_sensor.kit import START, outputs, pipeline, pupil
 
 GOOD = {"x": 1.5, "in": {"v": 2}, "y": 3, "unit": "a", "t": START, "n": 1, "stop": False, "x_flag": "Good"}
 scalars = st.one_of(
@@ -40,7 +40,7 @@ def step():
 )
 def test_each_record_ends_as_an_output_or_a_dead_letter(samples, late, key, id_field):
     time = TimeField(field="t")
-    labels = Feed(Packed(late), time=time, id=id_field)
+    labels = FlowInput(Packed(late), time=time, id=id_field)
     built = pipeline(
         step(),
         Packed([GOOD, *samples]),

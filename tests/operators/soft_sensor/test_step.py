@@ -6,13 +6,13 @@ import pytest
 from streamcell.connectors.memory import MemorySink
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 from streamcell.operators.rbf.model import LocalRBF
-from streamcell.operators.samples.fuzzy import FuzzyStep
-from streamcell.operators.samples.notices import pooling_notice
-from streamcell.operators.samples.rbf import RBFStep
+from streamcell.operators.soft_sensor.config_warnings import pooling_notice
+from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
+from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.stream.errors import InputError, StreamcellError
 from streamcell.stream.flags import QualityFlags
-from streamcell.stream.flow import Feed
-from tests.operators.samples.kit import MINUTE, START, labels, outputs, pipeline, pupil, run, source
+from streamcell.stream.flow import FlowInput
+from tests.operators.soft_sensor.kit import MINUTE, START, labels, outputs, pipeline, pupil, run, source
 
 
 def table(rows, seed=0):
@@ -186,7 +186,7 @@ async def test_a_query_echoes_its_id_and_gives_the_plants_response_to_a_moved_in
     for kind in (RBFStep, FuzzyStep):
         answers = MemorySink()
         step = kind(inputs=["valve", "feed"], target="y", output="y_hat", lags={"valve": [3]})
-        await run(step, samples, queries=Feed(source(queries), sink=answers))
+        await run(step, samples, queries=FlowInput(source(queries), sink=answers))
         assert answers.column("request") == ["r50/0", "r56/0", "r50/10", "r56/10"]
         now, moved_now, later, moved_later = answers.column("y_hat")
         response = steady(56, 10) - steady(50, 10)

@@ -8,15 +8,15 @@ from contextlib import AsyncExitStack
 from aiokafka import TopicPartition
 
 from streamcell.connectors.kafka.admin import Admin, open_admin
-from streamcell.connectors.kafka.claims import send_claims
 from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer
-from streamcell.connectors.kafka.outbox import open_outbox
-from streamcell.connectors.kafka.owner import BackOff, Owner
+from streamcell.connectors.kafka.key_ownership import send_claims
+from streamcell.connectors.kafka.producer_queue import open_producer_queue
 from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
 from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.kafka.source import KafkaSource
 from streamcell.connectors.kafka.state_log import StateLog
 from streamcell.connectors.kafka.store import state_is_gone
+from streamcell.connectors.kafka.supervisor import BackOff, TaskSupervisor
 from streamcell.stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
 from streamcell.stream.contracts import TaskContext
 from streamcell.stream.errors import StreamcellError
@@ -25,13 +25,13 @@ from streamcell.stream.outputs import DEAD_LETTER_FIELDS
 from streamcell.stream.recovery import check_fit
 from streamcell.stream.state import MemoryBudget
 from streamcell.stream.threads import unless_stopped
-from streamcell.stream.worker import Home
+from streamcell.stream.worker import Backend
 
 _END_OF_LOG = -1
 _FIRST_CONNECTION_SECONDS = 5.0
 
 
-class KafkaHome(Home):
+class KafkaBackend(Backend):
     def __init__(self, flow: Flow, kafka: Kafka, names: FlowNames, turn: int) -> None:
         self.flow, self.kafka, self.names = flow, kafka, names
         self._turn = turn
@@ -93,7 +93,7 @@ class KafkaHome(Home):
                 context = TaskContext(
                     self.flow, NoStore(), 0, self._tasks, overwrite, has_started=self.has_started
                 )
-                await Owner(context, self.kafka, self.names, budget).run(self._turn, stop)
+                await TaskSupervisor(context, self.kafka, self.names, budget).run(self._turn, stop)
                 return
             except BrokerFault as fault:
                 self._tasks = 0
@@ -121,7 +121,7 @@ class KafkaHome(Home):
             for number in reversed(range(partitions)):
                 await stack.aclose()
                 transaction = await stack.enter_async_context(
-                    open_outbox(self.kafka, names.transactional_id(number))
+                    open_producer_queue(self.kafka, names.transactional_id(number))
                 )
             if len(states) > 1:
                 await self._rewrite_claims(admin, states)
@@ -148,7 +148,7 @@ class KafkaHome(Home):
         async with open_admin(self.kafka) as admin:
             await self._require_stopped(admin)
         context = TaskContext(self.flow, NoStore(), count=tasks, only_recovers=True)
-        await Owner(context, self.kafka, self.names, MemoryBudget()).catch_up(task)
+        await TaskSupervisor(context, self.kafka, self.names, MemoryBudget()).catch_up(task)
 
     async def _count_tasks(self, admin: Admin) -> int:
         if not (self.splits and isinstance(self.flow.source, KafkaSource)):
@@ -176,7 +176,7 @@ class KafkaHome(Home):
         topic = self.names.keys_topic
         await admin.ensure_lasting(topic, 1)
         await admin.trim({TopicPartition(topic, 0): _END_OF_LOG})
-        async with open_outbox(self.kafka) as outbox:
+        async with open_producer_queue(self.kafka) as outbox:
             for number, state in enumerate(states):
                 send_claims(outbox, topic, {("key", key): (None, number) for _, key in state.entries if key})
             await outbox.seal()

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from streamcell.operators.samples.settings import SampleSettings
+from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.contracts import Operator
 from streamcell.stream.flow import Flow, ReadsFields

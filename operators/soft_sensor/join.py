@@ -9,10 +9,10 @@ import numpy as np
 
 from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import RECEIPT, Floats
-from streamcell.operators.preparation.clock import new_clock
-from streamcell.operators.samples import matching
-from streamcell.operators.samples.labels import FIRST, ID, INSTANT, TIME, WINDOW
-from streamcell.operators.samples.matching import (
+from streamcell.operators.preparation.watermark import new_clock
+from streamcell.operators.soft_sensor import matching
+from streamcell.operators.soft_sensor.labels import FIRST, ID, INSTANT, TIME, WINDOW
+from streamcell.operators.soft_sensor.matching import (
     ARRIVAL,
     AT_TIME,
     BLOCK,
@@ -30,7 +30,7 @@ from streamcell.operators.samples.matching import (
     WHERE,
     WITH_ID,
 )
-from streamcell.operators.samples.meter import LEARNED
+from streamcell.operators.soft_sensor.meter import LEARNED
 from streamcell.stream.errors import InputError
 
 NO_CLAIMS = np.empty((0, CLAIM_WIDTH))

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.samples.join import NO_CLAIMS
-from streamcell.operators.samples.matching import ARRIVAL, CLAIM_WIDTH, TARGET
+from streamcell.operators.soft_sensor.join import NO_CLAIMS
+from streamcell.operators.soft_sensor.matching import ARRIVAL, CLAIM_WIDTH, TARGET
 from streamcell.stream.state import KeyedState
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from streamcell.connectors.memory import MemorySink, MemorySource
 from streamcell.operators.learning.learner import BAD_INPUT, GOOD, INPUTS, ROW, WARMING_UP
 from streamcell.operators.learning.model import SampleModel
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.pipeline import Pipeline
-from streamcell.stream.flow import Feed, Flow, Step
+from streamcell.stream.flow import Flow, FlowInput, Step
 from streamcell.stream.settings import settings
 from streamcell.stream.times import TimeField
 
@@ -114,7 +114,7 @@ def source(records, batch_size=1000, crash_at=None):
 def labels(records, batch_size=1000, **options):
     """Joined by the time in "taken", unless an id is given."""
     time = None if "id" in options else TimeField(field="taken", unit="ms")
-    return Feed(source(records, batch_size), time=time, **options)
+    return FlowInput(source(records, batch_size), time=time, **options)
 
 
 def pipeline(steps, samples, state_dir=None, model_megabytes=1024, **options):

@@ -1,7 +1,7 @@
 """An event time that one bad clock cannot advance.
 
 It follows the earliest of the last three records' times. A leap further than a given length is believed only
-once a run of records agrees with it, and it may be a leap back, so a false start is mended too.
+once a run of records agrees with it, and it may be a leap back, so a false start is fixed too.
 """
 
 import math

@@ -6,7 +6,7 @@ from pydantic import StrictFloat
 
 from streamcell.operators.learning.learner import DETAIL, Floats
 from streamcell.operators.rbf.model import LocalRBF
-from streamcell.operators.samples.step import SampleStep
+from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.settings import settings
 
 

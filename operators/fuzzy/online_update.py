@@ -51,7 +51,6 @@ from streamcell.operators.fuzzy.serving import (
     weight_of,
 )
 from streamcell.operators.jit import inlined, inner, lean
-from streamcell.operators.lanes import fma, store, total
 from streamcell.operators.learning.guard import CONFIRMED, HELD, HELD_LABEL, HELD_RECEIPT, screen
 from streamcell.operators.learning.learner import (
     DUE,
@@ -65,6 +64,7 @@ from streamcell.operators.learning.learner import (
     VALUE,
     Floats,
 )
+from streamcell.operators.simd import fma, store, total
 
 # After a receipt's inputs: the sample's age, then each forecast as it was served.
 OWN_COLUMNS = 1 + FORECASTS

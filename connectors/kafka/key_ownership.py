@@ -15,7 +15,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from streamcell.connectors.kafka.admin import Admin
 from streamcell.connectors.kafka.clients import offset_range, open_consumer, translated, trying_to
-from streamcell.connectors.kafka.outbox import BATCH_BYTES, Outbox, open_outbox
+from streamcell.connectors.kafka.producer_queue import BATCH_BYTES, ProducerQueue, open_producer_queue
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.stream.batch import Batch
 from streamcell.stream.contracts import Operator
@@ -29,7 +29,7 @@ Claim = tuple[str, str]
 """("key", a key), or ("query", its id) for a query about a key that nobody has yet."""
 
 
-def send_claims(outbox: Outbox, topic: str, claims: Mapping[Claim, tuple[int | None, int]]) -> None:
+def send_claims(outbox: ProducerQueue, topic: str, claims: Mapping[Claim, tuple[int | None, int]]) -> None:
     keys, values = list(map(msgpack.packb, claims)), list(map(msgpack.packb, claims.values()))
     outbox.add(TopicPartition(topic, 0), keys, values, BATCH_BYTES)
 
@@ -37,7 +37,7 @@ def send_claims(outbox: Outbox, topic: str, claims: Mapping[Claim, tuple[int | N
 class Claims:
     """One worker's copy of the keys topic."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, outbox: Outbox, topic: str, start: int) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, outbox: ProducerQueue, topic: str, start: int) -> None:
         self.first: dict[Claim, tuple[int, int]] = {}
         """The offset and the task of the first claim to each."""
         self._queries: deque[Claim] = deque()
@@ -50,7 +50,7 @@ class Claims:
     async def follow(self) -> None:
         with translated(f"read {self._partition.topic}"):
             while True:
-                # Raises once the producer has failed, which only opening the claims again mends.
+                # Raises once the producer has failed, which only opening the claims again fixes.
                 await self._outbox.wait_for_room()
                 await self.read_more()
 
@@ -147,7 +147,7 @@ class OwnKeys(Operator):
 async def open_claims(kafka: Kafka, topic: str) -> AsyncIterator[Claims]:
     """The caller runs `follow`."""
     partition = TopicPartition(topic, 0)
-    async with open_consumer(kafka, fetch_max_wait_ms=2000) as consumer, open_outbox(kafka) as outbox:
+    async with open_consumer(kafka, fetch_max_wait_ms=2000) as consumer, open_producer_queue(kafka) as outbox:
         present = (await offset_range(consumer, [partition]))[partition]
         consumer.assign([partition])
         consumer.seek(partition, present.start)

@@ -17,8 +17,8 @@ from streamcell.operators.learning.learner import (
 )
 from streamcell.operators.preparation.durations import spelled
 from streamcell.operators.preparation.validity import Validity
-from streamcell.operators.samples.meter import TargetMeter
-from streamcell.operators.samples.settings import SampleSettings
+from streamcell.operators.soft_sensor.meter import TargetMeter
+from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.stream.batch import Batch
 from streamcell.stream.values import has_field
 

@@ -18,8 +18,8 @@ from streamcell.operators.learning.learner import (
     Learner,
 )
 from streamcell.operators.preparation.history import History
-from streamcell.operators.samples.join import GIVEN, HOLD, Join, new_claims
-from streamcell.operators.samples.labels import (
+from streamcell.operators.soft_sensor.join import GIVEN, HOLD, Join, new_claims
+from streamcell.operators.soft_sensor.labels import (
     ANSWERED,
     DEAD_TIME,
     EVENT_WIDTH,
@@ -35,8 +35,8 @@ from streamcell.operators.samples.labels import (
     new_book,
     sift,
 )
-from streamcell.operators.samples.matching import ARRIVAL, AT_TIME, KIND, OF_ROW, WHERE, settle
-from streamcell.operators.samples.meter import HELD, LEARNED, Census
+from streamcell.operators.soft_sensor.matching import ARRIVAL, AT_TIME, KIND, OF_ROW, WHERE, settle
+from streamcell.operators.soft_sensor.meter import HELD, LEARNED, Census
 
 Outcome = tuple[Floats, Floats]
 """One target's answers, and the events of the labels that met their samples."""

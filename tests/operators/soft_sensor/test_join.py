@@ -4,10 +4,10 @@ import pytest
 
 from streamcell.connectors.memory import SimulatedCrash
 from streamcell.connectors.state_file import FileStore
-from streamcell.operators.samples.join import id_numbers
+from streamcell.operators.soft_sensor.join import id_numbers
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.times import TimeField
-from tests.operators.samples.kit import (
+from tests.operators.soft_sensor.kit import (
     DAY,
     HOUR,
     MINUTE,

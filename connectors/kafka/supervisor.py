@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-from streamcell.connectors.kafka.claims import Claims, OwnKeys, open_claims
 from streamcell.connectors.kafka.clients import BrokerFault
+from streamcell.connectors.kafka.key_ownership import Claims, OwnKeys, open_claims
 from streamcell.connectors.kafka.leases import Leases, join_group
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.kafka.source import PartitionsChanged
@@ -50,7 +50,7 @@ class BackOff:
         self._last_try = time.monotonic()
 
 
-class Owner:
+class TaskSupervisor:
     def __init__(self, context: TaskContext, kafka: Kafka, names: FlowNames, budget: MemoryBudget) -> None:
         """Each task gets `context` with its own store and number."""
         self._context = context

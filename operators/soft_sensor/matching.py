@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import DUE, LABEL, RECEIPT, REPLACES, Floats
-from streamcell.operators.preparation.clock import ELAPSED, NOW, tick
-from streamcell.operators.samples.labels import (
+from streamcell.operators.preparation.watermark import ELAPSED, NOW, tick
+from streamcell.operators.soft_sensor.labels import (
     DEAD_TIME,
     DELAY,
     EVENT_WIDTH,
@@ -29,7 +29,7 @@ from streamcell.operators.samples.labels import (
     Counts,
     fate_of,
 )
-from streamcell.operators.samples.meter import BAD_SAMPLE, FROZEN, LEARNED, REPEATED, UNMATCHED
+from streamcell.operators.soft_sensor.meter import BAD_SAMPLE, FROZEN, LEARNED, REPEATED, UNMATCHED
 
 Rows = NDArray[np.int32]
 

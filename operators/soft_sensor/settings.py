@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, StrictBool, StrictFloat
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.preparation.durations import Duration, milliseconds
 from streamcell.operators.preparation.history import Features, Lengths
-from streamcell.operators.samples import labels
+from streamcell.operators.soft_sensor import labels
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import InputError
 from streamcell.stream.settings import FieldName, LocalPath, settings
