@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-install lint kafka bench faults
+.PHONY: demo test test-slow test-install lint kafka bench faults
 
 demo: .venv/installed
 	$(BIN)/streamcell demo
@@ -12,6 +12,9 @@ demo: .venv/installed
 test: lint
 	$(BIN)/streamcell demo > /dev/null
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -m slow --timeout 1800
 
 test-install: .venv/installed-test
 	$(BIN)/pytest -m install tests/test_install.py
