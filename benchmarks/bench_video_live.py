@@ -21,9 +21,9 @@ from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.video import camera
 from streamcell.connectors.video.source import VideoSource
 from streamcell.operators.cellular.operator import EdgeStep
+from streamcell.pictures.picture import Frame
 from streamcell.pipeline import Pipeline
 from streamcell.stream.flow import Flow, Step
-from streamcell.stream.picture import Frame
 from tests.kafka.clients import eventually, running
 
 FPS = 30

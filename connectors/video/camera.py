@@ -18,9 +18,9 @@ import av.logging
 from streamcell.connectors.video.backlog import Backlog
 from streamcell.connectors.video.deadline import expire_when
 from streamcell.connectors.video.decoding import RateLimit, video_stream
+from streamcell.pictures.picture import Frame
 from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.errors import InputError
-from streamcell.stream.picture import Frame
 
 if TYPE_CHECKING:
     from streamcell.connectors.video.source import VideoSource

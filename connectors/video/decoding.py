@@ -8,8 +8,8 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
+from streamcell.pictures.picture import MOST_PIXELS, check_size
 from streamcell.stream.errors import InputError
-from streamcell.stream.picture import MOST_PIXELS, check_size
 
 Packet: TypeAlias = "av.Packet[Any]"
 

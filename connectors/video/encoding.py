@@ -14,7 +14,7 @@ import numpy as np
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from streamcell.stream.picture import filtered
+from streamcell.pictures.picture import filtered
 
 # Neither encoder holds a frame back, so all that has been written can be made durable.
 _H264 = "libx264", {"preset": "superfast", "tune": "zerolatency", "crf": "20"}

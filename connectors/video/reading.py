@@ -16,9 +16,9 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from streamcell.connectors.video.decoding import PIXEL_LIMIT, Decoder, Packet, video_stream
+from streamcell.pictures.picture import IMAGE_SUFFIXES, Frame, Still, as_jpeg
 from streamcell.stream.batch import Record
 from streamcell.stream.errors import InputError, UnreadableRecord
-from streamcell.stream.picture import IMAGE_SUFFIXES, Frame, Still, as_jpeg
 
 LARGEST_IMAGE_FILE = 256 * 2**20
 DEFAULT_FPS = 25.0

@@ -16,8 +16,8 @@ from streamcell.operators.cellular.simd import (
 )
 from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.simd import fma, store
+from streamcell.pictures.picture import check_size
 from streamcell.stream.errors import InputError
-from streamcell.stream.picture import check_size
 
 if TYPE_CHECKING:
     import av

@@ -14,19 +14,14 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, Validat
 
 from streamcell.operators.cellular.density import densities
 from streamcell.operators.cellular.model import SHIPPED, SOCeNN
-from streamcell.stream.batch import Batch, Record
-from streamcell.stream.contracts import Operator
-from streamcell.stream.cpus import available_cpus
-from streamcell.stream.edge_maps import (
+from streamcell.pictures.edge_maps import (
     REGION_FIELDS,
     Encoding,
     edges_as_bits,
     edges_as_png,
     strength_as_image,
 )
-from streamcell.stream.errors import InputError, shown
-from streamcell.stream.flow import Flow
-from streamcell.stream.picture import (
+from streamcell.pictures.picture import (
     JPEG_START,
     PNG_START,
     Filter,
@@ -36,6 +31,11 @@ from streamcell.stream.picture import (
     filtered,
     size_of,
 )
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.contracts import Operator
+from streamcell.stream.cpus import available_cpus
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.flow import Flow
 from streamcell.stream.settings import FieldName, beside_configuration, settings
 from streamcell.stream.state import KeyedState
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from streamcell.operators.cellular.operator import PICTURE_FIELD, EdgeStep
+from streamcell.pictures.edge_maps import read_edges
+from streamcell.pictures.picture import Frame, Picture, size_of
 from streamcell.stream.batch import Record
-from streamcell.stream.edge_maps import read_edges
-from streamcell.stream.picture import Frame, Picture, size_of
 
 _WIDTH = 640
 

@@ -20,12 +20,12 @@ from streamcell.operators.cellular.density import densities
 from streamcell.operators.cellular.model import SOCeNN
 from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.operators.soft_sensor.rbf import RBFStep
+from streamcell.pictures.edge_maps import edges_as_bits, edges_as_png, read_edges, strength_as_image
+from streamcell.pictures.picture import Still
 from streamcell.pipeline import Pipeline
 from streamcell.stream.contracts import Operator
-from streamcell.stream.edge_maps import edges_as_bits, edges_as_png, read_edges, strength_as_image
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow, Step
-from streamcell.stream.picture import Still
 from tests.connectors.video.clips import edge_flow, edge_records, image_file, results, run, scene
 from tests.kafka.clients import create_topic, eventually, messages, produce, records, running
 

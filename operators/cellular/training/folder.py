@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.cellular.training.scenes import Example
+from streamcell.pictures.picture import IMAGE_SUFFIXES, grey_or_rgb, open_image, size_of
 from streamcell.stream.errors import InputError
-from streamcell.stream.picture import IMAGE_SUFFIXES, grey_or_rgb, open_image, size_of
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
 

@@ -23,9 +23,9 @@ from streamcell.connectors.video.backlog import Backlog
 from streamcell.connectors.video.decoding import Decoder
 from streamcell.connectors.video.source import VideoSource
 from streamcell.operators.cellular.model import SOCeNN
+from streamcell.pictures.edge_maps import read_edges
 from streamcell.pipeline import Pipeline
 from streamcell.stream.contracts import Operator
-from streamcell.stream.edge_maps import read_edges
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Step
 from tests.connectors.video.cameras import PASSWORD, TOKEN, USER, Relay, free_port, mjpeg, serving

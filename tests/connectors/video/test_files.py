@@ -13,10 +13,10 @@ from streamcell.connectors.video.decoding import Decoder
 from streamcell.connectors.video.reading import VideoFile, frames_as_jpeg
 from streamcell.connectors.video.source import VideoSource
 from streamcell.operators.cellular.model import SOCeNN
+from streamcell.pictures.edge_maps import read_edges
+from streamcell.pictures.picture import Still
 from streamcell.pipeline import Pipeline
-from streamcell.stream.edge_maps import read_edges
 from streamcell.stream.errors import InputError, StreamcellError
-from streamcell.stream.picture import Still
 from tests.connectors.video.cameras import Relay, serving
 from tests.connectors.video.clips import (
     agreement,

@@ -1,0 +1,1 @@
+"""Pictures and edge maps in records, for operators and connectors alike."""
