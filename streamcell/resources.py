@@ -12,18 +12,20 @@ _WRITE: tuple[str, ...] = ("Write", "DescribeConfigs")
 
 
 def describe_resources(pipeline: Pipeline) -> Iterator[str]:
-    homes = [home for home in map(pipeline.home, pipeline.flows) if isinstance(home, KafkaBackend)]
-    if not homes:
+    backends = [
+        backend for backend in map(pipeline.home, pipeline.flows) if isinstance(backend, KafkaBackend)
+    ]
+    if not backends:
         yield "This pipeline does not use Kafka."
         return
     acls: dict[tuple[str, str, str], set[str]] = {}
-    for home in homes:
-        flow, names = home.flow, home.names
-        ends: list[tuple[object, tuple[str, ...]]] = [(feed.source, _READ) for feed in flow.feeds]
+    for backend in backends:
+        flow, names = backend.flow, backend.names
+        ends: list[tuple[object, tuple[str, ...]]] = [(flow_input.source, _READ) for flow_input in flow.feeds]
         ends += [(sink, _WRITE) for sink in (*flow.sinks, flow.dead_letters)]
         needs = [(end.topic, operations) for end, operations in ends if isinstance(end, OnKafka)]
         needs.append((names.state_topic, (*_READ, *_WRITE, "Delete")))
-        if home.splits:
+        if backend.splits:
             needs.append((names.keys_topic, (*_READ, *_WRITE, "Delete")))
         for topic, operations in needs:
             acls.setdefault(("topic", topic, "literal"), set()).update(operations)
@@ -35,9 +37,9 @@ def describe_resources(pipeline: Pipeline) -> Iterator[str]:
     yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     yield "\nA topic that does not exist yet also needs Create. To make these yourself, give them"
     yield f"{', '.join(map('='.join, NO_EXPIRY.items()))} and:"
-    for home in homes:
-        if home.splits and isinstance(home.flow.source, OnKafka):
-            yield f"  {home.names.state_topic}: as many partitions as {home.flow.source.topic}"
-            yield f"  {home.names.keys_topic}: 1 partition"
+    for backend in backends:
+        if backend.splits and isinstance(backend.flow.source, OnKafka):
+            yield f"  {backend.names.state_topic}: as many partitions as {backend.flow.source.topic}"
+            yield f"  {backend.names.keys_topic}: 1 partition"
         else:
-            yield f"  {home.names.state_topic}: 1 partition"
+            yield f"  {backend.names.state_topic}: 1 partition"

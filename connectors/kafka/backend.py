@@ -37,7 +37,7 @@ class KafkaBackend(Backend):
         self._turn = turn
         self._tasks = 0
         flow.dead_letters = flow.dead_letters or KafkaSink(topic=names.dead_topic, fields=DEAD_LETTER_FIELDS)
-        ends = [*(feed.source for feed in flow.feeds), *flow.sinks, flow.dead_letters]
+        ends = [*(flow_input.source for flow_input in flow.feeds), *flow.sinks, flow.dead_letters]
         self.topics = list(dict.fromkeys(end.topic for end in ends if isinstance(end, OnKafka)))
         for end in ends:
             if isinstance(end, OnKafka):
@@ -176,7 +176,7 @@ class KafkaBackend(Backend):
         topic = self.names.keys_topic
         await admin.ensure_lasting(topic, 1)
         await admin.trim({TopicPartition(topic, 0): _END_OF_LOG})
-        async with open_producer_queue(self.kafka) as outbox:
+        async with open_producer_queue(self.kafka) as queue:
             for number, state in enumerate(states):
-                send_claims(outbox, topic, {("key", key): (None, number) for _, key in state.entries if key})
-            await outbox.seal()
+                send_claims(queue, topic, {("key", key): (None, number) for _, key in state.entries if key})
+            await queue.seal()

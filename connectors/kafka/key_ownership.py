@@ -29,21 +29,21 @@ Claim = tuple[str, str]
 """("key", a key), or ("query", its id) for a query about a key that nobody has yet."""
 
 
-def send_claims(outbox: ProducerQueue, topic: str, claims: Mapping[Claim, tuple[int | None, int]]) -> None:
+def send_claims(queue: ProducerQueue, topic: str, claims: Mapping[Claim, tuple[int | None, int]]) -> None:
     keys, values = list(map(msgpack.packb, claims)), list(map(msgpack.packb, claims.values()))
-    outbox.add(TopicPartition(topic, 0), keys, values, BATCH_BYTES)
+    queue.add(TopicPartition(topic, 0), keys, values, BATCH_BYTES)
 
 
-class Claims:
+class KeyOwnership:
     """One worker's copy of the keys topic."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, outbox: ProducerQueue, topic: str, start: int) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, queue: ProducerQueue, topic: str, start: int) -> None:
         self.first: dict[Claim, tuple[int, int]] = {}
         """The offset and the task of the first claim to each."""
         self._queries: deque[Claim] = deque()
         self._start = start
         self._consumer = consumer
-        self._outbox = outbox
+        self._queue = queue
         self._partition = TopicPartition(topic, 0)
         self._has_read = asyncio.Event()
 
@@ -51,7 +51,7 @@ class Claims:
         with translated(f"read {self._partition.topic}"):
             while True:
                 # Raises once the producer has failed, which only opening the claims again fixes.
-                await self._outbox.wait_for_room()
+                await self._queue.wait_for_room()
                 await self.read_more()
 
     async def read_more(self) -> None:
@@ -66,11 +66,11 @@ class Claims:
             del self.first[self._queries.popleft()]
         self._has_read.set()
 
-    async def settle(self, claims: Collection[Claim], task: int) -> None:
+    async def claim(self, claims: Collection[Claim], task: int) -> None:
         """Claim those that nobody has, and wait until each has a first claim."""
         if unknown := [claim for claim in claims if claim not in self.first]:
-            send_claims(self._outbox, self._partition.topic, dict.fromkeys(unknown, (None, task)))
-            await self._outbox.seal()
+            send_claims(self._queue, self._partition.topic, dict.fromkeys(unknown, (None, task)))
+            await self._queue.seal()
             async with trying_to(f"read {self._partition.topic}"):
                 while unknown := [claim for claim in unknown if claim not in self.first]:
                     self._has_read.clear()
@@ -83,8 +83,8 @@ class Claims:
         end = self.first[self._queries[0]][0]
         if end - self._start > 2 * len(self.first):
             keys = {claim: place for claim, place in self.first.items() if place[0] < end}
-            send_claims(self._outbox, self._partition.topic, keys)
-            await self._outbox.seal()
+            send_claims(self._queue, self._partition.topic, keys)
+            await self._queue.seal()
             await admin.trim({self._partition: end})
             self._start = end
 
@@ -92,8 +92,8 @@ class Claims:
 class OwnKeys(Operator):
     """Lets through only what belongs to one task."""
 
-    def __init__(self, claims: Claims, task: int, admin: Admin) -> None:
-        self._claims = claims
+    def __init__(self, ownership: KeyOwnership, task: int, admin: Admin) -> None:
+        self._ownership = ownership
         self._admin = admin
         self._task = task
         self._own: set[str] = set()
@@ -116,7 +116,7 @@ class OwnKeys(Operator):
 
     async def _own_samples(self, batch: Batch) -> Batch:
         new = set(batch.keys) - self._own
-        await self._claims.settle([("key", key) for key in new], self._task)
+        await self._ownership.claim([("key", key) for key in new], self._task)
         self._own.update(key for key in new if self._owner(key) == self._task)
         return batch.reject(
             {
@@ -130,28 +130,28 @@ class OwnKeys(Operator):
     async def _own_queries(self, batch: Batch) -> Batch:
         """Every task reads every query, and exactly one must answer it."""
         if self._task == 0:
-            await self._claims.trim(self._admin)
-        first = self._claims.first
+            await self._ownership.trim(self._admin)
+        first = self._ownership.first
         pairs = [
             (("key", key), ("query", id_)) for key, id_ in zip(batch.keys, batch.column("_id"), strict=True)
         ]
-        await self._claims.settle([query for key, query in pairs if key not in first], self._task)
+        await self._ownership.claim([query for key, query in pairs if key not in first], self._task)
         owners = [min(first[claim] for claim in pair if claim in first)[1] for pair in pairs]
         return batch.select([row for row, owner in enumerate(owners) if owner == self._task])
 
     def _owner(self, key: str) -> int | None:
-        return self._claims.first.get(("key", key), (0, None))[1]
+        return self._ownership.first.get(("key", key), (0, None))[1]
 
 
 @asynccontextmanager
-async def open_claims(kafka: Kafka, topic: str) -> AsyncIterator[Claims]:
+async def open_key_ownership(kafka: Kafka, topic: str) -> AsyncIterator[KeyOwnership]:
     """The caller runs `follow`."""
     partition = TopicPartition(topic, 0)
-    async with open_consumer(kafka, fetch_max_wait_ms=2000) as consumer, open_producer_queue(kafka) as outbox:
+    async with open_consumer(kafka, fetch_max_wait_ms=2000) as consumer, open_producer_queue(kafka) as queue:
         present = (await offset_range(consumer, [partition]))[partition]
         consumer.assign([partition])
         consumer.seek(partition, present.start)
-        claims = Claims(consumer, outbox, topic, present.start)
+        claims = KeyOwnership(consumer, queue, topic, present.start)
         # Without the claims so far, each restart would make them all again.
         async with trying_to(f"read {topic}"):
             while await consumer.position(partition) < present.stop:

@@ -64,7 +64,7 @@ class Leases(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def keep(self, flow: Flow) -> None:
         """The client leaves the group unless it is polled, and raises its errors only then."""
-        reads_a_topic = any(isinstance(feed.source, OnKafka) for feed in flow.feeds)
+        reads_a_topic = any(isinstance(flow_input.source, OnKafka) for flow_input in flow.feeds)
         with translated(f"join the group {self._group}"):
             while True:
                 await self._consumer.getmany(timeout_ms=2000)

@@ -48,13 +48,13 @@ async def replay_dead_letters(
     async with (
         open_admin(kafka) as admin,
         open_consumer(kafka) as consumer,
-        open_producer_queue(kafka, group) as outbox,
+        open_producer_queue(kafka, group) as queue,
     ):
         sender = _Sender()
-        for feed in feeds:
-            if isinstance(feed.source, OnKafka):
-                topic = to if to and feed.role == "samples" else feed.source.topic
-                sender.routes[feed.source.topic] = feed, await Publisher.to(topic, admin, outbox)
+        for flow_input in feeds:
+            if isinstance(flow_input.source, OnKafka):
+                topic = to if to and flow_input.role == "samples" else flow_input.source.topic
+                sender.routes[flow_input.source.topic] = flow_input, await Publisher.to(topic, admin, queue)
         present = await _offsets(admin, consumer, names.dead_topic)
         done = await admin.group_offsets(group)
         for partition, offsets in present.items():
@@ -64,7 +64,7 @@ async def replay_dead_letters(
                     outcomes[await sender.send_back(decode_either(message.value))] += 1
                 if messages:
                     reached = {partition: messages[-1].offset + 1}
-                    await outbox.seal(partial(outbox.producer.send_offsets_to_transaction, reached, group))
+                    await queue.seal(partial(queue.producer.send_offsets_to_transaction, reached, group))
     return outcomes
 
 
@@ -80,13 +80,13 @@ class _Sender:
             return "left, because the models have learned them already"
         if letter["_id"] in self._sent:
             return "left, being repeats"
-        lane = letter["_id"].rpartition(":")[0]
-        if (topic := lane.rpartition(":")[0]) not in self.routes:
+        place = letter["_id"].rpartition(":")[0]
+        if (topic := place.rpartition(":")[0]) not in self.routes:
             return "left, not being from one of the flow's topics"
-        feed, publisher = self.routes[topic]
-        partition = partition_of(lane).partition if publisher.topic == topic else None
+        flow_input, publisher = self.routes[topic]
+        partition = partition_of(place).partition if publisher.topic == topic else None
         # Without a time field, a record's time is its Kafka timestamp.
-        timestamp = None if feed.time else letter["_time"]
+        timestamp = None if flow_input.time else letter["_time"]
         self._sent.add(letter["_id"])
         refused = await publisher.send([letter["key"]], [letter["data"]], partition, timestamp)
         return f"left, because {refused[0]}" if refused else f"sent to {publisher.topic}"

@@ -84,14 +84,14 @@ class StateLog:
                 self._note_entry(entry, item.offset)
                 yield entry
 
-    def put(self, outbox: ProducerQueue, entry: Entry) -> None:
+    def put(self, queue: ProducerQueue, entry: Entry) -> None:
         self._note_entry(entry, self.end)
-        self._send(outbox, entry.step, entry.key, entry.data)
+        self._send(queue, entry.step, entry.key, entry.data)
 
-    def put_checkpoint(self, outbox: ProducerQueue, checkpoint: Checkpoint) -> None:
+    def put_checkpoint(self, queue: ProducerQueue, checkpoint: Checkpoint) -> None:
         data = checkpoint.pack()
         self._note_checkpoint(checkpoint, self.end, len(data))
-        self._send(outbox, None, self.oldest_needed.offset, data)
+        self._send(queue, None, self.oldest_needed.offset, data)
 
     def entries_to_rewrite(self) -> list[EntryName]:
         """The oldest entries, while the log behind them is over twice the state. The work is bounded."""
@@ -119,12 +119,12 @@ class StateLog:
             self._snapshot = _Place(offset, self._logged, size)
         self._logged += size + _MESSAGE_BYTES
 
-    def _send(self, outbox: ProducerQueue, step: str | None, key_or_start: Any, data: bytes) -> None:
+    def _send(self, queue: ProducerQueue, step: str | None, key_or_start: Any, data: bytes) -> None:
         size = max(min(BATCH_BYTES, self._message_limit) - _PART_OVERHEAD, 1024)
         parts = range(0, len(data), size)
         for number, first in enumerate(parts):
             key = msgpack.packb([step, key_or_start, number, len(parts)])
-            outbox.add(self.partition, [key], [data[first : first + size]], self._message_limit)
+            queue.add(self.partition, [key], [data[first : first + size]], self._message_limit)
 
     async def _items(self, consumer: AIOKafkaConsumer, offsets: range) -> AsyncIterator[_Item]:
         """Whole items only: the range may begin in the middle of one."""

@@ -50,13 +50,15 @@ class KafkaStore(Store):
         self._transaction = transaction
         self._kafka = kafka
         self._flow, self._names = flow, names
-        self._topic_roles = {feed.role for feed in flow.feeds[:1] if isinstance(feed.source, KafkaSource)}
+        self._topic_roles = {
+            flow_input.role for flow_input in flow.feeds[:1] if isinstance(flow_input.source, KafkaSource)
+        }
         self._trimmed_at = -_TRIM_BYTES
         self.committing: asyncio.Future[None] | None = None
 
     @property
     def queued_bytes(self) -> int:
-        return sum(outbox.queued_bytes for outbox in {self.outputs, self._transaction})
+        return sum(queue.queued_bytes for queue in {self.outputs, self._transaction})
 
     async def load(self) -> AsyncIterator[Entry | Checkpoint]:
         async with open_consumer(self._kafka, max_partition_fetch_bytes=8 * 2**20) as consumer:
@@ -79,8 +81,8 @@ class KafkaStore(Store):
     def commit(self, checkpoint: Checkpoint) -> asyncio.Future[None]:
         delivered = None if self.outputs is self._transaction else self.outputs.seal()
         offsets = {
-            partition_of(lane): offset
-            for (role, lane), offset in checkpoint.positions.items()
+            partition_of(place): offset
+            for (role, place), offset in checkpoint.positions.items()
             if role in self._topic_roles and checkpoint.has_started
         }
 

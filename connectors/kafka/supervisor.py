@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamcell.connectors.kafka.clients import BrokerFault
-from streamcell.connectors.kafka.key_ownership import Claims, OwnKeys, open_claims
+from streamcell.connectors.kafka.key_ownership import KeyOwnership, OwnKeys, open_key_ownership
 from streamcell.connectors.kafka.leases import Leases, join_group
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.kafka.source import PartitionsChanged
@@ -57,7 +57,7 @@ class TaskSupervisor:
         self._flow, self._tasks = context.flow, context.count
         self._kafka, self._names = kafka, names
         self._budget = budget
-        self._claims: Claims | None = None
+        self._ownership: KeyOwnership | None = None
         self._running: dict[int, asyncio.Task[None]] = {}
         # These only ever end in an error.
         self._upkeep: list[asyncio.Task[None]] = []
@@ -85,21 +85,23 @@ class TaskSupervisor:
 
     async def catch_up(self, number: int) -> None:
         async with AsyncExitStack() as stack:
-            await self._follow_claims(stack)
+            await self._follow_ownership(stack)
             await (await self._open_task(stack, number)).catch_up()
 
     async def _join(self, stack: AsyncExitStack, turn: int) -> None:
-        await self._follow_claims(stack)
+        await self._follow_ownership(stack)
         self._leases: Leases = await stack.enter_async_context(
             join_group(self._kafka, self._names, self._tasks, turn)
         )
         self._upkeep.append(asyncio.create_task(self._leases.keep(self._flow)))
         stack.push_async_callback(cancel_all, self._upkeep[-1:])
 
-    async def _follow_claims(self, stack: AsyncExitStack) -> None:
+    async def _follow_ownership(self, stack: AsyncExitStack) -> None:
         if self._tasks > 1:
-            self._claims = await stack.enter_async_context(open_claims(self._kafka, self._names.keys_topic))
-            self._upkeep.append(asyncio.create_task(self._claims.follow()))
+            self._ownership = await stack.enter_async_context(
+                open_key_ownership(self._kafka, self._names.keys_topic)
+            )
+            self._upkeep.append(asyncio.create_task(self._ownership.follow()))
             stack.push_async_callback(cancel_all, self._upkeep[-1:])
 
     async def _follow_leases(self, stop: asyncio.Event) -> None:
@@ -136,5 +138,5 @@ class TaskSupervisor:
     async def _open_task(self, stack: AsyncExitStack, number: int) -> Task:
         store = await stack.enter_async_context(open_store(self._flow, self._kafka, self._names, number))
         context = replace(self._context, store=store, number=number)
-        gate = OwnKeys(self._claims, number, store.admin) if self._claims else None
+        gate = OwnKeys(self._ownership, number, store.admin) if self._ownership else None
         return Task(context, self._budget, gate)

@@ -59,8 +59,8 @@ def export(
     from streamcell.state import models
 
     check_output(file, overwrite, [config])
-    home = _home(config, flow, step, key)
-    run_async(models.export_model(home, step, key, file) if step else models.export_backup(home, file))
+    backend = _backend(config, flow, step, key)
+    run_async(models.export_model(backend, step, key, file) if step else models.export_backup(backend, file))
     print(f"Wrote {file}.")
 
 
@@ -77,10 +77,12 @@ def import_models(
     """Restore a whole flow's backup, or with --step put one model file in place."""
     from streamcell.state import models
 
-    home = _home(config, flow, step, key)
+    backend = _backend(config, flow, step, key)
     _confirm(f"Replace {f'the model of step {step}' if step else f'all that flow {flow} has stored'}", yes)
     run_async(
-        models.import_model(home, step, key, file, partitioner) if step else models.import_backup(home, file)
+        models.import_model(backend, step, key, file, partitioner)
+        if step
+        else models.import_backup(backend, file)
     )
     print(f"Imported {file}.")
 
@@ -99,16 +101,16 @@ def reset(
     """Forget a flow's models and read its input again. With --step or --key, forget only those and read on."""
     from streamcell.state import models
 
-    home = _home(config, flow)
+    backend = _backend(config, flow)
     if step or key:
         _confirm(f"Forget those models of flow {flow}", yes)
-        print(f"Forgot {run_async(models.reset_models(home, step, key))} stored item(s).")
+        print(f"Forgot {run_async(models.reset_models(backend, step, key))} stored item(s).")
         return
     afterwards = (
         "goes on where it was" if keep_positions else "starts as a new flow, which can repeat its output"
     )
     _confirm(f"Forget all models of flow {flow}, which then {afterwards}", yes)
-    run_async(models.reset_flow(home, keep_positions))
+    run_async(models.reset_flow(backend, keep_positions))
     print(f"Flow {flow} has no models, and {afterwards}.")
 
 
@@ -123,7 +125,9 @@ def skip(
     """Go on past input that has expired or been replaced, and keep the models."""
     from streamcell.state.positions import skip_lost_input
 
-    print("\n".join(run_async(skip_lost_input(_home(config, flow), to_end))) or "There is nothing to skip.")
+    print(
+        "\n".join(run_async(skip_lost_input(_backend(config, flow), to_end))) or "There is nothing to skip."
+    )
 
 
 @app.command()
@@ -136,11 +140,11 @@ def repartition(
     from streamcell.state import positions
 
     print(
-        f"Flow {flow} now has {run_async(positions.repartition(_home(config, flow), partitioner))} task(s)."
+        f"Flow {flow} now has {run_async(positions.repartition(_backend(config, flow), partitioner))} task(s)."
     )
 
 
-def _home(config: Path, flow: str, step: str | None = None, key: str | None = None) -> Backend:
+def _backend(config: Path, flow: str, step: str | None = None, key: str | None = None) -> Backend:
     from streamcell.config import load_pipeline
 
     if key and not step:
@@ -171,7 +175,7 @@ def _print_task(state: TaskState, with_keys: bool) -> None:
         print(f"  step {step}: {len(sizes):,} model(s), {decimal(sum(sizes.values()))}")
         for key in sorted(filter(None, sizes)) if with_keys else ():
             print(f"    {key!r}: {decimal(sizes[key])}")
-    for (role, lane), offset in last.positions.items():
-        print(f"  {role} from {lane}: next is {rows_read(offset) if '#' in lane else offset:,}")
+    for (role, name), offset in last.positions.items():
+        print(f"  {role} from {name}: next is {rows_read(offset) if '#' in name else offset:,}")
     if logged := sum(len(commit.order) for commit in state.commits if commit.order is not None):
         print(f"  {logged:,} record(s) since the snapshot would be replayed")

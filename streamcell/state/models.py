@@ -16,10 +16,10 @@ from streamcell.stream.worker import Backend, warm_up
 _BACKUP = "state backup"
 
 
-async def export_backup(home: Backend, path: Path) -> None:
-    states = await home.read()
+async def export_backup(backend: Backend, path: Path) -> None:
+    states = await backend.read()
     if not any(state.commits for state in states):
-        raise InputError(f"flow {home.flow.name} has stored nothing yet")
+        raise InputError(f"flow {backend.flow.name} has stored nothing yet")
     tasks = [
         {
             "entries": [[*name, data] for name, data in state.entries.items()],
@@ -30,7 +30,7 @@ async def export_backup(home: Backend, path: Path) -> None:
     stored.save(path, _BACKUP, FORMAT_VERSION, tasks)
 
 
-async def import_backup(home: Backend, path: Path) -> None:
+async def import_backup(backend: Backend, path: Path) -> None:
     states = [
         TaskState(
             {(step, key): data for step, key, data in task["entries"]},
@@ -40,40 +40,42 @@ async def import_backup(home: Backend, path: Path) -> None:
     ]
     for state in states:
         if state.commits:
-            check_fit(state.commits[-1], home.flow, len(states))
-    await rewrite(home, states)
+            check_fit(state.commits[-1], backend.flow, len(states))
+    await rewrite(backend, states)
 
 
-async def export_model(home: Backend, step_name: str, key: str | None, path: Path) -> None:
-    step, name = _sample_step(home.flow, step_name), (step_name, _key(home.flow, key))
-    for state in await home.read():
+async def export_model(backend: Backend, step_name: str, key: str | None, path: Path) -> None:
+    step, name = _sample_step(backend.flow, step_name), (step_name, _key(backend.flow, key))
+    for state in await backend.read():
         if name in state.entries:
-            check_fit(state.commits[-1], home.flow, state.commits[-1].identity["tasks"])
+            check_fit(state.commits[-1], backend.flow, state.commits[-1].identity["tasks"])
             value: Any = step.load_state(name[1], Entry(*name, state.entries[name]).content())
             step.model_from(value).save(path)
             return
     raise _no_model(step_name, key)
 
 
-async def import_model(home: Backend, step_name: str, key: str | None, path: Path, partitioner: str) -> None:
-    step, name = _sample_step(home.flow, step_name), (step_name, _key(home.flow, key))
+async def import_model(
+    backend: Backend, step_name: str, key: str | None, path: Path, partitioner: str
+) -> None:
+    step, name = _sample_step(backend.flow, step_name), (step_name, _key(backend.flow, key))
     value = step.state_from(type(step.template).load(path))
-    states = await caught_up(home)
+    states = await caught_up(backend)
     if not any(state.commits for state in states):
-        states = [TaskState() for _ in range(await home.task_count())]
+        states = [TaskState() for _ in range(await backend.task_count())]
     owners = [state for state in states if any(known == name[1] for _, known in state.entries)]
     owner = owners[0] if owners else states[PARTITIONERS[partitioner](name[1].encode()) % len(states)]
     if owner.commits:
-        check_fit(owner.commits[-1], home.flow, len(states))
-        owner.commits[-1].identity = home.flow.identity(len(states))
+        check_fit(owner.commits[-1], backend.flow, len(states))
+        owner.commits[-1].identity = backend.flow.identity(len(states))
     owner.entries[name] = Entry.holding(*name, step.dump_state(value)).data
-    await rewrite(home, states)
+    await rewrite(backend, states)
 
 
-async def reset_models(home: Backend, step: str | None, key: str | None) -> int:
+async def reset_models(backend: Backend, step: str | None, key: str | None) -> int:
     """Forget a step's models, a key's, or both at once. Positions stay. Returns how many entries went."""
     # A whole step is reset when it no longer fits, and then its log cannot be replayed first.
-    states = await (home.read() if key is None else caught_up(home))
+    states = await (backend.read() if key is None else caught_up(backend))
     names = [
         (state, name)
         for state in states
@@ -88,26 +90,26 @@ async def reset_models(home: Backend, step: str | None, key: str | None) -> int:
     if key is None:
         for known in steps:
             known.pop(step, None)
-    await rewrite(home, states)
+    await rewrite(backend, states)
     return len(names)
 
 
-async def reset_flow(home: Backend, keep_positions: bool) -> None:
-    tasks = await home.task_count()
-    old = [state.commits[-1] for state in await home.read() if state.commits] if keep_positions else []
-    if old and old[0].identity["source"] != home.flow.source.identity:
+async def reset_flow(backend: Backend, keep_positions: bool) -> None:
+    tasks = await backend.task_count()
+    old = [state.commits[-1] for state in await backend.read() if state.commits] if keep_positions else []
+    if old and old[0].identity["source"] != backend.flow.source.identity:
         raise InputError(
             f"the stored positions are in {old[0].identity['source']}; leave out --keep-positions"
         )
-    await rewrite(home, lay_out(home.flow, old, joint_positions(old), tasks))
+    await rewrite(backend, lay_out(backend.flow, old, joint_positions(old), tasks))
 
 
 def joint_positions(checkpoints: list[Checkpoint]) -> dict[PartitionName, int]:
     """Tasks read labels and queries each at its own pace. From the earliest place, none is lost."""
     positions: dict[PartitionName, int] = {}
     for checkpoint in checkpoints:
-        for lane, offset in checkpoint.positions.items():
-            positions[lane] = min(offset, positions.get(lane, offset))
+        for place, offset in checkpoint.positions.items():
+            positions[place] = min(offset, positions.get(place, offset))
     return positions
 
 
@@ -119,9 +121,9 @@ def lay_out(
     states = []
     for number in range(tasks):
         own = {
-            (role, lane): offset
-            for (role, lane), offset in positions.items()
-            if tasks == 1 or role != "samples" or partition_of(lane).partition == number
+            (role, place): offset
+            for (role, place), offset in positions.items()
+            if tasks == 1 or role != "samples" or partition_of(place).partition == number
         }
         states.append(
             TaskState(commits=[Checkpoint(flow.identity(tasks), own, marks, has_started=has_started)])
@@ -129,16 +131,16 @@ def lay_out(
     return states
 
 
-async def caught_up(home: Backend) -> list[TaskState]:
+async def caught_up(backend: Backend) -> list[TaskState]:
     """The stored state, with nothing left to replay."""
-    states = await home.read()
+    states = await backend.read()
     behind = [number for number, state in enumerate(states) if len(state.commits) > 1]
     if not behind:
         return states
-    await warm_up([home.flow])
+    await warm_up([backend.flow])
     for number in behind:
-        await home.catch_up(number, len(states))
-    return await home.read()
+        await backend.catch_up(number, len(states))
+    return await backend.read()
 
 
 def drop_log(state: TaskState) -> None:
@@ -148,12 +150,12 @@ def drop_log(state: TaskState) -> None:
         checkpoint.order = None
 
 
-async def rewrite(home: Backend, states: list[TaskState]) -> None:
+async def rewrite(backend: Backend, states: list[TaskState]) -> None:
     for state in states:
-        state.commits = state.commits or [Checkpoint(home.flow.identity(len(states)))]
+        state.commits = state.commits or [Checkpoint(backend.flow.identity(len(states)))]
         for checkpoint in state.commits:
             checkpoint.entries = len(state.entries)
-    await home.rewrite(states)
+    await backend.rewrite(states)
 
 
 def _sample_step(flow: Flow, name: str) -> SampleStep:

@@ -20,26 +20,26 @@ from streamcell.stream.values import column_of
 from streamcell.stream.worker import Backend, warm_up
 
 
-async def skip_lost_input(home: Backend, to_end: bool) -> list[str]:
+async def skip_lost_input(backend: Backend, to_end: bool) -> list[str]:
     """Move each position that its source no longer has. Returns a line on each change."""
-    flow = home.flow
-    states = await home.read()
+    flow = backend.flow
+    states = await backend.read()
     await warm_up([flow])
     for number, state in enumerate(states):
         if len(state.commits) > 1:
             with suppress(InputLost):
-                await home.catch_up(number, len(states))
-    states = await home.read()
+                await backend.catch_up(number, len(states))
+    states = await backend.read()
     stored = {
-        lane: offset
+        name: offset
         for state in states
         for last in state.commits[-1:]
-        for lane, offset in last.positions.items()
+        for name, offset in last.positions.items()
     }
     present = {
-        (feed.role, lane): offsets
-        for feed in flow.feeds
-        for lane, offsets in (await _lanes(flow, feed, stored)).items()
+        (flow_input.role, name): offsets
+        for flow_input in flow.feeds
+        for name, offsets in (await _partitions_of(flow, flow_input, stored)).items()
     }
     changes = []
     for state in states:
@@ -47,35 +47,35 @@ async def skip_lost_input(home: Backend, to_end: bool) -> list[str]:
             changes.append("models go back to their last snapshot, because the records after it are gone")
         drop_log(state)
         for checkpoint in state.commits:
-            for lane, offset in list(checkpoint.positions.items()):
-                if lane not in present:
-                    del checkpoint.positions[lane]
-                    changes.append(f"{lane[1]} is gone; what took its place is read from the start")
-                elif (offsets := present[lane]) is not None:
+            for name, offset in list(checkpoint.positions.items()):
+                if name not in present:
+                    del checkpoint.positions[name]
+                    changes.append(f"{name[1]} is gone; what took its place is read from the start")
+                elif (offsets := present[name]) is not None:
                     is_valid = offsets.start <= offset <= offsets.stop
-                    checkpoint.positions[lane] = new = (
+                    checkpoint.positions[name] = new = (
                         offsets.stop if to_end else offset if is_valid else offsets.start
                     )
                     if new != offset:
-                        changes.append(f"{lane[1]} goes on at {new}, not at {offset}")
+                        changes.append(f"{name[1]} goes on at {new}, not at {offset}")
     if changes:
-        await rewrite(home, states)
+        await rewrite(backend, states)
     return changes
 
 
-async def repartition(home: Backend, partitioner: str) -> int:
+async def repartition(backend: Backend, partitioner: str) -> int:
     """Lay the models out for the topic's partitions as they are now. Returns the number of tasks."""
-    flow, source = home.flow, home.flow.source
+    flow, source = backend.flow, backend.flow.source
     if not (isinstance(source, KafkaSource) and flow.key):
         raise InputError(f"flow {flow.name} does not read a topic by key, so it has nothing to repartition")
-    old, tasks = await caught_up(home), await home.task_count()
+    old, tasks = await caught_up(backend), await backend.task_count()
     checkpoints = [state.commits[-1] for state in old if state.commits]
     if not checkpoints:
         raise InputError(f"flow {flow.name} has stored nothing yet")
-    present = await _topic_lanes(source)
+    present = await _topic_offsets(source)
     for checkpoint in checkpoints:
         check_fit(checkpoint, flow, len(old))
-    positions = {("samples", lane): offsets.start for lane, offsets in present.items()} | joint_positions(
+    positions = {("samples", name): offsets.start for name, offsets in present.items()} | joint_positions(
         checkpoints
     )
 
@@ -97,22 +97,22 @@ async def repartition(home: Backend, partitioner: str) -> int:
         for (step, stored_key), data in state.entries.items():
             if stored_key is not None:
                 new[place(stored_key)].entries[step, stored_key] = data
-    await rewrite(home, new)
+    await rewrite(backend, new)
     return tasks
 
 
-async def _lanes(
-    flow: Flow, feed: FlowInput, stored: dict[PartitionName, int]
+async def _partitions_of(
+    flow: Flow, flow_input: FlowInput, stored: dict[PartitionName, int]
 ) -> dict[str, range] | dict[str, None]:
-    """The feed's lanes, with the offsets that each holds where that is known."""
-    if isinstance(feed.source, KafkaSource):
-        return await _topic_lanes(feed.source)
-    own = {lane: offset for (role, lane), offset in stored.items() if role == feed.role}
-    async with feed.source.open(TaskContext(flow, NoStore()), feed, own) as lanes:
-        return dict.fromkeys(lane.name for lane in lanes)
+    """The input's partitions, with the offsets that each holds where that is known."""
+    if isinstance(flow_input.source, KafkaSource):
+        return await _topic_offsets(flow_input.source)
+    own = {name: offset for (role, name), offset in stored.items() if role == flow_input.role}
+    async with flow_input.source.open(TaskContext(flow, NoStore()), flow_input, own) as partitions:
+        return dict.fromkeys(name.name for name in partitions)
 
 
-async def _topic_lanes(source: KafkaSource) -> dict[str, range]:
+async def _topic_offsets(source: KafkaSource) -> dict[str, range]:
     async with open_admin(source.kafka) as admin, open_consumer(source.kafka) as consumer:
         partitions = [
             TopicPartition(source.topic, number) for number in range(await admin.ensure(source.topic))
@@ -127,9 +127,9 @@ async def _unread_keys(
     source: KafkaSource, field: str, positions: dict[PartitionName, int], present: dict[str, range]
 ) -> AsyncIterator[tuple[str, int]]:
     async with open_consumer(source.kafka) as consumer:
-        for lane, offsets in present.items():
-            partition = partition_of(lane)
-            unread = range(max(positions["samples", lane], offsets.start), offsets.stop)
+        for name, offsets in present.items():
+            partition = partition_of(name)
+            unread = range(max(positions["samples", name], offsets.start), offsets.stop)
             async for messages in read_range(consumer, partition, unread):
                 decoded = source.decode([message.value for message in messages])
                 keys = column_of([record for record in decoded if isinstance(record, dict)], field)
