@@ -24,7 +24,7 @@ async def measure(broker: str) -> None:
             readings = await watch(broker, name, process, RECORDS)
             await asyncio.sleep(1)
         pipeline = load_pipeline(config)
-        (state,) = await pipeline.home(pipeline.flows[0]).read()
+        (state,) = await pipeline.backend(pipeline.flows[0]).read()
         stored = sum(map(len, state.entries.values()))
         (step,) = (step.operator for step in pipeline.flows[0].steps)
         entry = next(Entry(*name, data) for name, data in state.entries.items() if name[1] is not None)

@@ -12,9 +12,9 @@ import msgpack
 import numpy as np
 import orjson
 
+from streamcell.pictures.picture import JPEG_START, PNG_START, Picture
 from streamcell.stream.batch import Record
 from streamcell.stream.errors import InputError
-from streamcell.stream.picture import JPEG_START, PNG_START, Picture
 from streamcell.stream.values import column_of, has_field
 
 Format = Literal["msgpack", "json"]

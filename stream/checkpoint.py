@@ -50,6 +50,8 @@ class Checkpoint:
     """How many entries the store holds, so that a loss shows."""
     has_started: bool = False
     """Until the flow has met a usable record, its settings may change freely."""
+    topic_ids: dict[str, str] = field(default_factory=dict)
+    """The store's own note of which topics these were, for a name can be used again."""
 
     @property
     def is_snapshot(self) -> bool:

@@ -28,6 +28,8 @@ class FlowMeter:
     """Tasks started again after a fault at the broker."""
     is_connected: bool = True
     """False from such a fault until the task runs again, and while the broker is silent."""
+    fault: str | None = None
+    """Its cause, while a task waits to try again."""
     is_placed: bool = False
     """Kernels are compiled, and this worker knows which tasks are its own. A standby has none."""
     expected_tasks: int = 0

@@ -51,7 +51,7 @@ class Task:
                 return
             self._flow.meter.tasks.append(self)
             stack.callback(self._flow.meter.tasks.remove, self)
-            self._flow.meter.is_connected = True
+            self._flow.meter.is_connected, self._flow.meter.fault = True, None
             stopping = asyncio.ensure_future(stop.wait())
             stack.callback(stopping.cancel)
             stopping.add_done_callback(lambda _: self.committer.hurry())

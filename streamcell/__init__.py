@@ -23,7 +23,7 @@ _MODULES = {
     "streamcell.operators.soft_sensor.rbf": ["RBFStep"],
     "streamcell.stream.batch": ["Batch"],
     "streamcell.stream.contracts": ["Operator"],
-    "streamcell.stream.edge_maps": ["read_edges"],
+    "streamcell.pictures.edge_maps": ["read_edges"],
     "streamcell.stream.errors": ["InputError", "StreamcellError"],
     "streamcell.stream.flags": ["QualityFlags"],
     "streamcell.stream.flow": ["FlowInput", "Flow", "Step"],

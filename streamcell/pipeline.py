@@ -56,7 +56,7 @@ class Pipeline:
             f"there is no flow {name!r}; the flows are {', '.join(flow.name for flow in self.flows)}"
         )
 
-    def home(self, flow: Flow) -> Backend:
+    def backend(self, flow: Flow) -> Backend:
         if uses_kafka(flow):
             from streamcell.connectors.kafka.backend import KafkaBackend
 
@@ -77,7 +77,7 @@ class Pipeline:
         budget = MemoryBudget(int(self.model_megabytes * 2**20))
         with collecting_rarely():
             await run_flows(
-                [self.home(flow) for flow in self.flows], budget, stop or asyncio.Event(), overwrite
+                [self.backend(flow) for flow in self.flows], budget, stop or asyncio.Event(), overwrite
             )
 
 

@@ -73,7 +73,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
     notes = _Notes(sys.stdout)
     logging.basicConfig(handlers=[notes], level=logging.WARNING, format="  note: %(message)s")
     for flow in pipeline.flows:
-        home = pipeline.home(flow)
+        home = pipeline.backend(flow)
         print(f"flow {flow.name}: reads {flow.source.identity}")
         can_read = await _check_topics(home) if isinstance(home, KafkaBackend) else True
         states, tasks = await home.read(), await home.task_count()

@@ -17,11 +17,11 @@ from PIL import Image
 from streamcell.connectors.video.encoding import CODECS, Spool, finish, spool_of
 from streamcell.connectors.video.reading import DEFAULT_FPS, Images, VideoFile
 from streamcell.connectors.video.source import VideoSource
+from streamcell.pictures.edge_maps import overlay, read_edges
+from streamcell.pictures.picture import IMAGE_SUFFIXES, JPEG_QUALITY, PNG_START, Picture
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.contracts import Sink, TaskContext, Writer
-from streamcell.stream.edge_maps import overlay, read_edges
 from streamcell.stream.errors import InputError, StreamcellError
-from streamcell.stream.picture import IMAGE_SUFFIXES, JPEG_QUALITY, PNG_START, Picture
 from streamcell.stream.settings import LocalPath, settings
 from streamcell.stream.threads import off_loop
 

@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import Field
 
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.preparation.durations import Duration, milliseconds, spelled
 from streamcell.operators.preparation.watermark import FAULTS, NOW, new_clock, readings
 from streamcell.operators.soft_sensor.config_warnings import PoolingWatch
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.contracts import Operator
+from streamcell.stream.durations import Duration, milliseconds, spelled
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.flow import Flow, FlowInput, Reading
 from streamcell.stream.intake import key_text

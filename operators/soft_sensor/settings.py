@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BeforeValidator, Field, StrictBool, StrictFloat
 
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.preparation.durations import Duration, milliseconds
 from streamcell.operators.preparation.history import Features, Lengths
 from streamcell.operators.soft_sensor import labels
 from streamcell.stream.contracts import Operator
+from streamcell.stream.durations import Duration, milliseconds
 from streamcell.stream.errors import InputError
 from streamcell.stream.settings import FieldName, LocalPath, settings
 from streamcell.stream.times import TimeField

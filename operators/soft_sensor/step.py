@@ -11,7 +11,6 @@ import numpy as np
 
 from streamcell.operators.learning.learner import ANSWER_WIDTH, LABEL, RECEIPT, Floats, Learner
 from streamcell.operators.learning.model import SampleModel
-from streamcell.operators.preparation.durations import spelled
 from streamcell.operators.preparation.validity import Validity
 from streamcell.operators.preparation.watermark import FAULTS
 from streamcell.operators.soft_sensor.answers import AnswerWriter
@@ -34,6 +33,7 @@ from streamcell.operators.soft_sensor.reading import Reader
 from streamcell.operators.soft_sensor.sensor import Outcome, Sensor
 from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.stream.batch import Batch
+from streamcell.stream.durations import spelled
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow, FlowInput, Reading
 from streamcell.stream.settings import settings

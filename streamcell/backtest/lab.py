@@ -11,10 +11,10 @@ from streamcell.backtest.block import Block, Trouble, keys_of
 from streamcell.connectors.files.order import Rows, ranked_by_time
 from streamcell.connectors.tables import Piece, Table
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.preparation.durations import milliseconds
 from streamcell.operators.soft_sensor.labels import ID, TIME
 from streamcell.operators.soft_sensor.matching import ARRIVAL, CLAIMED, WHERE
 from streamcell.stream.batch import Batch
+from streamcell.stream.durations import milliseconds
 from streamcell.stream.errors import InputError
 from streamcell.stream.times import TimeField
 

@@ -1,7 +1,7 @@
 """The sentences that the terminal and the report share."""
 
 from streamcell.backtest.replay import HOLD_LAST, LINEAR, Replay
-from streamcell.operators.preparation.durations import spelled
+from streamcell.stream.durations import spelled
 from streamcell.stream.errors import counted
 
 TITLES = {

@@ -104,7 +104,7 @@ def backtest(
     from streamcell.backtest.plan import Plan
     from streamcell.backtest.terminal import run_in_terminal
     from streamcell.connectors.tables import Table
-    from streamcell.operators.preparation.durations import duration_of
+    from streamcell.stream.durations import duration_of
     from streamcell.stream.times import TimeField
 
     def time_field(name: str | None, **own: Any) -> TimeField | None:

@@ -37,7 +37,7 @@ def list_models(
 
     pipeline = load_pipeline(config)
     for each in [pipeline.flow(flow)] if flow else pipeline.flows:
-        states = run_async(pipeline.home(each).read())
+        states = run_async(pipeline.backend(each).read())
         if not any(state.commits for state in states):
             print(f"flow {each.name}: nothing is stored")
         for number, state in enumerate(states):
@@ -150,7 +150,7 @@ def _backend(config: Path, flow: str, step: str | None = None, key: str | None =
     if key and not step:
         raise InputError("--key needs --step")
     pipeline = load_pipeline(config)
-    return pipeline.home(pipeline.flow(flow))
+    return pipeline.backend(pipeline.flow(flow))
 
 
 def _confirm(action: str, yes: bool) -> None:

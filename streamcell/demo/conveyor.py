@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from streamcell.connectors.video.meter import VideoMeter
+from streamcell.pictures.picture import Frame
 from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
 from streamcell.stream.flow import FlowInput
-from streamcell.stream.picture import Frame
 
 WIDTH, HEIGHT = 640, 360
 FRAMES_PER_SECOND = 15

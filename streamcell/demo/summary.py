@@ -18,9 +18,9 @@ from streamcell.demo import conveyor, flows, plant
 from streamcell.monitoring.logs import configure_logging
 from streamcell.monitoring.settings import Logging
 from streamcell.operators.soft_sensor.step import SampleStep
+from streamcell.pictures.edge_maps import read_edges
 from streamcell.pipeline import Pipeline
 from streamcell.stream.batch import Batch
-from streamcell.stream.edge_maps import read_edges
 from streamcell.stream.flow import Flow
 
 SAMPLES, FRAMES = 40_000, 320

@@ -18,9 +18,9 @@ from streamcell.connectors.codecs import (
 )
 from streamcell.connectors.kafka.source import KafkaSource
 from streamcell.operators.soft_sensor.rbf import RBFStep
+from streamcell.pictures.picture import ResultBytes
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow, Step
-from streamcell.stream.picture import ResultBytes
 from tests.stream.trace import Trace
 
 FORMATS = ["json", "msgpack"]

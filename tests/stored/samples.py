@@ -77,7 +77,7 @@ async def write_flow_state(folder, broker):
     await crashing.run(stop)
     with suppress(sc.SimulatedCrash):
         await crashing.run()
-    home = crashing.home(crashing.flows[0])
+    home = crashing.backend(crashing.flows[0])
     states = await home.read()
     assert states[0].entries
     assert len(states[0].commits) > 1
@@ -86,7 +86,7 @@ async def write_flow_state(folder, broker):
 
     name = uuid.uuid4().hex
     on_kafka = pipeline(sink=sc.KafkaSink(topic=name), name=name, kafka=sc.Kafka(brokers=[broker]))
-    await on_kafka.home(on_kafka.flows[0]).rewrite(states)
+    await on_kafka.backend(on_kafka.flows[0]).rewrite(states)
     held = [(message.key, message.value) for message in await messages([broker], f"{name}.f.state")]
     (folder / "state-topic.msgpack").write_bytes(msgpack.packb(held))
 

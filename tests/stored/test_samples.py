@@ -44,7 +44,7 @@ def test_a_model_file_answers_as_it_did(path):
 async def test_a_flow_goes_on_from_a_state_file_or_a_backup(folder, stored, tmp_path):
     resumed = pipeline(tmp_path)
     if stored == "flow.backup":
-        await import_backup(resumed.home(resumed.flows[0]), folder / stored)
+        await import_backup(resumed.backend(resumed.flows[0]), folder / stored)
     else:
         shutil.copy(folder / stored, tmp_path)
     await resumed.run()

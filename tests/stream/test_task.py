@@ -111,7 +111,7 @@ async def test_a_crash_changes_nothing(tmp_path, eager_commits, crash_at, model_
     with pytest.raises(SimulatedCrash):
         await crashing.run()
     if crash_at > 300:
-        (stored,) = await crashing.home(crashing.flows[0]).read()
+        (stored,) = await crashing.backend(crashing.flows[0]).read()
         assert len(stored.commits) > 1, "recovery must have something to replay"
     await crashing.run()
     assert sink.records == expected
@@ -163,7 +163,7 @@ async def test_one_failing_flow_checkpoints_the_others(tmp_path):
     both = Pipeline(name="p", flows=flows, state_dir=tmp_path)
     with pytest.raises(SimulatedCrash):
         await both.run()
-    (stored,) = await both.home(flows[0]).read()
+    (stored,) = await both.backend(flows[0]).read()
     assert stored.commits[-1].is_snapshot
     assert 0 < stored.commits[-1].positions["samples", "samples"] == len(sink.records) < 50_000
 
@@ -232,7 +232,7 @@ async def test_a_stop_does_not_wait_out_a_slow_snapshot_and_loses_nothing(tmp_pa
         else:
             running.flows[0].meter.watchers.append(lambda *_: len(sink.records) > 100 and stop.set())
         await running.run(stop)
-    (stored,) = await running.home(running.flows[0]).read()
+    (stored,) = await running.backend(running.flows[0]).read()
     assert not stored.entries
     assert 100 < stored.commits[-1].positions["samples", "samples"] == len(sink.records) < 500
     await running.run()

@@ -23,7 +23,7 @@ from tests.stream.trace import Trace, by_x, samples, traces
 
 
 def backend_of(pipeline):
-    return pipeline.home(pipeline.flows[0])
+    return pipeline.backend(pipeline.flows[0])
 
 
 async def run_until(pipeline, brokers, name, count):

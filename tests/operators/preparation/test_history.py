@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcell.operators.preparation.durations import duration_of, milliseconds, spelled
 from streamcell.operators.preparation.history import Features
+from streamcell.stream.durations import duration_of, milliseconds, spelled
 from streamcell.stream.errors import InputError
 from tests.operators.soft_sensor.kit import pupil, run
 

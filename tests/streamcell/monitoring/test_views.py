@@ -9,10 +9,10 @@ from streamcell.connectors.memory import MemorySource
 from streamcell.monitoring.model_panel import MOST_KEYS, POINTS, ModelPanel
 from streamcell.monitoring.views import FlowView
 from streamcell.operators.cellular.operator import EdgeStep
+from streamcell.pictures.picture import Frame
 from streamcell.pipeline import Pipeline
 from streamcell.stream.batch import Batch
 from streamcell.stream.flow import FlowInput
-from streamcell.stream.picture import Frame
 from tests.kafka.clients import eventually
 from tests.streamcell.monitoring.flows import Tap, flow_of, fuzzy, rbf, watched
 from tests.streamcell.running import samples

@@ -1,3 +1,0 @@
-from streamcell.pictures.edge_maps import overlay, read_edges
-
-__all__ = ["overlay", "read_edges"]
