@@ -2,14 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 from itertools import repeat
 from operator import floordiv, sub
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+from numpy.typing import NDArray
 
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.settings import FieldName, settings
@@ -24,8 +27,18 @@ _DAY = 86_400_000
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # From 1980 to 2200, in seconds. The units' ranges lie far apart, and 202403010800 is in none of them.
 _EARLIEST, _LATEST = 315_532_800, 7_258_118_400
+_FIRST_SPELT = 1_950_010_100
+"""The first hour of 1950 as one number. As seconds since the epoch, it is in 2031."""
 _FIRST_MILLISECOND, _LAST_MILLISECOND = -62_135_510_400_000, 253_402_214_400_000
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+
+_DIGIT_FORMATS = {
+    8: ["%Y%m%d"],
+    10: ["%Y%m%d%H", "%y%m%d%H%M"],
+    12: ["%Y%m%d%H%M", "%y%m%d%H%M%S"],
+    14: ["%Y%m%d%H%M%S"],
+    17: ["%Y%m%d%H%M%S%f"],
+}
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS, 1) for n in (3, 4, 9)}
@@ -57,13 +70,19 @@ class TimeField:
     zone: str | None = None
     """Where times without an offset are local, such as "Europe/Berlin" or "UTC"."""
     day_first: bool | None = None
+    year_first: bool = False
+    """Whether 25/05/14 is a day in 2025."""
     format: str | None = None
     """As for `datetime.strptime`."""
 
     def __post_init__(self) -> None:
         self._zone = None if self.zone is None else _find_zone(self.zone)
-        if self.format and (self.unit or self.day_first is not None):
-            raise InputError("a time's `format` says how it is read; leave out `unit` and `day_first`")
+        if self.format and (self.unit or self.year_first or self.day_first is not None):
+            raise InputError(
+                "a time's `format` says how it is read; leave out `unit`, `day_first` and `year_first`"
+            )
+        if self.year_first and self.day_first is not None:
+            raise InputError("a time takes `year_first` or `day_first`, not both")
         if self.unit == "spreadsheet" and not self.zone:
             raise InputError('spreadsheet dates are local; set the time\'s `zone`, such as "UTC"')
         if self.format:
@@ -86,9 +105,13 @@ class TimeField:
                 return self._read_alike(values)
         return list(map(self._read, values))
 
-    def needs_day_first(self, values: Iterable[Any]) -> bool:
-        """Whether any of these is a date such as 01/02/2024."""
-        return any(isinstance(value, str) and _day_and_month(value) for value in values)
+    def of_local(self, local: NDArray[np.int64]) -> list[int] | None:
+        """Times on the zone's clocks, at once. None if there is no zone, or its clocks change on one of their days."""
+        if self._zone is None:
+            return None
+        days, places = np.unique(local // _DAY, return_inverse=True)
+        offsets = [_offset_all_day(self._zone, day) for day in days.tolist()]
+        return None if None in offsets else cast(list[int], (local - np.array(offsets)[places]).tolist())
 
     def _read_alike(self, values: Sequence[Any]) -> list[Any]:
         """A column of whole numbers in one unit, or of dates as text, at once. Raises for any other."""
@@ -100,6 +123,8 @@ class TimeField:
                 raise ValueError("the units differ")
             # The limits hold for all values if they hold for these.
             self._of_number(least), self._of_number(most)
+            if self.zone and not self.unit and step == 10**9 and most >= _FIRST_SPELT:
+                raise ValueError("some may spell a date")
             return list(values) if step == 10**6 else [value * step // 10**6 for value in values]
         if kinds != {str}:
             raise ValueError("they are not all text")
@@ -141,7 +166,7 @@ class TimeField:
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             raise TypeError
         if self.format:
-            return self._of_moment(datetime.strptime(str(value).strip(), self.format))
+            return self._of_moment(datetime.strptime(_as_text(value), self.format))
         if not isinstance(value, str):
             return self._of_number(value)
         text = value.strip()
@@ -158,9 +183,15 @@ class TimeField:
     def _unit_of(self, number: float) -> int:
         if self.unit:
             return _NANOSECONDS[self.unit]
-        for step in _NANOSECONDS.values():
-            if _EARLIEST * 10**9 <= number * step < _LATEST * 10**9:
-                return step
+        steps = [step for step in _NANOSECONDS.values() if _EARLIEST <= number * step / 10**9 < _LATEST]
+        # Seconds since the epoch need no zone, so one that is set speaks for a date.
+        if (not steps or (self.zone and number >= _FIRST_SPELT)) and (forms := formats_of_digits(number)):
+            raise _Unclear(
+                f'looks like a date written as one number; if so, set the time\'s `format` to "{forms[0]}", '
+                "and if not, its `unit`"
+            )
+        if steps:
+            return steps[0]
         raise _Unclear(
             "is no instant from 1980 to 2200 in any unit; "
             'set the time\'s `unit` to "s", "ms", "us", "ns" or "spreadsheet"'
@@ -199,12 +230,12 @@ class TimeField:
         if not (date := _DATE.match(text)):
             raise ValueError
         since_midnight, offset = _time_of_day(text[date.end() :])
-        local = _midnight(date[0], self.day_first) + since_midnight
+        local = _midnight(date[0], self.day_first, self.year_first) + since_midnight
         return self._of_local(local) if offset is None else local - offset
 
 
 @lru_cache(maxsize=4096)
-def _midnight(date: str, day_first: bool | None) -> int:
+def _midnight(date: str, day_first: bool | None, year_first: bool) -> int:
     parts = _DATE.fullmatch(date)
     assert parts
     if parts["year"]:
@@ -212,11 +243,14 @@ def _midnight(date: str, day_first: bool | None) -> int:
     elif parts["name"]:
         year, month = parts["ending"], _MONTH_NUMBERS.get(parts["name"].lower(), 0)
         day = int(parts["after"] or parts["before"][:-1])
+    elif year_first and len(parts["last"]) == 2:
+        year, month, day = parts["one"], int(parts["two"]), int(parts["last"])
     else:
         year, day, month = parts["last"], int(parts["one"]), int(parts["two"])
         if day_first is None and parts["mark"] != ".":
             raise _Unclear(
                 "could have the day or the month first; set the time's `day_first` to true or false"
+                + ' (or, if the year is first, `format`, such as "%y/%m/%d %H:%M")' * (len(year) == 2)
             )
         if day_first is False:
             day, month = month, day
@@ -247,16 +281,22 @@ def _joined(day: Any, clock: Any) -> str:
     return f"{str(day).removesuffix('T00:00:00')} {clock}"
 
 
-def shows_day_first(values: Iterable[Any]) -> bool | None:
-    """Whether the day comes first in these dates, if one past the 12th of a month shows it."""
-    pairs = [pair for value in values if isinstance(value, str) and (pair := _day_and_month(value))]
-    balance = sum((two <= 12 < one) - (one <= 12 < two) for one, two in pairs)
-    return balance > 0 if balance else None
+def formats_of_digits(value: object) -> list[str]:
+    """The formats in which a value such as 2025051406 is a date from 1950 to 2099."""
+    text = _as_text(value)
+    fitting = []
+    for form in _DIGIT_FORMATS.get(len(text), ()) if text.isdigit() else ():
+        # As seconds since the epoch, ten digits that start below 20 are an instant of our own time.
+        century = "" if "%Y" in form else "20" if len(text) > 10 or text >= "20" else "00"
+        digits = (century + text).ljust(14, "0")
+        with suppress(ValueError):
+            if 1950 <= datetime.fromisoformat(f"{digits[:8]}T{digits[8:14]}").year < 2100:
+                fitting.append(form)
+    return fitting
 
 
-def _day_and_month(text: str) -> tuple[int, int] | None:
-    parts = re.match(r"\s*([0-9]{1,2})([-/]) ?([0-9]{1,2})\2", text)
-    return (int(parts[1]), int(parts[3])) if parts else None
+def _as_text(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
 def _offsets(zone: tzinfo, local: int) -> tuple[int, int]:

@@ -72,7 +72,8 @@ class _FilePartition(SourcePartition):
         self._feed = feed
         self._aliases = _aliases(table, flow, feed)
         # Only the whole file can tell day from month, and the flow reads each record's time itself.
-        feed.time = feed.time and replace(feed.time, day_first=table.time_field(feed.time).day_first)
+        if feed.time:
+            feed.time = replace(table.time_field(feed.time), field=feed.time.field, clock=feed.time.clock)
         self._time = feed.merge_time and table.time_field(feed.merge_time)
         first = next(table.pieces(), None)
         self._is_sorted = bool(

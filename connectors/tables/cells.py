@@ -27,8 +27,13 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
+_POINTED = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")
 _CODE = re.compile(r"[+-]?0[0-9]+|[+-]?[0-9]{21,}")
 _PLAIN_TEXT = re.compile(r"(?![-+0-9.,' eE]*$|(?i:true|false)$)[!-&(-~][ -~]*(?<! )")
+_WITH_UNIT = re.compile(
+    r"([$€£¥] ?)?([-+\u2212]?[0-9.,' \xa0\u202f]{0,40}[0-9](?:[eE][+-]?[0-9]+)?)"
+    r"(\s?(?:[^\W\d_]|[%‰°℃℉$€£¥])\S{0,11})?"
+)
 _TRUTHS = {"true": True, "false": False}
 # Digits all become 0, and whatever cannot be in a list of numbers becomes x.
 _SHAPES = bytes(48 if 48 <= byte < 58 else byte if byte in b"+-.,eE \n" else 120 for byte in range(256))
@@ -52,8 +57,24 @@ def _as_typed(number: str) -> str:
 
 def marks_of(cell: str) -> str:
     """The decimal marks with which a cell is a number: none, one or both."""
+    if _POINTED.fullmatch(cell):
+        return "."
     text = _as_typed(trimmed(cell))
     return "".join(mark for mark, number in _NUMBERS.items() if number.fullmatch(text))
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    """The number and the unit of a cell such as "60.5 °C" or "$12". Any other cell comes whole, with no unit."""
+    parts = _WITH_UNIT.fullmatch(cell.strip())
+    unit = parts and ((parts[1] or "") + (parts[3] or "")).strip()
+    return (parts[2], unit) if parts and unit and marks_of(parts[2]) else (cell, "")
+
+
+def without_unit(cells: Iterable[Any], unit: str) -> list[Any]:
+    """A cell with another unit stays as it is, and so is no number."""
+    return [
+        parts[0] if type(cell) is str and (parts := split_unit(cell))[1] == unit else cell for cell in cells
+    ]
 
 
 def decimal_votes(cells: Iterable[object]) -> tuple[Mark | None, str | None]:

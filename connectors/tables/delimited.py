@@ -12,12 +12,15 @@ from streamcell.connectors.tables.grid import Columns, Grid, GridPiece
 from streamcell.connectors.tables.layout import HEAD_ROWS, Row, find_layout
 from streamcell.connectors.tables.piece import LONGEST_ROW
 from streamcell.connectors.tables.plain import PlainLines
-from streamcell.connectors.tables.text import TextFile
+from streamcell.connectors.tables.text import TextFile, in_pieces
 from streamcell.stream.errors import InputError
 
 LONGEST_CELL = 2**17
 """The limit of Python's CSV reader."""
+LARGE_FILE = 2**21
+"""A smaller file is read before Polars is imported."""
 
+_PIECES_AT_ONCE = 16
 _SEPARATORS = [",", ";", "\t", "|"]
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _BINARY = re.compile("[\0-\x08\x0e-\x1a]")
@@ -56,18 +59,40 @@ class Delimited(Grid):
     def pieces(self) -> Iterator[GridPiece]:
         line = self.layout.first_line
         unfinished: list[str] = []
-        for text, progress in self._text.blocks(skip=line - 1):
-            if not unfinished and (cells := self._split_plain(text)) and self.are_all_data(cells):
-                piece = GridPiece(self, cells, {}, progress)
-                line += len(piece)
-                yield piece
+        is_large = self._text.path.stat().st_size > LARGE_FILE and self._separator != " "
+        before = 0.0
+        for block, reached in self._text.blocks(line - 1, _PIECES_AT_ONCE if is_large else 1):
+            progress, step, before = before, (reached - before) / len(block), reached
+            if is_large and not unfinished and (typed := self._typed(block, reached)):
+                line += len(typed)
+                yield typed
                 continue
-            lines, unfinished = unfinished + _lines(text), []
-            # A spreadsheet may end its export with a million empty rows.
-            if "".join(lines).strip(f"{self._separator}\r\n"):
-                yield from self.gather(self._rows(lines, line, unfinished), progress)
-            line += len(lines) - len(unfinished)
+            texts = list(in_pieces(block)) if is_large else [block]
+            for text in texts:
+                progress = reached if text is texts[-1] else progress + step * len(text)
+                if not unfinished and (cells := self._split_plain(text)) and self.are_all_data(cells):
+                    piece = GridPiece(self, cells, {}, progress)
+                    line += len(piece)
+                    yield piece
+                    continue
+                lines, unfinished = unfinished + _lines(text), []
+                # A spreadsheet may end its export with a million empty rows.
+                if "".join(lines).strip(f"{self._separator}\r\n"):
+                    yield from self.gather(self._rows(lines, line, unfinished), progress)
+                line += len(lines) - len(unfinished)
         yield from self.gather(self._rows(unfinished, line, None), 1.0)
+
+    def _typed(self, block: str, progress: float) -> GridPiece | None:
+        from streamcell.connectors.tables.typed import TypedPiece
+
+        half = LONGEST_CELL // 2
+        if (
+            self.layout.annotations
+            or (not block.isascii() and _UNDECODED.search(block))
+            or any(block.find("\n", at, at + half) < 0 for at in range(0, len(block) - half, half))
+        ):
+            return None
+        return TypedPiece.of(self, block.encode(), self._separator, progress)
 
     def as_bytes(self, original: str) -> bytes:
         return self._text.as_bytes(original)

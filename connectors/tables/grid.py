@@ -4,14 +4,21 @@ import struct
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain, repeat
+from itertools import chain, count, repeat, zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.connectors.tables.cells import Mark, decimal_votes, mostly_numbers, text_of, values_of
-from streamcell.connectors.tables.layout import Kind, Layout, Row
+from streamcell.connectors.tables.cells import (
+    Mark,
+    decimal_votes,
+    mostly_numbers,
+    text_of,
+    values_of,
+    without_unit,
+)
+from streamcell.connectors.tables.layout import Kind, Layout, Row, kind_of
 from streamcell.connectors.tables.piece import Piece, Reader
 from streamcell.connectors.tables.plain import PlainLines
 from streamcell.stream.batch import Record
@@ -64,7 +71,9 @@ class GridPiece(Piece):
     def _read_together(self, names: Sequence[str], as_floats: bool) -> tuple[list[str], list[Any]]:
         """Those of the columns that one call can parse, and their values row after row."""
         grid, places = self._grid, self._grid.layout.places
-        numeric = sorted({name for name in names if not grid.is_text(places[name])}, key=places.__getitem__)
+        numeric = sorted(
+            {name for name in names if places[name] in grid.bare_numbers}, key=places.__getitem__
+        )
         if not (numeric and isinstance(self.cells, PlainLines)):
             return [], []
         own = [places[name] for name in numeric]
@@ -91,13 +100,30 @@ class Grid(Reader):
         self._decimal = decimal
         self._doubts_points = doubts_points
         self._marks: dict[int, Mark] = {}
-        self._lead = min(layout.places.values())
+        self.bare_numbers = {p for p in layout.places.values() if not (self.is_text(p) or p in layout.units)}
+        """The places of the columns of numbers that carry no unit."""
+        self.lead = min(layout.places.values())
         self._needed = max(layout.places.values()) + 1
-        leads = [str(row.cells[self._lead]).strip() for row in layout.head if len(row.cells) > self._lead]
+        leads = [str(row.cells[self.lead]).strip() for row in layout.head if len(row.cells) > self.lead]
         self._summaries = {cell for cell in _SUMMARY_CELLS if leads.count(cell) < 2}
-        self._odd_leads = {"", *self._summaries, *layout.header[self._lead : self._lead + 1]}
-        self._odd_leads |= {f"\ufeff{cell}" for cell in self._odd_leads}
-        self._odd_leads_are_words = not any("-" <= cell[:1] <= "9" for cell in self._odd_leads)
+        self.odd_leads = {"", *self._summaries, *layout.header[self.lead : self.lead + 1]}
+        self.odd_leads |= {f"\ufeff{cell}" for cell in self.odd_leads}
+        self.odd_leads_are_words = not any("-" <= cell[:1] <= "9" for cell in self.odd_leads)
+
+    @cached_property
+    def likely_mark(self) -> Mark:
+        """By the first rows alone."""
+        cells = chain.from_iterable(row.cells for row in self.layout.head[:20])
+        return self._decimal or decimal_votes(cells)[0] or "."
+
+    @cached_property
+    def words(self) -> list[str]:
+        """What the first rows have in place of a number, such as "Bad"."""
+        cells = {
+            cell for row in self.layout.head for p, cell in enumerate(row.cells) if p in self.bare_numbers
+        }
+        words = (cell for cell in cells if not cell[-1:].isdigit())
+        return sorted(word for word in words if kind_of(word) in (Kind.TEXT, Kind.NO_VALUE))
 
     @abstractmethod
     def pieces(self) -> Iterator[GridPiece]: ...
@@ -106,17 +132,18 @@ class Grid(Reader):
         return self.layout.kinds.get(place, Kind.NUMBER) is not Kind.NUMBER
 
     def values(self, cells: Sequence[Any], place: int) -> list[Any]:
-        return values_of(cells, partial(self.mark, place), self.is_text(place))
+        return values_of(self._bare(cells, place), partial(self.mark, place), self.is_text(place))
+
+    def _bare(self, cells: Sequence[Any], place: int) -> Sequence[Any]:
+        return without_unit(cells, self.layout.units[place]) if place in self.layout.units else cells
 
     def are_all_data(self, cells: Columns) -> bool:
-        """Whether whole columns can be taken as they are: no row is empty, a header or a total."""
-        if (
-            isinstance(cells, PlainLines)
-            and self._odd_leads_are_words
-            and cells.starts_with_digits(self._lead)
-        ):
+        """Whether whole columns can be taken as they are: no row is empty, a comment, a header or a total."""
+        if self.layout.annotations and not self.layout.annotations.isdisjoint(cells[0]):
+            return False
+        if isinstance(cells, PlainLines) and self.odd_leads_are_words and cells.starts_with_digits(self.lead):
             return True
-        return self._odd_leads.isdisjoint(map(str.strip, map(str, cells[self._lead])))
+        return self.odd_leads.isdisjoint(map(str.strip, map(str, cells[self.lead])))
 
     def gather(self, rows: Iterable[Row], progress: float) -> Iterator[GridPiece]:
         """The piece that these rows make, if any of them is data."""
@@ -124,13 +151,15 @@ class Grid(Reader):
         problems = {}
         width = self.layout.width
         for line, cells, original, problem in rows:
-            lead = str(cells[self._lead]).strip() if len(cells) > self._lead else ""
-            if not problem and lead in self._odd_leads:
+            if cells and cells[0] in self.layout.annotations:
+                continue
+            lead = str(cells[self.lead]).strip() if len(cells) > self.lead else ""
+            if not problem and lead in self.odd_leads:
                 texts = [" ".join(text_of(str(cell)).split()) for cell in cells]
                 if not any(texts) or texts == self.layout.header:
                     continue
                 if lead in self._summaries:
-                    if self.layout.kinds.get(self._lead) in (Kind.NUMBER, Kind.TIME):
+                    if self.layout.kinds.get(self.lead) in (Kind.NUMBER, Kind.TIME):
                         continue
                     problem = f"starts with {lead!r}, so it is taken for a summary of other rows"
             if problem := problem or self._misfit(cells):
@@ -153,16 +182,16 @@ class Grid(Reader):
 
     def mark(self, place: int) -> Mark:
         if place not in self._marks:
-            own = (row.cells[place] for row in self.layout.head if len(row.cells) > place)
-            self._marks[place] = self._decimal or decimal_votes(own)[0] or self._usual_mark
+            own = [row.cells[place] for row in self.layout.head if len(row.cells) > place]
+            self._marks[place] = self._decimal or decimal_votes(self._bare(own, place))[0] or self._usual_mark
         return self._marks[place]
 
     @cached_property
     def _usual_mark(self) -> Mark:
         doubtful = None
-        head = (row.cells for row in self.layout.head)
-        for cells in chain([head], (piece.cells for piece in self.pieces())):
-            mark, example = decimal_votes(chain.from_iterable(cells))
+        head = zip_longest(*(row.cells for row in self.layout.head))
+        for columns in chain([head], (piece.cells for piece in self.pieces())):
+            mark, example = decimal_votes(chain.from_iterable(map(self._bare, columns, count())))
             if mark or (example and "." in example and not self._doubts_points):
                 return mark or "."
             doubtful = doubtful or example

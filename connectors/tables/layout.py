@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import IntEnum
+from itertools import zip_longest
 from statistics import median_high
 from typing import Any, NamedTuple
 
-from streamcell.connectors.tables.cells import marks_of, text_of, trimmed
+from streamcell.connectors.tables.cells import marks_of, split_unit, text_of, trimmed, without_unit
 from streamcell.stream.errors import InputError
+from streamcell.stream.values import number_of
 
 MOST_COLUMNS = 4096
 HEAD_ROWS = 200
@@ -20,12 +22,13 @@ _TIME = re.compile(
     r"|(?:[0-9]{1,2}[- ][A-Za-z]{3,9}|[A-Za-z]{3,9} [0-9]{1,2},)[- ][0-9]{2,4}\b.*"
 )
 _NO_VALUE = re.compile(
-    r"[+-]?(?:nan|inf|infinity)|n/?a|null|none|bad(?: input)?|#[A-Z/0]+[!?]|#N/A|[<>] ?[0-9.,]+", re.I
+    r"[+-]?(?:nan|inf|infinity)|n/?a|null|none|bad(?: input)?|#[A-Z/0]+[!?]|#N/A|[<>] ?[0-9.,]+|[?*]+", re.I
 )
 _MOST_NOTE_ROWS = 3
+_ANNOTATIONS = {"#group", "#datatype", "#default"}
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     NUMBER = 1
     TIME = 2
     NO_VALUE = 3
@@ -54,6 +57,10 @@ class Layout:
     """What most of a column's first cells hold. A column is missing here if they hold nothing."""
     head: list[Row]
     """The first data rows."""
+    units: dict[int, str]
+    """The unit that all of a column's first cells carry, as in "60.5 °C"."""
+    annotations: set[str]
+    """The first cells of the rows that InfluxDB writes above each of a file's tables."""
 
 
 def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
@@ -61,12 +68,16 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
         raise InputError("it is empty")
     if (widest := median_high(len(row.cells) for row in rows)) > MOST_COLUMNS:
         raise InputError(f"it has {widest:,} columns; the limit is {MOST_COLUMNS:,}")
-    kinds = [{place: kind for place, cell in enumerate(row.cells) if (kind := kind_of(cell))} for row in rows]
+    annotations = _ANNOTATIONS if any(row.cells[0] == "#datatype" for row in rows[:3]) else set()
+    rows = [row for row in rows if row.cells[0] not in annotations] or rows
+    comments = next((count for count, row in enumerate(rows) if not row.cells[0].startswith("#")), 0)
+    units = _units(rows[len(rows) // 2 :])
+    kinds = [_kinds(row.cells, units) for row in rows]
     valued = {
         place for place, kind in _usual(kinds[len(rows) // 2 :]).items() if kind in (Kind.NUMBER, Kind.TIME)
     }
     if header_row is None:
-        start, is_header = _find_start(rows, kinds, valued)
+        start, is_header = _find_start(rows, kinds, valued, comments)
     elif header_row == 0:
         start, is_header = 0, False
     elif header_row in (lines := [row.line for row in rows]):
@@ -109,15 +120,39 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
         has_short_rows=short >= max(3, len(head) / 4),
         kinds=_usual(kinds[first:]),
         head=head,
+        units=units,
+        annotations=annotations,
     )
 
 
 def kind_of(cell: str) -> Kind | None:
+    if marks_of(cell):
+        return Kind.NUMBER
     if not (text := trimmed(cell)):
         return None
-    if marks_of(text) or text.lower() in ("true", "false"):
+    if text.lower() in ("true", "false"):
         return Kind.NUMBER
     return Kind.TIME if _TIME.fullmatch(text) else Kind.NO_VALUE if _NO_VALUE.fullmatch(text) else Kind.TEXT
+
+
+def _kinds(cells: list[str], units: dict[int, str]) -> dict[int, Kind]:
+    if units:
+        cells = [without_unit([cell], units[p])[0] if p in units else cell for p, cell in enumerate(cells)]
+    return {place: kind for place, cell in enumerate(cells) if (kind := kind_of(cell))}
+
+
+def _units(rows: Sequence[Row]) -> dict[int, str]:
+    units = {}
+    for place, cells in enumerate(zip_longest(*(row.cells for row in rows), fillvalue="")):
+        texts = [cell.strip() for cell in cells if cell.strip()]
+        if any(split_unit(text)[1] for text in texts[:: len(texts) // 8 + 1]):
+            measured = [(text, *parts) for text in texts if (parts := split_unit(text))[1]]
+            names = {unit for _, _, unit in measured}
+            # 1A and 2A are more likely two units of a plant than two currents.
+            are_codes = all(number.isdigit() and text.isalnum() for text, number, _ in measured)
+            if len(names) == 1 and 2 * len(measured) > len(texts) and not are_codes:
+                units[place] = names.pop()
+    return units
 
 
 def _usual(rows: Sequence[dict[int, Kind]]) -> dict[int, Kind]:
@@ -126,13 +161,17 @@ def _usual(rows: Sequence[dict[int, Kind]]) -> dict[int, Kind]:
     return dict(rising)
 
 
-def _find_start(rows: Sequence[Row], kinds: Sequence[dict[int, Kind]], valued: set[int]) -> tuple[int, bool]:
-    """The table's first row, below any titles, and whether it is a header."""
+def _find_start(
+    rows: Sequence[Row], kinds: Sequence[dict[int, Kind]], valued: set[int], comments: int
+) -> tuple[int, bool]:
+    """The table's first row, below any titles, and whether it is a header. The first rows are `comments`."""
     half = median_high(map(len, kinds[len(rows) // 2 :])) / 2
     header, to_beat = None, half
     for index, (row, cells) in enumerate(zip(rows, kinds, strict=True)):
         if Kind.TEXT not in cells.values() or {Kind.NUMBER, Kind.TIME} & set(cells.values()):
-            if Kind.TEXT not in map(cells.get, valued):
+            if Kind.TEXT not in map(cells.get, valued) and not (
+                index < comments and row.cells[0][1:2].isalpha()
+            ):
                 if header is not None and len(cells) > 2:
                     break
                 # Below a row of data, only a wider row of names starts the table.
@@ -154,13 +193,22 @@ def _find_start(rows: Sequence[Row], kinds: Sequence[dict[int, Kind]], valued: s
     # Names may be numbers too: wavelengths beside "time", or the 0, 1, 2 of an unnamed data frame.
     texts = [trimmed(rows[start].cells[place]) for place in kinds[start]]
     is_counting = len(texts) > 2 and texts == list(map(str, range(len(texts))))
-    return start, is_counting or Kind.TEXT in map(kinds[start].get, valued)
+    return start, is_counting or _has_names(rows[start], kinds[start], valued)
+
+
+def _has_names(row: Row, cells: dict[int, Kind], valued: set[int]) -> bool:
+    """Whether a row of words and numbers is a header, and not data in which a word stands for a value."""
+    texts = {kind: [trimmed(row.cells[p]) for p in sorted(valued) if cells.get(p) is kind] for kind in Kind}
+    words = [word for word in texts[Kind.TEXT] if any(map(str.isalpha, word))]
+    numbers = [number_of(text.replace(",", ".")) for text in texts[Kind.NUMBER]]
+    are_measured = numbers not in (sorted(numbers), sorted(numbers)[::-1]) and any(n % 1 > 0 for n in numbers)
+    return bool(words) and not (are_measured and len(numbers) > len(words))
 
 
 def _is_note(cells: dict[int, Kind], valued: set[int]) -> bool:
     """Whether a row just below the header holds units or descriptions."""
     below = [cells[place] for place in valued & cells.keys()]
-    return below.count(Kind.TEXT) >= max(1, len(valued) / 3) and not {Kind.NUMBER, Kind.TIME} & set(below)
+    return Kind.TEXT in below and not {Kind.NUMBER, Kind.TIME} & set(below)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -9,20 +9,22 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.connectors.tables.cells import Mark, trimmed
+from streamcell.connectors.tables.cells import Mark, split_unit, trimmed
 from streamcell.connectors.tables.delimited import Delimited
 from streamcell.connectors.tables.json_lines import JsonLines
 from streamcell.connectors.tables.layout import Kind, kind_of
 from streamcell.connectors.tables.piece import Piece, Reader
 from streamcell.connectors.tables.text import TextFile
-from streamcell.stream.errors import InputError
-from streamcell.stream.times import TimeField, shows_day_first
+from streamcell.connectors.tables.time_forms import with_form_of
+from streamcell.stream.errors import InputError, shown
+from streamcell.stream.times import TimeField
 from streamcell.stream.values import floats_of
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -44,6 +46,7 @@ class Table:
         header_row: int | None = None,
     ) -> None:
         self.path = Path(path)
+        self.name = self.path.name or str(self.path)
         self.missing = list(missing or ())
         separator = _SEPARATOR_NAMES.get(separator or "", separator)
         if decimal not in (None, ".", ","):
@@ -56,6 +59,17 @@ class Table:
             except InputError as error:
                 raise InputError(f"cannot read {self.path}: {error}") from None
         self.columns = self._reader.columns
+
+    @classmethod
+    def of(cls, frame: Any, *, missing: Sequence[float] | None = None, name: str = "the data frame") -> Self:
+        """A pandas or Polars frame, or a dict of columns. A named index, or one of times, is a column too."""
+        from streamcell.connectors.tables.frames import DataFrame
+
+        table = cls.__new__(cls)
+        table.path, table.name, table.missing = Path(name), name, list(missing or ())
+        table._reader = DataFrame(frame)
+        table.columns = table._reader.columns
+        return table
 
     def match(self, name: str) -> str | None:
         """The column that a typed name means, whatever its padding and case; None if there is none."""
@@ -71,20 +85,40 @@ class Table:
         by_plain = {_plain(column): column for column in columns}
         near = difflib.get_close_matches(_plain(name), by_plain, n=1)
         hint = f" (did you mean {by_plain[near[0]]!r}?)" if near else ""
-        raise InputError(f"{self.path.name} has no column {name!r}{hint}; its columns are {listed}")
+        if not near and any(re.fullmatch(r"column_1|[-0-9.,]+", column) for column in columns[:2]):
+            listed += (
+                "; if the wrong row is taken for the header, set `header_row` to its line, or to 0 for none"
+            )
+        raise InputError(f"{self.name} has no column {name!r}{hint}; its columns are {listed}")
 
     def inputs(
-        self, target: str, names: Sequence[str] | None, used: Collection[str | None] = ()
+        self, target: str, names: Sequence[str] | None, used: Collection[str | None] = (), most: int = 256
     ) -> list[str]:
         """The columns that `names` mean; for None, the named numeric ones, less the target and those used."""
         if next(self.pieces(), None) is None:
-            raise InputError(f"{self.path.name} has no rows")
+            raise InputError(f"{self.name} has no rows")
         if names is not None:
             return list(dict.fromkeys(map(self.find, names)))
         others = {self.match(target), *used, *self._reader.unnamed}
-        if numeric := [name for name in self.numeric_columns if name not in others]:
-            return numeric
-        raise InputError(f"{self.path.name} has no other numeric column to estimate {target} from")
+        numeric = [name for name in self.numeric_columns if name not in others]
+        if len(numeric) > most:
+            raise InputError(
+                f"{self.name} has {len(numeric):,} other numeric columns, and a model takes {most}; "
+                "choose some with `inputs`"
+            )
+        if not numeric:
+            cause = self._text_example([name for name in self.columns if name not in others])
+            raise InputError(f"{self.name} has no other numeric column to estimate {target} from{cause}")
+        return numeric
+
+    def _text_example(self, names: list[str]) -> str:
+        piece = next(self.pieces())
+        cells = [(name, value) for name in names for value in piece.column(name)[:20] if type(value) is str]
+        for name, value in cells:
+            if split_unit(value)[1]:
+                return f"; {name} holds text such as {shown(value)}, and its unit is not the same in each row"
+        texts = ((name, value) for name, value in cells if kind_of(value) is not Kind.TIME)
+        return next((f"; {name} holds text such as {shown(value)}" for name, value in texts), "")
 
     @cached_property
     def numeric_columns(self) -> list[str]:
@@ -119,19 +153,18 @@ class Table:
         return np.concatenate([np.empty((0, len(names))), *(p.numbers(columns) for p in self.pieces())])
 
     def time_field(self, time: TimeField) -> TimeField:
-        """`time` with this table's column names, and with day against month settled if any row shows it."""
+        """`time` with this table's column names, and with the form of its dates settled if the rows show it."""
         time = replace(time, field=self.find(time.field), clock=time.clock and self.find(time.clock))
-        first = next(self.pieces(), None)
-        if first is None:
+        pieces = self.pieces()
+        if (first := next(pieces, None)) is None:
             return time
-        if time.day_first is None and not time.format and time.needs_day_first(first.column(time.field)):
-            for piece in self.pieces():
-                if (day_first := shows_day_first(piece.column(time.field))) is not None:
-                    time = replace(time, day_first=day_first)
-                    break
+        try:
+            time = with_form_of(time, (piece.column(time.field) for piece in chain([first], pieces)))
+        except InputError as error:
+            raise InputError(f"cannot read the times in {self.name}: {error}") from None
         times = first.times(time)
         if all(isinstance(value, InputError) for value in times):
-            raise InputError(f"cannot read the times in {self.path.name}: {times[0]}")
+            raise InputError(f"cannot read the times in {self.name}: {times[0]}")
         return time
 
     @cached_property
@@ -146,7 +179,7 @@ class Table:
             alike = [column for column in columns if form(column) == form(name)]
             if len(alike) > 1:
                 raise InputError(
-                    f"{name!r} could be the column {alike[0]!r} or {alike[1]!r} of {self.path.name}; spell it as there"
+                    f"{name!r} could be the column {alike[0]!r} or {alike[1]!r} of {self.name}; spell it as there"
                 )
             if alike:
                 return alike[0]
@@ -160,8 +193,16 @@ class Table:
         separator: str | None,
         header_row: int | None,
     ) -> Reader:
+        if is_parquet(self.path):
+            from streamcell.connectors.tables.parquet import Parquet
+
+            options = {"decimal": decimal, "encoding": encoding, "sheet": sheet, "separator": separator}
+            for option, value in (options | {"header_row": header_row}).items():
+                if value is not None:
+                    raise InputError(f"`{option}` is set, but Parquet has no use for it")
+            return Parquet(self.path)
         if not stat.S_ISREG(self.path.stat().st_mode):
-            raise InputError("it is a folder, a pipe or a device, not a file")
+            raise InputError("it is a pipe, a device, or a folder without .parquet files")
         with self.path.open("rb") as file:
             start = file.read(4)
         if start == b"PK\x03\x04":
@@ -191,6 +232,15 @@ class Table:
             raise InputError(
                 f"cannot read {self.path}: it is cut short, or its `encoding` is another"
             ) from None
+
+
+def is_parquet(path: Path) -> bool:
+    if path.is_dir():
+        return next(path.rglob("*.parquet"), None) is not None
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(5) in (b"PAR1\x15", b"PARE\x15") or path.suffix.lower() == ".parquet"
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,7 @@
 """A text file in blocks of whole lines."""
 
 import codecs
+import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,12 +34,17 @@ class TextFile:
     def as_bytes(self, text: str) -> bytes:
         return text.encode(self._encoding, errors="surrogateescape")
 
-    def blocks(self, skip: int = 0) -> Iterator[tuple[str, float]]:
-        """Each with the share of the file read. A line past the limit is cut just beyond it."""
+    def blocks(self, skip: int = 0, pieces: int = 1) -> Iterator[tuple[str, float]]:
+        """Each with the share of the file read. A line past the limit is cut just beyond it.
+
+        A block after the first is as long as so many `pieces`.
+        """
+        size = PIECE_SIZE
         with self.open() as file:
             for _ in range(skip):
                 file.readline()
-            while text := file.read(PIECE_SIZE):
+            while text := file.read(size):
+                size = pieces * PIECE_SIZE
                 rest = file.readline(LONGEST_ROW + 1)
                 text += rest
                 while len(rest) > LONGEST_ROW and not rest.endswith(("\r", "\n")):
@@ -46,3 +52,9 @@ class TextFile:
                 yield text, min(1.0, file.buffer.tell() / max(1, self.path.stat().st_size))
                 if not (rest or text).endswith(("\r", "\n")):
                     return  # whatever is appended meanwhile is the rest of this line, not a new one
+
+
+def in_pieces(block: str) -> Iterator[str]:
+    lines = io.StringIO(block, newline="")
+    while text := lines.read(PIECE_SIZE):
+        yield text + lines.readline()
