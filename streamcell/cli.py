@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import typer
 
 from streamcell.commands import state
+from streamcell.commands.command import Command
 from streamcell.process import tune_process
 from streamcell.stream.errors import StreamcellError
 
@@ -31,8 +32,10 @@ def build() -> typer.Typer:
     for group, prefix, names in ((app, "", _COMMANDS), (train, "train_", ("edges", "fuzzy"))):
         for name in names:
             module = import_module(f"streamcell.commands.{prefix}{name}")
-            group.command(name)(getattr(module, prefix + name))
+            group.command(name, cls=Command)(getattr(module, prefix + name))
     app.add_typer(train, name="train")
+    for command in state.app.registered_commands:
+        command.cls = Command
     app.add_typer(state.app, name="state")
     return app
 

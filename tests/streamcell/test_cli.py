@@ -7,6 +7,7 @@ from streamcell.cli import main
     ("arguments", "message"),
     [
         ("backtest t.csv", "Missing option '--target' (see `streamcell backtest --help`)"),
+        ("backtest t.csv --target b --inputs a --inputs=c", "--inputs is given 2 times"),
         ("bactest", "Did you mean 'backtest'?"),
         ("run p.toml --workers 0", "Invalid value for '--workers'"),
         ("feed t.csv --topic t", "set --encoding"),
