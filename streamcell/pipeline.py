@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, InstanceOf, PositiveFloat
 
@@ -33,6 +33,7 @@ class Pipeline:
     def __post_init__(self) -> None:
         check_name(self.name, "name")
         self.folder = Path()
+        self._placement: dict[str, Any] = {}
         if len({flow.name for flow in self.flows}) < len(self.flows):
             raise InputError("two flows have the same name")
         for flow in self.flows:
@@ -61,11 +62,7 @@ class Pipeline:
             from streamcell.connectors.kafka.backend import KafkaBackend
 
             assert self.kafka
-            # Flows of one kind take turns among the workers, so that cameras spread evenly.
-            turn = [
-                other for other in self.flows if uses_kafka(other) and other.is_live == flow.is_live
-            ].index(flow)
-            return KafkaBackend(flow, self.kafka, FlowNames(self.name, flow.name), turn)
+            return KafkaBackend(flow, self.kafka, FlowNames(self.name, flow.name), self._placement)
         if flow.dead_letters is None:
             from streamcell.connectors.files.sink import DeadLetterFile
 

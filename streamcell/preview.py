@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from streamcell.connectors.codecs import as_text, narrow
-from streamcell.connectors.kafka.admin import open_admin
 from streamcell.connectors.kafka.backend import KafkaBackend
 from streamcell.connectors.kafka.settings import OnKafka
 from streamcell.connectors.memory import MemorySource
@@ -102,9 +101,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
 
 async def _check_topics(home: KafkaBackend) -> bool:
     """Whether the samples' topic exists. Labels and queries whose topics do not are taken to be empty."""
-    async with open_admin(home.kafka) as admin:
-        missing = [topic for topic in home.topics if not await admin.partition_count(topic)]
-        await home.check_state(admin, await home.task_count())
+    missing = await home.check()
     if missing:
         print(f"  a run would create {', '.join(missing)}")
     absent = [

@@ -19,13 +19,9 @@ log = logging.getLogger("streamcell")
 
 
 def start_logging(pipeline: Pipeline, worker: int | None = None) -> None:
-    kafka = pipeline.kafka
-    secrets = [
-        pipeline.http and pipeline.http.token,
-        kafka and kafka.tls and kafka.tls.key_password,
-        kafka and kafka.sasl and kafka.sasl.password,
-    ]
-    texts = [secret.get_secret_value().strip() for secret in secrets if secret]
+    token = pipeline.http and pipeline.http.token
+    texts = [token.get_secret_value().strip()] if token else []
+    texts += pipeline.kafka.secrets() if pipeline.kafka else []
     configure_logging(pipeline.logging or Logging(), texts, worker)
 
 

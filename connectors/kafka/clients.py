@@ -2,33 +2,39 @@
 
 import asyncio
 import logging
-import ssl
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
-from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.consumer.fetcher import FetchResult
-from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
+from streamcell.connectors.kafka import internals
+from streamcell.connectors.kafka.login import Login, open_login
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.stream.errors import StreamcellError
 
 # aiokafka retries for ever while a broker is down, so every wait has a deadline of ours.
 DEADLINE_SECONDS = 30.0
 _CONNECT = "connect to Kafka"
-_CONNECT_SECONDS = 10.0
 _CLOSE_SECONDS = 1.0
-# A snapshot is one transaction, and may be gigabytes. One that cannot finish would be tried for ever.
-TRANSACTION_SECONDS = 300
 _REFUSALS = (
     errors.TopicAuthorizationFailedError,
     errors.GroupAuthorizationFailedError,
     errors.TransactionalIdAuthorizationFailed,
     errors.ClusterAuthorizationFailedError,
 )
+# What aiokafka raises when it and the broker have no version of a request in common.
+_UNSUPPORTED = (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError, NotImplementedError)
+_SILENCE = (TimeoutError, errors.KafkaTimeoutError, errors.KafkaConnectionError, errors.NodeNotReadyError)
+_TELLING = (*_REFUSALS, *_UNSUPPORTED, TimeoutError)
+_SETTINGS_AT_FAULT = {
+    errors.InvalidTransactionTimeout: "kafka.transaction_seconds is over the brokers' transaction.max.timeout.ms; "
+    "lower the first, or raise the second",
+    errors.InvalidSessionTimeoutError: "kafka.session_seconds must lie between the brokers' "
+    "group.min.session.timeout.ms and group.max.session.timeout.ms",
+}
 
 # A failed client leaves its error in futures of its own, each of which asyncio would log with a traceback.
 logging.getLogger("asyncio").addFilter(
@@ -40,28 +46,21 @@ class BrokerFault(StreamcellError):
     """May pass by itself. What was in flight has an unknown outcome, so a task starts again from its checkpoint."""
 
 
-def _is_abort_marker(control_batch: Any) -> bool:
-    """Compaction can leave a control batch empty, on which aiokafka's own test raises."""
-    record = next(control_batch, None)
-    return record is not None and ControlRecord.parse(record.key) == ABORT_MARKER
+class Unreachable(BrokerFault):
+    """No answer came at all."""
 
 
-class _Unwrapped(OrderedDict[TopicPartition, Any]):
-    """Makes a consumer hand out its parser's own records, which have an offset, timestamp, key and value.
+class NotAllowed(StreamcellError):
+    pass
 
-    Copying each into a ConsumerRecord is a fifth of the work of a simple flow.
-    """
 
-    def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
-        if isinstance(fetched, FetchResult):
-            fetched._partition_records._consumer_record = lambda _, record: record
-            fetched._partition_records._contains_abort_marker = _is_abort_marker
-        super().__setitem__(partition, fetched)
+class NotOffered(StreamcellError):
+    pass
 
 
 @contextmanager
-def translated(action: str) -> Iterator[None]:
-    """Turn the client's errors into ours. `action` completes "could not ..."."""
+def translated(action: str, right: str = "") -> Iterator[None]:
+    """Turn the client's errors into ours. `action` completes "could not ...", and needs the ACL `right`."""
     try:
         yield
     except StreamcellError:
@@ -69,59 +68,62 @@ def translated(action: str) -> Iterator[None]:
     # Not only KafkaError: a client that has failed inside raises AssertionError, IllegalOperation and more.
     except Exception as error:
         cause: BaseException = error
-        while cause.__cause__ and not isinstance(cause, (*_REFUSALS, TimeoutError)):
+        while cause.__cause__ and not isinstance(cause, _TELLING):
             cause = cause.__cause__
-        if isinstance(cause, _REFUSALS):
-            raise StreamcellError(
-                f"Kafka does not allow this user to {action} ({cause}); "
-                "`streamcell check --resources CONFIG` lists the ACLs needed"
-            ) from None
-        reason = (
-            "the broker did not answer in time"
-            if isinstance(cause, TimeoutError)
-            else str(cause) or repr(cause)
+        raise _our_error(cause, action, right) from error
+
+
+def _our_error(cause: BaseException, action: str, right: str) -> StreamcellError:
+    if isinstance(cause, _REFUSALS):
+        return NotAllowed(
+            f"Kafka does not allow this user to {action} ({f'it lacks {right}' if right else cause}); "
+            "`streamcell check --resources CONFIG` lists the ACLs needed"
         )
-        raise BrokerFault(f"could not {action}: {reason}") from error
+    if isinstance(cause, _UNSUPPORTED):
+        return NotOffered(f"this cluster offers no way to {action} ({cause})")
+    if fix := _SETTINGS_AT_FAULT.get(type(cause)):
+        return StreamcellError(f"could not {action}: {fix}")
+    if isinstance(cause, errors.InvalidTimestampError):
+        return BrokerFault(
+            f"could not {action}: the broker refused the time ({cause}). This host's clock says "
+            f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC; set it, or raise the topic's message.timestamp.after.max.ms"
+        )
+    reason = (
+        "the broker did not answer in time" if isinstance(cause, TimeoutError) else str(cause) or repr(cause)
+    )
+    is_silence = isinstance(cause, (*_SILENCE, OSError, EOFError))
+    return (Unreachable if is_silence else BrokerFault)(f"could not {action}: {reason}")
 
 
 @asynccontextmanager
-async def trying_to(action: str) -> AsyncIterator[None]:
-    with translated(action):
+async def trying_to(action: str, right: str = "") -> AsyncIterator[None]:
+    with translated(action, right):
         async with asyncio.timeout(DEADLINE_SECONDS):
             yield
 
 
 @asynccontextmanager
 async def open_producer(kafka: Kafka, transactional_id: str | None = None) -> AsyncIterator[AIOKafkaProducer]:
-    """With an id, this fences the id's previous owner and settles its last transaction."""
-    producer = AIOKafkaProducer(
-        **kafka.connection(),
-        acks="all",
-        enable_idempotence=True,
-        transactional_id=transactional_id,
-        transaction_timeout_ms=TRANSACTION_SECONDS * 1000,
-        retry_backoff_ms=40,
-    )
-
-    async def close() -> None:
-        try:
-            await producer.stop()
-        finally:
-            # Left alone after a timed-out stop, the sender would deliver stale batches when the broker is back.
-            while (sender := producer._sender.sender_task) and not sender.done():
-                sender.cancel()
-                await asyncio.wait([sender], timeout=0.01)
-            await producer.client.close()
-
-    async with started(
-        kafka, producer.start, close, f"take over {transactional_id}" if transactional_id else _CONNECT
-    ):
-        yield producer
+    """With an id, this fences the id's previous owner and ends its last transaction."""
+    async with open_login(kafka) as login:
+        producer = AIOKafkaProducer(
+            client_id="streamcell",
+            acks="all",
+            enable_idempotence=True,
+            transactional_id=transactional_id,
+            transaction_timeout_ms=int(kafka.transaction_seconds * 1000),
+            retry_backoff_ms=40,
+        )
+        internals.connect_through(login.access, producer)
+        action = f"take over {transactional_id}" if transactional_id else _CONNECT
+        async with started(login, producer.start, partial(internals.close_producer, producer), action):
+            yield producer
 
 
 @asynccontextmanager
 async def open_consumer(kafka: Kafka, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
     defaults = {
+        "client_id": "streamcell",
         "enable_auto_commit": False,
         # A position is never guessed: each reader seeks.
         "auto_offset_reset": "none",
@@ -131,35 +133,27 @@ async def open_consumer(kafka: Kafka, **options: Any) -> AsyncIterator[AIOKafkaC
         "consumer_timeout_ms": 2000,
         "retry_backoff_ms": 200,
     }
-    consumer = AIOKafkaConsumer(**kafka.connection() | defaults | options)
-
-    async def close() -> None:
-        try:
-            await consumer.stop()
-        finally:
-            if consumer._fetcher:
-                await consumer._fetcher.close()
-            await consumer._client.close()
-
-    async with started(kafka, consumer.start, close):
-        consumer._fetcher._records = _Unwrapped()
-        yield consumer
+    async with open_login(kafka) as login:
+        consumer = AIOKafkaConsumer(**defaults | options)
+        internals.connect_through(login.access, consumer)
+        async with started(login, consumer.start, partial(internals.close_consumer, consumer)):
+            internals.hand_out_raw_records(consumer)
+            yield consumer
 
 
 @asynccontextmanager
 async def started(
-    kafka: Kafka,
+    login: Login,
     start: Callable[[], Awaitable[None]],
     close: Callable[[], Awaitable[None]],
     action: str = _CONNECT,
 ) -> AsyncIterator[None]:
     try:
-        async with trying_to(action):
-            try:
-                async with asyncio.timeout(2 * _CONNECT_SECONDS):
-                    await start()
-            except errors.KafkaConnectionError:
-                raise BrokerFault(await _why_unreachable(kafka)) from None
+        try:
+            async with trying_to(action):
+                await start()
+        except Unreachable as fault:
+            raise Unreachable(login.problem or fault) from None
         yield
     finally:
         # Its own task, because closing can raise the CancelledError of a task that the client cancelled.
@@ -173,6 +167,7 @@ async def offset_range(
 ) -> dict[TopicPartition, range]:
     """From each partition's first offset to its first open transaction or its end."""
     async with trying_to(f"read the offsets of {partitions[0].topic}"):
+        await internals.look_up(consumer, partitions[0].topic)
         firsts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
     return {partition: range(firsts[partition], ends[partition]) for partition in partitions}
 
@@ -192,25 +187,3 @@ async def read_range(
                 position = await consumer.position(partition)
         yield [record for record in records if record.offset < offsets.stop]
     consumer.pause(partition)
-
-
-async def _why_unreachable(kafka: Kafka) -> str:
-    """aiokafka only logs why it could not connect, so try the first broker once more."""
-    options = kafka.connection()
-    host, port, _ = collect_hosts(options.pop("bootstrap_servers")[:1])[0]
-    cause = "it closed the connection; check that kafka.tls and kafka.sasl match its listener"
-    try:
-        connection = await create_conn(host, port, request_timeout_ms=_CONNECT_SECONDS * 300, **options)
-        with suppress(OSError):
-            await connection.close()
-    except ssl.SSLCertVerificationError as error:
-        cause = f"its certificate is not trusted ({error.verify_message}); check kafka.tls.ca_file"
-    except (errors.SaslAuthenticationFailed, errors.AuthenticationFailedError):
-        cause = "it refused the user name or password; check kafka.sasl"
-    except errors.UnsupportedSaslMechanismError:
-        cause = "it does not offer that SASL mechanism; check kafka.sasl.mechanism"
-    except (ssl.SSLError, ConnectionResetError, errors.KafkaError):
-        pass
-    except OSError as error:
-        cause = f"{'no answer' if isinstance(error, TimeoutError) else error}; check kafka.brokers, and that it runs"
-    return f"cannot connect to Kafka at {', '.join(kafka.brokers)}: {cause}"

@@ -1,45 +1,16 @@
 """Which worker owns which task. The flow's consumer group hands out the state topic's partitions as leases."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
-from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.coordinator.assignors.range import RangePartitionAssignor
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 
+from streamcell.connectors.kafka.assignment import Assignor, Placement
 from streamcell.connectors.kafka.clients import open_consumer, translated
+from streamcell.connectors.kafka.internals import has_coordinator
 from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
 from streamcell.stream.flow import Flow
-
-# Member ids begin with this, so every group sorts the workers alike, oldest first.
-_WORKER = f"streamcell-{time.time_ns():020d}"
-
-
-class _InTurns(RangePartitionAssignor):  # type: ignore[misc]
-    """Deals the tasks round the workers, starting at the flow's turn, so that flows of one task spread too."""
-
-    name = "streamcell"
-
-    def __init__(self, topic: str, tasks: int, turn: int) -> None:
-        self._topic, self._tasks, self._turn = topic, tasks, turn
-
-    def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, ConsumerProtocolMemberAssignment]:
-        return {
-            member: ConsumerProtocolMemberAssignment(
-                self.version,
-                [
-                    (
-                        self._topic,
-                        [task for task in range(self._tasks) if (task + self._turn) % len(members) == place],
-                    )
-                ],
-                b"",
-            )
-            for place, member in enumerate(sorted(members))
-        }
 
 
 class Leases(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -70,16 +41,15 @@ class Leases(ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._consumer.getmany(timeout_ms=2000)
                 if flow.meter.is_placed and not (self.tasks and reads_a_topic):
                     # A standby or a camera has only its heartbeats to tell by.
-                    flow.meter.is_connected = self._consumer._coordinator.coordinator_id is not None
+                    flow.meter.is_connected = has_coordinator(self._consumer)
 
 
 @asynccontextmanager
-async def join_group(kafka: Kafka, names: FlowNames, tasks: int, turn: int) -> AsyncIterator[Leases]:
+async def join_group(kafka: Kafka, names: FlowNames, placement: Placement) -> AsyncIterator[Leases]:
     async with open_consumer(
         kafka,
         group_id=names.group,
-        client_id=_WORKER,
-        partition_assignment_strategy=[_InTurns(names.state_topic, tasks, turn)],
+        partition_assignment_strategy=[Assignor(names.flow, names.state_topic, placement)],
         session_timeout_ms=int(kafka.session_seconds * 1000),
         heartbeat_interval_ms=int(kafka.heartbeat_seconds * 1000),
         request_timeout_ms=int(kafka.session_seconds * 1000) + 30_000,

@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from streamcell.connectors.codecs import decode_either
 from streamcell.connectors.kafka.admin import Admin, open_admin
 from streamcell.connectors.kafka.clients import offset_range, open_consumer, read_range, translated
+from streamcell.connectors.kafka.ledger import REPLAYED, enter, read_ledger
 from streamcell.connectors.kafka.producer_queue import open_producer_queue
 from streamcell.connectors.kafka.publish import Publisher
 from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
@@ -56,15 +57,27 @@ async def replay_dead_letters(
                 topic = to if to and flow_input.role == "samples" else flow_input.source.topic
                 sender.routes[flow_input.source.topic] = flow_input, await Publisher.to(topic, admin, queue)
         present = await _offsets(admin, consumer, names.dead_topic)
+        await admin.ensure_lasting(names.ledger_topic, 1)
+        dead_id = (await admin.describe([names.dead_topic]))[names.dead_topic].id
+        known_id, ends = (await read_ledger(kafka, names)).get(REPLAYED, (None, []))
         done = await admin.group_offsets(group)
+        if known_id == dead_id:
+            done |= {TopicPartition(names.dead_topic, number): end for number, end in ends}
+
+        async def commit() -> None:
+            enter(queue, names, REPLAYED, (dead_id, [(place.partition, end) for place, end in done.items()]))
+            await queue.seal(partial(queue.producer.send_offsets_to_transaction, dict(done), group))
+
+        if done and known_id != dead_id:
+            await commit()
         for partition, offsets in present.items():
             unread = range(max(offsets.start, done.get(partition, 0)), offsets.stop)
             async for messages in read_range(consumer, partition, unread):
                 for message in messages:
                     outcomes[await sender.send_back(decode_either(message.value))] += 1
                 if messages:
-                    reached = {partition: messages[-1].offset + 1}
-                    await queue.seal(partial(queue.producer.send_offsets_to_transaction, reached, group))
+                    done[partition] = messages[-1].offset + 1
+                    await commit()
     return outcomes
 
 

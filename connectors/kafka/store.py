@@ -8,25 +8,25 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from aiokafka import TopicPartition
 
 from streamcell.connectors.kafka.admin import Admin, open_admin
-from streamcell.connectors.kafka.clients import BrokerFault, open_consumer
+from streamcell.connectors.kafka.clients import open_consumer
+from streamcell.connectors.kafka.open_transactions import require_all_visible
 from streamcell.connectors.kafka.producer_queue import ProducerQueue, open_producer_queue
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
-from streamcell.connectors.kafka.source import KafkaSource, PartitionsChanged, partition_of
+from streamcell.connectors.kafka.source import KafkaSource, partition_of
 from streamcell.connectors.kafka.state_log import StateLog
+from streamcell.connectors.kafka.stored_state import state_is_gone
+from streamcell.connectors.kafka.topic_watch import TopicWatch
 from streamcell.stream.checkpoint import Checkpoint, Entry, EntryName, Store
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow
-from streamcell.stream.recovery import state_is_lost
+from streamcell.stream.threads import cancel_all
 
 log = logging.getLogger("streamcell")
 
 # A model of the default size is queued whole, so that its snapshot does not hold up the stream.
 _STATE_QUEUE_BYTES = 80 * 2**20
 _TRIM_BYTES = 2**20
-
-
-def state_is_gone(flow: Flow, names: FlowNames) -> StreamcellError:
-    return state_is_lost(flow, f"it has run before, but its state is not in {names.state_topic}")
+_TRIM_RETRY_SECONDS = 60.0
 
 
 class KafkaStore(Store):
@@ -38,6 +38,7 @@ class KafkaStore(Store):
         kafka: Kafka,
         names: FlowNames,
         admin: Admin,
+        watch: TopicWatch,
         state: StateLog,
         transaction: ProducerQueue,
         outputs: ProducerQueue,
@@ -48,19 +49,21 @@ class KafkaStore(Store):
         self.commit_interval = 0.1 if outputs is transaction else 1.0
         self.state = state
         self._transaction = transaction
-        self._kafka = kafka
+        self._kafka, self._watch = kafka, watch
         self._flow, self._names = flow, names
         self._topic_roles = {
             flow_input.role for flow_input in flow.feeds[:1] if isinstance(flow_input.source, KafkaSource)
         }
         self._trimmed_at = -_TRIM_BYTES
-        self.committing: asyncio.Future[None] | None = None
+        self._committing: asyncio.Future[None] | None = None
+        self._trimming: asyncio.Future[None] | None = None
 
     @property
     def queued_bytes(self) -> int:
         return sum(queue.queued_bytes for queue in {self.outputs, self._transaction})
 
     async def load(self) -> AsyncIterator[Entry | Checkpoint]:
+        await require_all_visible(self._kafka, self.state.partition, is_fenced=True)
         async with open_consumer(self._kafka, max_partition_fetch_bytes=8 * 2**20) as consumer:
             is_empty = True
             async for item in self.state.load(consumer):
@@ -86,35 +89,53 @@ class KafkaStore(Store):
             if role in self._topic_roles and checkpoint.has_started
         }
 
+        async def send_offsets() -> None:
+            if offsets:
+                # For lag monitors, and to notice lost state. Recovery goes by the checkpoint.
+                await self._transaction.producer.send_offsets_to_transaction(offsets, self._names.group)
+
         async def last_step() -> None:
             if delivered:
                 await delivered
-            if offsets:
-                # For lag monitors, and to notice a lost state topic. Recovery goes by the checkpoint.
-                await self._transaction.producer.send_offsets_to_transaction(offsets, self._names.group)
+            await asyncio.gather(self._watch.confirm(), send_offsets())
 
+        checkpoint.topic_ids = self._watch.input_ids
         self.state.put_checkpoint(self._transaction, checkpoint)
-        self.committing = asyncio.ensure_future(self._finish(self._transaction.seal(last_step)))
-        return self.committing
+        self._committing = asyncio.ensure_future(self._finish(self._transaction.seal(last_step)))
+        return self._committing
+
+    async def close(self) -> None:
+        await cancel_all([self._committing] if self._committing else [])
+        if self._trimming:
+            try:
+                await asyncio.wait([self._trimming], timeout=0.5)
+            finally:
+                await cancel_all([self._trimming])
 
     async def _finish(self, sealed: asyncio.Future[dict[TopicPartition, int]]) -> None:
         self.state.end = (await sealed)[self.state.partition]
         oldest = self.state.oldest_needed
-        if oldest.offset > self.state.first and oldest.logged - self._trimmed_at >= _TRIM_BYTES:
-            try:
-                await self.admin.trim({self.state.partition: oldest.offset})
-                self.state.first, self._trimmed_at = oldest.offset, oldest.logged
-            except BrokerFault as fault:
-                log.debug("%s; the next commit tries again", fault)
+        is_due = oldest.offset > self.state.first and oldest.logged - self._trimmed_at >= _TRIM_BYTES
+        if is_due and not (self._trimming and not self._trimming.done()):
+            self._trimming = asyncio.ensure_future(self._trim(oldest.offset, oldest.logged))
+
+    async def _trim(self, offset: int, logged: int) -> None:
+        try:
+            await self.admin.trim({self.state.partition: offset})
+            self.state.first, self._trimmed_at = offset, logged
+        except StreamcellError as error:
+            log.warning("flow %s: %s; that topic grows until this works", self._flow.name, error)
+            await asyncio.sleep(_TRIM_RETRY_SECONDS)
 
 
 @asynccontextmanager
-async def open_store(flow: Flow, kafka: Kafka, names: FlowNames, task: int) -> AsyncIterator[KafkaStore]:
+async def open_store(
+    flow: Flow, kafka: Kafka, names: FlowNames, watch: TopicWatch, task: int
+) -> AsyncIterator[KafkaStore]:
     """Fences the task's previous owner. Only after that is what the state partition holds final."""
     async with AsyncExitStack() as stack:
         admin = await stack.enter_async_context(open_admin(kafka))
-        if await admin.partition_count(names.state_topic) <= task:
-            raise PartitionsChanged(f"the topic {names.state_topic} is gone")
+        await watch.confirm()
         await admin.require_lasting(names.state_topic)
         transaction = outputs = await stack.enter_async_context(
             open_producer_queue(kafka, names.transactional_id(task))
@@ -124,10 +145,8 @@ async def open_store(flow: Flow, kafka: Kafka, names: FlowNames, task: int) -> A
         state = StateLog(
             TopicPartition(names.state_topic, task), await admin.message_limit(names.state_topic)
         )
-        store = KafkaStore(flow, kafka, names, admin, state, transaction, outputs)
+        store = KafkaStore(flow, kafka, names, admin, watch, state, transaction, outputs)
         try:
             yield store
         finally:
-            if store.committing:
-                store.committing.cancel()
-                await asyncio.gather(store.committing, return_exceptions=True)
+            await store.close()

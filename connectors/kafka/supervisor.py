@@ -3,16 +3,19 @@
 import asyncio
 import logging
 import time
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-from streamcell.connectors.kafka.clients import BrokerFault
+from streamcell.connectors.kafka.assignment import Placement
+from streamcell.connectors.kafka.clients import BrokerFault, Unreachable
 from streamcell.connectors.kafka.key_ownership import KeyOwnership, OwnKeys, open_key_ownership
 from streamcell.connectors.kafka.leases import Leases, join_group
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.kafka.source import PartitionsChanged
 from streamcell.connectors.kafka.store import open_store
+from streamcell.connectors.kafka.topic_watch import TopicWatch
 from streamcell.stream.contracts import TaskContext
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow
@@ -23,6 +26,7 @@ from streamcell.stream.threads import cancel_all, unless_stopped
 log = logging.getLogger("streamcell")
 
 _LONGEST_BACK_OFF = 10.0
+WATCH_SECONDS = 2.0
 
 
 class BackOff:
@@ -44,29 +48,32 @@ class BackOff:
             "flow %s: %s; trying again from the last commit in %.1f s", self._flow.name, fault, self._seconds
         )
         self._flow.meter.restarts += 1
-        self._flow.meter.is_connected = False
+        self._flow.meter.is_connected = not isinstance(fault, Unreachable)
+        self._flow.meter.fault = str(fault)
         await unless_stopped(asyncio.sleep(self._seconds), stop)
         self._seconds = min(1.5 * self._seconds, _LONGEST_BACK_OFF)
         self._last_try = time.monotonic()
 
 
 class TaskSupervisor:
-    def __init__(self, context: TaskContext, kafka: Kafka, names: FlowNames, budget: MemoryBudget) -> None:
+    def __init__(
+        self, context: TaskContext, kafka: Kafka, names: FlowNames, watch: TopicWatch, budget: MemoryBudget
+    ) -> None:
         """Each task gets `context` with its own store and number."""
         self._context = context
         self._flow, self._tasks = context.flow, context.count
         self._kafka, self._names = kafka, names
-        self._budget = budget
+        self._watch, self._budget = watch, budget
         self._ownership: KeyOwnership | None = None
         self._running: dict[int, asyncio.Task[None]] = {}
         # These only ever end in an error.
         self._upkeep: list[asyncio.Task[None]] = []
 
-    async def run(self, turn: int, stop: asyncio.Event) -> None:
+    async def run(self, placement: Placement, stop: asyncio.Event) -> None:
         """Until `stop` is set or the sources end. The group is left only after the tasks' last snapshots."""
         meter = self._flow.meter
         async with AsyncExitStack() as stack:
-            if not await unless_stopped(self._join(stack, turn), stop):
+            if not await unless_stopped(self._join(stack, placement), stop):
                 return
             stack.callback(setattr, meter, "is_placed", False)
             stack.push_async_callback(lambda: cancel_all(list(self._running.values())))
@@ -88,21 +95,35 @@ class TaskSupervisor:
             await self._follow_ownership(stack)
             await (await self._open_task(stack, number)).catch_up()
 
-    async def _join(self, stack: AsyncExitStack, turn: int) -> None:
+    async def _join(self, stack: AsyncExitStack, placement: Placement) -> None:
         await self._follow_ownership(stack)
         self._leases: Leases = await stack.enter_async_context(
-            join_group(self._kafka, self._names, self._tasks, turn)
+            join_group(self._kafka, self._names, placement)
         )
-        self._upkeep.append(asyncio.create_task(self._leases.keep(self._flow)))
+        self._keep_up(stack, self._leases.keep(self._flow))
+        self._keep_up(stack, self._watch_cluster())
+
+    def _keep_up(self, stack: AsyncExitStack, work: Coroutine[None, None, None]) -> None:
+        self._upkeep.append(asyncio.create_task(work))
         stack.push_async_callback(cancel_all, self._upkeep[-1:])
+
+    async def _watch_cluster(self) -> None:
+        """An idle task commits nothing, and so would notice nothing."""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            try:
+                await self._watch.confirm()
+            except PartitionsChanged:
+                raise
+            except BrokerFault:
+                pass
 
     async def _follow_ownership(self, stack: AsyncExitStack) -> None:
         if self._tasks > 1:
             self._ownership = await stack.enter_async_context(
                 open_key_ownership(self._kafka, self._names.keys_topic)
             )
-            self._upkeep.append(asyncio.create_task(self._ownership.follow()))
-            stack.push_async_callback(cancel_all, self._upkeep[-1:])
+            self._keep_up(stack, self._ownership.follow())
 
     async def _follow_leases(self, stop: asyncio.Event) -> None:
         self._leases.has_changed.clear()
@@ -120,6 +141,7 @@ class TaskSupervisor:
             self._running[number] = asyncio.create_task(self._keep_running(number, stop))
         meter.rebalances += 1
         meter.is_placed, meter.is_connected, meter.expected_tasks = True, True, len(held)
+        meter.fault = meter.fault if held else None
 
     async def _keep_running(self, number: int, stop: asyncio.Event) -> None:
         back_off = BackOff(self._flow, self._kafka)
@@ -133,10 +155,13 @@ class TaskSupervisor:
             except PartitionsChanged:
                 raise
             except BrokerFault as fault:
-                await back_off.after(fault, stop)
+                weakness = isinstance(fault, Unreachable) and self._watch.weakness(2 * WATCH_SECONDS)
+                await back_off.after(BrokerFault(f"{fault}; {weakness}") if weakness else fault, stop)
 
     async def _open_task(self, stack: AsyncExitStack, number: int) -> Task:
-        store = await stack.enter_async_context(open_store(self._flow, self._kafka, self._names, number))
+        store = await stack.enter_async_context(
+            open_store(self._flow, self._kafka, self._names, self._watch, number)
+        )
         context = replace(self._context, store=store, number=number)
         gate = OwnKeys(self._ownership, number, store.admin) if self._ownership else None
         return Task(context, self._budget, gate)

@@ -121,13 +121,16 @@ def skip(
     to_end: Annotated[
         bool, typer.Option("--to-end", help="Also skip all that is waiting on its topics.")
     ] = False,
+    same_offsets: Annotated[
+        bool,
+        typer.Option("--same-offsets", help="A replaced topic is a copy of the old one: keep the positions."),
+    ] = False,
 ) -> None:
     """Go on past input that has expired or been replaced, and keep the models."""
     from streamcell.state.positions import skip_lost_input
 
-    print(
-        "\n".join(run_async(skip_lost_input(_backend(config, flow), to_end))) or "There is nothing to skip."
-    )
+    changes = run_async(skip_lost_input(_backend(config, flow), to_end, same_offsets))
+    print("\n".join(changes) or "There is nothing to skip.")
 
 
 @app.command()

@@ -118,6 +118,7 @@ def lay_out(
 ) -> list[TaskState]:
     """Tasks without models, each with its share of the positions."""
     marks, has_started = old[0].marks if old else {}, any(checkpoint.has_started for checkpoint in old)
+    topic_ids = {topic: id_ for checkpoint in old for topic, id_ in checkpoint.topic_ids.items()}
     states = []
     for number in range(tasks):
         own = {
@@ -126,7 +127,11 @@ def lay_out(
             if tasks == 1 or role != "samples" or partition_of(place).partition == number
         }
         states.append(
-            TaskState(commits=[Checkpoint(flow.identity(tasks), own, marks, has_started=has_started)])
+            TaskState(
+                commits=[
+                    Checkpoint(flow.identity(tasks), own, marks, has_started=has_started, topic_ids=topic_ids)
+                ]
+            )
         )
     return states
 

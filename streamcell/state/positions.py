@@ -1,16 +1,20 @@
 """Moving a flow past lost input, and moving its models to new partitions."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from aiokafka import TopicPartition
 
 from streamcell.connectors.kafka.admin import open_admin
+from streamcell.connectors.kafka.backend import KafkaBackend
 from streamcell.connectors.kafka.clients import offset_range, open_consumer, read_range
 from streamcell.connectors.kafka.publish import PARTITIONERS
 from streamcell.connectors.kafka.source import KafkaSource, lane_name, partition_of
+from streamcell.connectors.kafka.stored_state import inputs_of
+from streamcell.connectors.kafka.topic_watch import replaced_inputs
 from streamcell.state.models import caught_up, drop_log, joint_positions, lay_out, rewrite
-from streamcell.stream.checkpoint import NoStore, PartitionName
+from streamcell.stream.checkpoint import NoStore, PartitionName, TaskState
 from streamcell.stream.contracts import TaskContext
 from streamcell.stream.errors import InputError, StreamcellError
 from streamcell.stream.flow import Flow, FlowInput
@@ -20,10 +24,20 @@ from streamcell.stream.values import column_of
 from streamcell.stream.worker import Backend, warm_up
 
 
-async def skip_lost_input(backend: Backend, to_end: bool) -> list[str]:
-    """Move each position that its source no longer has. Returns a line on each change."""
+async def skip_lost_input(backend: Backend, to_end: bool, same_offsets: bool = False) -> list[str]:
+    """Move each position that its source no longer has. Returns a line on each change.
+
+    With `same_offsets`, a topic that has taken another's place is a copy of it.
+    """
     flow = backend.flow
     states = await backend.read()
+    replaced, topic_ids = await _replaced_topics(backend, states)
+    changes = []
+    if same_offsets and replaced:
+        for checkpoint in (checkpoint for state in states for checkpoint in state.commits):
+            checkpoint.topic_ids = topic_ids
+        await rewrite(backend, states)
+        changes, replaced = [f"{topic} is read on at the same offsets" for topic in sorted(replaced)], set()
     await warm_up([flow])
     for number, state in enumerate(states):
         if len(state.commits) > 1:
@@ -41,18 +55,20 @@ async def skip_lost_input(backend: Backend, to_end: bool) -> list[str]:
         for flow_input in flow.feeds
         for name, offsets in (await _partitions_of(flow, flow_input, stored)).items()
     }
-    changes = []
+    changes += [f"{topic} is a new topic" for topic in sorted(replaced)]
     for state in states:
         if len(state.commits) > 1:
             changes.append("models go back to their last snapshot, because the records after it are gone")
         drop_log(state)
         for checkpoint in state.commits:
+            checkpoint.topic_ids = topic_ids
             for name, offset in list(checkpoint.positions.items()):
                 if name not in present:
                     del checkpoint.positions[name]
                     changes.append(f"{name[1]} is gone; what took its place is read from the start")
                 elif (offsets := present[name]) is not None:
-                    is_valid = offsets.start <= offset <= offsets.stop
+                    is_same = name[1].rpartition(":")[0] not in replaced
+                    is_valid = is_same and offsets.start <= offset <= offsets.stop
                     checkpoint.positions[name] = new = (
                         offsets.stop if to_end else offset if is_valid else offsets.start
                     )
@@ -99,6 +115,19 @@ async def repartition(backend: Backend, partitioner: str) -> int:
                 new[place(stored_key)].entries[step, stored_key] = data
     await rewrite(backend, new)
     return tasks
+
+
+async def _replaced_topics(backend: Backend, states: list[TaskState]) -> tuple[set[str], dict[str, str]]:
+    """The inputs that are no longer the topics that were read, and all inputs' ids. Missing ones are made."""
+    if not isinstance(backend, KafkaBackend):
+        return set(), {}
+    inputs = inputs_of(backend.flow)
+    async with open_admin(backend.kafka) as admin:
+        present = await admin.describe(inputs)
+        lasts = [state.commits[-1] for state in states if state.commits]
+        replaced = {topic for last in lasts for topic in replaced_inputs(last, inputs, present)}
+        await asyncio.gather(*map(admin.ensure, inputs))
+        return replaced, {name: topic.id for name, topic in (await admin.describe(inputs)).items()}
 
 
 async def _partitions_of(

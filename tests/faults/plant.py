@@ -18,7 +18,7 @@ from types import SimpleNamespace
 
 from streamcell.connectors.files.sink import FileSink
 from streamcell.connectors.files.source import FileSource
-from streamcell.connectors.kafka import clients, producer_queue
+from streamcell.connectors.kafka import producer_queue
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.kafka.source import KafkaSource
@@ -130,10 +130,10 @@ def main():
     producer_queue.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)
     if arguments.no_fencing:
         FlowNames.transactional_id = lambda names, task: f"{names.group}.{task}.{os.getpid()}"
-        # Nobody else will end what a worker leaves open, and until then the verdict cannot read past it.
-        clients.TRANSACTION_SECONDS = 30
     if arguments.brokers:
         pipeline = on_kafka(arguments.name, arguments.brokers.split(","))
+        # Unfenced, nobody else ends what a worker leaves open, and until then the verdict cannot read past it.
+        pipeline.kafka.transaction_seconds = 30 if arguments.no_fencing else 300
     else:
         pipeline = on_files(Path(arguments.name))
     if arguments.size_limit:

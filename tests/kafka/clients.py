@@ -1,12 +1,17 @@
 """What a user's own programs would do on the broker. It shares no code with the connector."""
 
 import asyncio
+import hashlib
 import time
 from contextlib import asynccontextmanager
 
 import msgpack
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.protocol.api import RequestStruct, Response
+from aiokafka.protocol.types import CompactArray, CompactBytes, CompactString, Int8, Int16, Int32, Schema
+
+_TEXT = CompactString("utf-8")
 
 
 @asynccontextmanager
@@ -23,6 +28,51 @@ async def create_topic(brokers, topic, partitions=1, settings=None):
     async with admin_client(brokers) as admin:
         await admin.create_topics([NewTopic(topic, partitions, len(brokers), topic_configs=settings)])
         await eventually(lambda: _exists(admin, topic))
+
+
+async def delete_topic(brokers, topic):
+    async def is_gone():
+        return not await _exists(admin, topic)
+
+    async with admin_client(brokers) as admin:
+        await admin.delete_topics([topic])
+        await eventually(is_gone)
+
+
+class _Answer(Response):
+    API_KEY, API_VERSION = 51, 0
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        (
+            "results",
+            CompactArray(("user", _TEXT), ("error_code", Int16), ("message", _TEXT), tagged_fields=()),
+        ),
+        tagged_fields=(),
+    )
+
+
+class _NewPassword(RequestStruct):
+    """AlterUserScramCredentials, which aiokafka lacks."""
+
+    API_KEY, API_VERSION, RESPONSE_TYPE = 51, 0, _Answer
+    _USER = (("name", _TEXT), ("mechanism", Int8))
+    _SECRET = (("iterations", Int32), ("salt", CompactBytes), ("salted", CompactBytes))
+    SCHEMA = Schema(
+        ("deletions", CompactArray(*_USER, tagged_fields=())),
+        ("upsertions", CompactArray(*_USER, *_SECRET, tagged_fields=())),
+        tagged_fields=(),
+    )
+
+    def prepare(self, versions):
+        return self
+
+
+async def set_password(brokers, user, password):
+    """For SCRAM-SHA-512. The user's old password stops working."""
+    salted = hashlib.pbkdf2_hmac("sha512", password.encode(), b"salt", 4096)
+    async with admin_client(brokers) as admin:
+        answer = await admin._send_request(_NewPassword([], [(user, 2, 4096, b"salt", salted)]))
+    assert answer.results[0][1] == 0
 
 
 async def _exists(admin, topic):

@@ -7,7 +7,7 @@ import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from streamcell.connectors.kafka import clients, key_ownership, producer_queue
+from streamcell.connectors.kafka import internals, key_ownership, producer_queue
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.kafka.source import KafkaSource
@@ -314,4 +314,4 @@ async def test_a_compacted_sink_takes_what_has_a_key(brokers, name, worker):
 
 
 def test_an_emptied_transaction_marker_is_no_abort():
-    assert not clients._is_abort_marker(iter(()))
+    assert not internals.is_abort_marker(iter(()))

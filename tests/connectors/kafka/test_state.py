@@ -3,45 +3,22 @@
 import asyncio
 import random
 import zlib
-from contextlib import suppress
 
 import pytest
 from aiokafka import TopicPartition
-from aiokafka.admin import NewPartitions, RecordsToDelete
+from aiokafka.admin import NewPartitions
 from aiokafka.errors import ProducerFenced
 
 from streamcell.connectors.kafka import source
 from streamcell.connectors.kafka.admin import open_admin
 from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer
 from streamcell.connectors.kafka.state_log import StateLog
-from streamcell.connectors.kafka.store import open_store
 from streamcell.state import models, positions
 from streamcell.stream.checkpoint import Checkpoint, Entry
 from streamcell.stream.errors import StreamcellError
+from tests.connectors.kafka.helpers import backend_of, crash_after, delete_before, run_until, store_of
 from tests.kafka.clients import admin_client, create_topic, eventually, messages, produce, records, running
 from tests.stream.trace import Trace, by_x, samples, traces
-
-
-def backend_of(pipeline):
-    return pipeline.backend(pipeline.flows[0])
-
-
-async def run_until(pipeline, brokers, name, count):
-    async with running(pipeline):
-        return await records(brokers, f"{name}-out", count)
-
-
-async def crash_after(pipeline, brokers, name, count):
-    run = asyncio.create_task(pipeline.run())
-    await records(brokers, f"{name}-out", count)
-    run.cancel()
-    with suppress(asyncio.CancelledError):
-        await run
-
-
-async def delete_before(brokers, topic, offset):
-    async with admin_client(brokers) as admin:
-        await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(offset)})
 
 
 async def test_a_snapshot_skips_unchanged_models(brokers, name, worker):
@@ -62,7 +39,7 @@ async def test_the_state_topic_stays_bounded_and_whole(worker):
     entries = {("s", str(key)): random_bytes(10_000) for key in range(50)}
     changed = list(entries)
     for _ in range(3):
-        async with open_store(backend.flow, backend.kafka, backend.names, 0) as store:
+        async with store_of(backend) as store:
             async for _ in store.load():
                 pass
             for _ in range(8):
@@ -80,9 +57,9 @@ async def test_the_state_topic_stays_bounded_and_whole(worker):
 async def test_a_fenced_owner_cannot_commit(worker):
     backend = backend_of(worker())
     await backend.prepare()
-    async with open_store(backend.flow, backend.kafka, backend.names, 0) as old:
+    async with store_of(backend) as old:
         await old.put(Entry("s", "k", b"stale"))
-        async with open_store(backend.flow, backend.kafka, backend.names, 0) as new:
+        async with store_of(backend) as new:
             assert [item async for item in new.load()] == []
             await new.put(Entry("s", "k", b"fresh"))
             await new.commit(Checkpoint({"tasks": 1}, entries=1))
@@ -234,7 +211,7 @@ async def test_state_lost_under_a_running_worker_stops_it_at_its_next_recovery(b
     run = asyncio.create_task(pipeline.run())
     await records(brokers, f"{name}-out", 5)
     backend = backend_of(worker())
-    async with open_store(backend.flow, backend.kafka, backend.names, 0):
+    async with store_of(backend):
         await delete_before(brokers, f"{name}.f.state", -1)
     await produce(brokers, f"{name}-in", [{"x": 5}])
     with pytest.raises(StreamcellError, match="has run before, but its state is not in"):
@@ -245,7 +222,7 @@ async def test_state_lost_under_a_running_worker_stops_it_at_its_next_recovery(b
 async def test_a_producer_that_learned_of_its_fencing_between_two_sends_is_a_passing_fault(worker):
     backend = backend_of(worker())
     await backend.prepare()
-    async with open_store(backend.flow, backend.kafka, backend.names, 0) as store:
+    async with store_of(backend) as store:
         await store.put(Entry("s", "k", b"first"))
         await store.outputs.wait_for_room(0)
         store.outputs.producer._txn_manager.fatal_error(ProducerFenced())
