@@ -1,8 +1,10 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t streamcell:0.1.0 .
 FROM python:3.11-slim AS build
+# Such as --build-arg EXTRAS=aws,avro.
+ARG EXTRAS=""
 COPY . /source
 RUN python -m venv /opt/streamcell \
-    && /opt/streamcell/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+    && /opt/streamcell/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.11-slim
 COPY --from=build /opt/streamcell /opt/streamcell

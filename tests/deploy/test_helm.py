@@ -36,6 +36,9 @@ EVERYTHING = {
     "extraVolumes": [{"name": "models", "persistentVolumeClaim": {"claimName": "models"}}],
     "extraVolumeMounts": [{"name": "models", "mountPath": "/models"}],
     "podAnnotations": {"team": "controls"},
+    "podSecurityContext": {"fsGroup": 2000},
+    "serviceAccountName": "msk-client",
+    "resources": {"limits": {"cpu": "3"}},
     "nodeSelector": {"disk": "ssd"},
     "tolerations": [{"key": "plant", "operator": "Exists"}],
     "affinity": {"nodeAffinity": {}},
@@ -99,18 +102,35 @@ def test_the_parts_fit_each_other_and_the_program(helm, tmp_path, monkeypatch):
     assert text.startswith(CONFIG)
     (tmp_path / "pipeline.toml").write_text(text)
     for variable in container["env"]:
-        monkeypatch.setenv(variable["name"], variable.get("value", "from-the-secret-0123"))
+        if variable["name"] != "STREAMCELL_CPUS":
+            monkeypatch.setenv(variable["name"], variable.get("value", "from-the-secret-0123"))
     http = load_pipeline(tmp_path / "pipeline.toml").http
     assert (http.port, http.stuck_seconds) == (container["ports"][0]["containerPort"], 90)
+    assert http.host == "::"
     assert http.token.get_secret_value() == "from-the-secret-0123"
 
 
-def test_a_changed_configuration_replaces_the_pods(helm):
-    before, after = (
-        rendered(helm, LEAST | {"config": config})["Deployment"]["spec"]["template"]
-        for config in (CONFIG, CONFIG.replace("samples", "others"))
-    )
-    assert before != after
+def test_a_changed_configuration_replaces_the_pods_and_leaves_the_old_ones_theirs(helm):
+    names = set()
+    for config in (CONFIG, CONFIG.replace("samples", "others")):
+        resources = rendered(helm, LEAST | {"config": config})
+        metadata = resources["ConfigMap"]["metadata"]
+        assert {"name": metadata["name"]} in [
+            volume.get("configMap")
+            for volume in resources["Deployment"]["spec"]["template"]["spec"]["volumes"]
+        ]
+        assert metadata["annotations"] == {"helm.sh/resource-policy": "keep"}
+        names.add(metadata["name"])
+    assert len(names) == 2
+
+
+@pytest.mark.parametrize(("values", "cpus"), [(LEAST, "requests.cpu"), (EVERYTHING, "limits.cpu")])
+def test_the_pod_runs_as_any_user_and_sizes_its_pools_by_its_own_share(helm, values, cpus):
+    pod = rendered(helm, values)["Deployment"]["spec"]["template"]["spec"]
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert "runAsUser" not in pod["securityContext"]
+    share = {"name": "STREAMCELL_CPUS", "valueFrom": {"resourceFieldRef": {"resource": cpus}}}
+    assert share in pod["containers"][0]["env"]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,8 @@ http:
 secrets:
   # Each of their keys becomes a variable, which the configuration reads as ${NAME}.
   environment: []
-  # Each is mounted at /run/secrets/<its name>/, for password_file and the TLS files.
+  # Each is mounted at /run/secrets/<its name>/, for password_file and the TLS files. Only these rotate
+  # without a restart.
   files: []
 
 # Plain variables, by name.
@@ -52,6 +53,13 @@ serviceMonitor:
 # For model files, say.
 extraVolumes: []
 extraVolumeMounts: []
+
+# The image names its user, and runs as any other, such as the one that OpenShift chooses.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+# An existing one, as for an IAM role on Amazon EKS.
+serviceAccountName: ""
 
 podAnnotations: {}
 nodeSelector: {}

@@ -2,6 +2,10 @@
 {{- ternary .Release.Name (printf "%s-streamcell" .Release.Name) (contains "streamcell" .Release.Name) | trunc 63 | trimSuffix "-" -}}
 {{- end }}
 
+{{- define "streamcell.configName" -}}
+{{ include "streamcell.name" . }}-{{ include "streamcell.config" . | sha256sum | trunc 10 }}
+{{- end }}
+
 {{- define "streamcell.selector" -}}
 app.kubernetes.io/name: streamcell
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -21,7 +25,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ $config }}
 
 [http]
-host = "0.0.0.0"
+host = "::"
 port = {{ int .Values.http.port }}
 stuck_seconds = {{ int .Values.http.stuckSeconds }}
 {{- if .Values.http.tokenSecret }}

@@ -14,21 +14,17 @@ spec:
   template:
     metadata:
       labels: {{- include "streamcell.labels" . | nindent 8 }}
-      annotations:
-        checksum/config: {{ include "streamcell.config" . | sha256sum | quote }}
-        {{- with .Values.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.serviceAccountName }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}
@@ -43,8 +39,14 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - {name: http, containerPort: {{ int .Values.http.port }}}
-          {{- if or .Values.environment .Values.http.tokenSecret }}
           env:
+            {{- if not (hasKey .Values.environment "STREAMCELL_CPUS") }}
+            # Without a CPU limit, thread pools would be sized for the whole node.
+            - name: STREAMCELL_CPUS
+              valueFrom:
+                resourceFieldRef:
+                  resource: {{ if dig "limits" "cpu" "" (.Values.resources | default dict) }}limits.cpu{{ else }}requests.cpu{{ end }}
+            {{- end }}
             {{- range $name, $value := .Values.environment }}
             - {name: {{ quote $name }}, value: {{ quote $value }}}
             {{- end }}
@@ -53,7 +55,6 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: token}
             {{- end }}
-          {{- end }}
           {{- with .Values.secrets.environment }}
           envFrom:
             {{- range . }}
@@ -91,12 +92,12 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: {name: {{ include "streamcell.name" . }}}
+          configMap: {name: {{ include "streamcell.configName" . }}}
         - {name: kernels, emptyDir: {}}
         - {name: spill, emptyDir: {}}
         {{- range $number, $name := .Values.secrets.files }}
         - name: secret-{{ $number }}
-          secret: {secretName: {{ quote $name }}, defaultMode: 288} # 0440
+          secret: {secretName: {{ quote $name }}}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
