@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-INSTALLED = Path.backend() / ".cache/streamcell/tools/bin"
+INSTALLED = Path.home() / ".cache/streamcell/tools/bin"
 
 
 def need(program):
