@@ -1,6 +1,7 @@
 """Apache Kafka itself on loopback, for the tests, the benchmarks and `make kafka`."""
 
 import hashlib
+import os
 import shutil
 import signal
 import socket
@@ -26,11 +27,13 @@ def classpath(pom=POM):
                 f"`{program}` is missing: Apache Kafka needs Java 17 and Maven "
                 "(Debian: apt-get install default-jdk-headless maven)"
             )
+    version = os.environ.get("KAFKA_VERSION", "")
     listing = platformdirs.user_cache_path("streamcell", ensure_exists=True) / (
-        f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}.classpath"
+        f"kafka-{hashlib.sha256(pom.read_bytes() + version.encode()).hexdigest()[:12]}.classpath"
     )
     if not (listing.exists() and all(Path(jar).exists() for jar in listing.read_text().split(":"))):
         command = ["mvn", "-q", "-B", "-f", pom, "dependency:build-classpath", f"-Dmdep.outputFile={listing}"]
+        command += [f"-Dkafka.version={version}"] * bool(version)
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
             raise RuntimeError(f"Maven could not resolve {pom}:\n{result.stdout[-2000:]}")

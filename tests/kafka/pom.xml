@@ -5,11 +5,15 @@
   <artifactId>local-kafka</artifactId>
   <version>1</version>
   <packaging>pom</packaging>
+  <properties>
+    <!-- The variable KAFKA_VERSION chooses another. -->
+    <kafka.version>4.4.0</kafka.version>
+  </properties>
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>4.4.0</version>
+      <version>${kafka.version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
