@@ -9,6 +9,7 @@ from benchmarks.harness import print_table
 from benchmarks.kafka_rig import backlog, flow_config, new_name, one_broker, stream, watch, worker
 from streamcell.config import load_pipeline
 from streamcell.stream.checkpoint import Entry
+from streamcell.stream.entries import load_entry
 from tests.kafka.clients import admin_client, produce
 
 RECORDS = int(os.environ.get("MEMORY_RECORDS", "10000000"))
@@ -28,7 +29,7 @@ async def measure(broker: str) -> None:
         stored = sum(map(len, state.entries.values()))
         (step,) = (step.operator for step in pipeline.flows[0].steps)
         entry = next(Entry(*name, data) for name, data in state.entries.items() if name[1] is not None)
-        in_memory = step.state_bytes(step.load_state(entry.key, entry.content()))
+        in_memory = step.state_bytes(load_entry(step, entry))
 
         async with admin_client([broker]) as admin:
             await admin.delete_topics([name])

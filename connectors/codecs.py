@@ -6,15 +6,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgpack
+import msgspec
 import numpy as np
 import orjson
 
 from streamcell.pictures.picture import JPEG_START, PNG_START, Picture
-from streamcell.stream.batch import Record
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.codec import Codec, Headers, Message, each_or_why_not
 from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Flow, ReadsFields
 from streamcell.stream.values import column_of, has_field
 
 Format = Literal["msgpack", "json"]
@@ -23,14 +26,70 @@ LARGEST_RECORD = 64 * 2**20
 _SPACER = "~"
 _SPACER_TEXT = b',"~",'
 _from_msgpack = partial(msgpack.unpackb, timestamp=3, strict_map_key=False)
+_from_strict_json = msgspec.json.Decoder().decode  # orjson rounds whole numbers over 64 bits
+# orjson writes no deeper.
+_DEEPEST_JSON = 254
+
+
+class Encoded(NamedTuple):
+    values: list[bytes]
+    """Empty for a refused row."""
+    headers: list[Headers] | None
+    refused: dict[int, str]
+
+
+async def encode_batch(codec: Codec, batch: Batch, fields: Sequence[str] | None = None) -> Encoded:
+    """What a sink with this codec and these `fields` sends for each row."""
+    if fields is None and (appended := codec.appended(batch)) is not None:
+        return Encoded(appended, None, {})
+    if isinstance(codec, _PlainCodec) and type(codec).encode is _PlainCodec.encode:
+        values, refused = encode_narrowed(batch.to_records(), codec.format, fields)
+        return Encoded(values, None, refused)
+    records = narrow(batch.to_records(), fields)
+    items = await each_or_why_not(lambda part: codec.encode(records[part]), len(records))
+    refused = {row: str(item) for row, item in enumerate(items) if isinstance(item, InputError)}
+    messages = [
+        item if isinstance(item, Message) else Message(b"" if row in refused else item)
+        for row, item in enumerate(items)
+    ]
+    headers = [message.headers for message in messages]
+    return Encoded([message.value for message in messages], headers if any(headers) else None, refused)
+
+
+class _PlainCodec(Codec):
+    format: ClassVar[Format]
+    _takes_pictures = False
+
+    def attach(self, flow: Flow) -> None:
+        self._takes_pictures = not any(isinstance(step.operator, ReadsFields) for step in flow.steps[:1])
+
+    async def decode(
+        self, values: Sequence[bytes], headers: Sequence[Headers] | None
+    ) -> list[Record | InputError]:
+        return decode(values, self.format, self._takes_pictures)
+
+    async def encode(self, records: Sequence[Record]) -> list[bytes | InputError]:
+        values, refused = encode(records, self.format)
+        return [InputError(refused[row]) if row in refused else value for row, value in enumerate(values)]
+
+
+class JSONCodec(_PlainCodec):
+    format = "json"
+
+
+class MsgpackCodec(_PlainCodec):
+    format = "msgpack"
 
 
 def decode(values: Sequence[bytes | None], form: Format, pictures: bool = False) -> list[Record | InputError]:
     """A record for each value, or why there is none. With `pictures`, a JPEG or PNG is `{"image": bytes}`."""
-    with suppress(ValueError, TypeError, OverflowError):
+    with suppress(ValueError, TypeError, OverflowError, RecursionError):
         present: Any = values  # a null value raises TypeError
-        if max(map(len, present)) <= LARGEST_RECORD:
-            records: list[Any] = list(map(orjson.loads if form == "json" else _from_msgpack, present))
+        longest = max(map(len, present))
+        if longest <= 2 * _DEEPEST_JSON or (
+            longest <= LARGEST_RECORD and not (form == "json" and any(map(_may_be_deep, present)))
+        ):
+            records: list[Any] = list(map(_from_strict_json if form == "json" else _from_msgpack, present))
             if set(map(type, records)) == {dict}:
                 return records
     return [_decode_one(value, form, pictures) for value in values]
@@ -113,17 +172,41 @@ def _all_to_json(records: Sequence[Record]) -> list[bytes]:
     return values if len(values) == len(records) > 0 else list(map(orjson.dumps, records))
 
 
+def _may_be_deep(text: bytes) -> bool:
+    return text.count(b"[") + text.count(b"{") > _DEEPEST_JSON
+
+
 def _from_json(value: bytes) -> Any:
     try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError:
+        record = _from_strict_json(value)
+    except msgspec.DecodeError:
         # Python's own writer gives NaN and Infinity for a missing number, and the rest of the record is good.
-        record = json.loads(value)
-        return orjson.loads(orjson.dumps(record))
+        record = _from_strict_json(msgspec.json.encode(json.loads(value)))
+    # The decoders' own limit is Python's stack, which differs from one call to the next.
+    level = [record] if type(record) in (dict, list) and _may_be_deep(value) else []
+    for _ in range(_DEEPEST_JSON):
+        inner = (item.values() if type(item) is dict else item for item in level)
+        if not (level := [item for item in chain.from_iterable(inner) if type(item) in (dict, list)]):
+            return record
+    raise RecursionError
 
 
 def _to_json(record: Record) -> bytes:
-    return orjson.dumps(record, default=_json_text, option=orjson.OPT_NON_STR_KEYS)
+    try:
+        return orjson.dumps(record, default=_json_text, option=orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError as error:
+        if "64-bit" not in str(error):
+            raise
+        return orjson.dumps(_spelt_out(record), default=_json_text, option=orjson.OPT_NON_STR_KEYS)
+
+
+def _spelt_out(value: Any, depth: int = 0) -> Any:
+    """With whole numbers as their digits, for orjson writes none over 64 bits."""
+    if isinstance(value, dict) and depth <= _DEEPEST_JSON:
+        return {name: _spelt_out(item, depth + 1) for name, item in value.items()}
+    if isinstance(value, list | tuple) and depth <= _DEEPEST_JSON:
+        return [_spelt_out(item, depth + 1) for item in value]
+    return orjson.Fragment(str(value)) if type(value) is int else value
 
 
 def _plain(value: object) -> object:
@@ -131,6 +214,8 @@ def _plain(value: object) -> object:
         return value.tolist()
     if isinstance(value, Picture):
         return value.encoded()
+    if type(value) is int:  # msgpack has none over 64 bits, and a float would round it
+        return str(value)
     raise TypeError(f"it holds a {type(value).__name__}")
 
 

@@ -57,7 +57,10 @@ class FileStore(Store):
 
     def write_entry(self, entry: Entry) -> None:
         row = (entry.step, entry.key or "", entry.key is None, entry.data)
-        self._database.execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
+        if entry.is_deletion:
+            self._database.execute("DELETE FROM entries WHERE (step, key, is_shared) = (?, ?, ?)", row[:3])
+        else:
+            self._database.execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         if checkpoint.is_snapshot:

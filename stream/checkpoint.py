@@ -16,11 +16,20 @@ from numpy.typing import NDArray
 
 from streamcell.stream import stored
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 EntryName = tuple[str, str | None]
 PartitionName = tuple[str, str]
-"""A feed's role and a lane's own name."""
+"""The name of one of a flow's inputs, and that of a partition of its source."""
+Verdict = tuple[str, str]
+"""A record that was set aside: where it came from (an input's role, or the step that made it), and its id."""
+
+_DELETED = b"gone"
+
+
+def is_internal(step: str) -> bool:
+    """The engine's own entries are filed under names in brackets."""
+    return step.startswith("(")
 
 
 class Entry(NamedTuple):
@@ -29,12 +38,16 @@ class Entry(NamedTuple):
     data: bytes
 
     @classmethod
-    def holding(cls, step: str, key: str | None, content: Any) -> "Entry":
-        return cls(step, key, stored.pack("step state", FORMAT_VERSION, content))
+    def deletion(cls, step: str, key: str | None) -> "Entry":
+        return cls(step, key, _DELETED)
 
-    def content(self) -> Any:
-        origin = f"the state of step {self.step!r}" + (f" for key {self.key!r}" if self.key else "")
-        return stored.unpack(self.data, "step state", FORMAT_VERSION, origin)
+    @property
+    def is_deletion(self) -> bool:
+        return self.data == _DELETED
+
+    @property
+    def origin(self) -> str:
+        return f"the state of step {self.step!r}" + (f" for key {self.key!r}" if self.key else "")
 
 
 @dataclass
@@ -45,13 +58,16 @@ class Checkpoint:
     marks: dict[str, Any] = field(default_factory=dict)
     """Where each sink had got to."""
     order: NDArray[np.uint16] | None = None
-    """For each record since the last commit, its lane's place in `positions`. None makes this a snapshot."""
+    """For each record since the last commit, its partition's place in `positions`. None makes this a snapshot."""
     entries: int = 0
     """How many entries the store holds, so that a loss shows."""
     has_started: bool = False
     """Until the flow has met a usable record, its settings may change freely."""
     topic_ids: dict[str, str] = field(default_factory=dict)
     """The store's own note of which topics these were, for a name can be used again."""
+    set_aside: list[Verdict] = field(default_factory=list)
+    """The records in `order` that a step raised on or that had no room, which recovery must leave out too."""
+    steps_with_state: list[str] | None = None
 
     @property
     def is_snapshot(self) -> bool:
@@ -70,6 +86,7 @@ class Checkpoint:
         content["positions"] = {(role, lane): offset for role, lane, offset in content["positions"]}
         if content["order"] is not None:
             content["order"] = np.frombuffer(zlib.decompress(content["order"]), "<u2")
+        content["set_aside"] = list(map(tuple, content.get("set_aside", ())))
         return cls(**content)
 
 
@@ -82,7 +99,9 @@ class TaskState:
     """The last snapshot, then the commits after it."""
 
     def add(self, item: Entry | Checkpoint) -> None:
-        if isinstance(item, Entry):
+        if isinstance(item, Entry) and item.is_deletion:
+            self.entries.pop((item.step, item.key), None)
+        elif isinstance(item, Entry):
             self.entries[item.step, item.key] = item.data
         elif item.is_snapshot:
             self.commits = [item]
@@ -103,7 +122,7 @@ class Store(ABC):
 
     @abstractmethod
     async def put(self, entry: Entry) -> None:
-        """Add an entry to the coming snapshot."""
+        """Add an entry, which may be a deletion, to the coming snapshot."""
 
     @abstractmethod
     def commit(self, checkpoint: Checkpoint) -> asyncio.Future[None]:

@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from streamcell.stream.checkpoint import Checkpoint, Entry
+from streamcell.stream.checkpoint import Checkpoint, Entry, EntryName
 from streamcell.stream.contracts import TaskContext
-from streamcell.stream.merge import Merge, Order
+from streamcell.stream.merge import Order
 from streamcell.stream.outputs import Outputs
-from streamcell.stream.state import KeyedState
+from streamcell.stream.processor import Processor
+from streamcell.stream.startup import StartupCheck
+from streamcell.stream.state import States
 from streamcell.stream.threads import off_loop, unless_stopped
 
 # A snapshot is due when a replay would take nine times as long as the last snapshot did, within these limits.
@@ -35,16 +38,27 @@ class Committer:
     """One commit is in flight at a time, and the task works on meanwhile."""
 
     def __init__(
-        self, task: TaskContext, states: Mapping[str, KeyedState], merge: Merge, outputs: Outputs
+        self,
+        task: TaskContext,
+        identity: dict[str, Any],
+        states: States,
+        processor: Processor,
+        outputs: Outputs,
+        startup: StartupCheck,
     ) -> None:
         self._task = task
+        self._identity = identity
         self._states = states
-        self._merge = merge
+        self._processor = processor
+        self._merge = processor.merge
         self._outputs = outputs
-        self._identity = task.flow.identity(task.count)
+        self._startup = startup
+        self._can_replay = task.flow.can_replay
+        self._acknowledges = any(feed.source.acknowledges for feed in task.flow.feeds)
+        # What is acknowledged never comes again, so its effect on the state must be stored first.
+        self._always_snapshots = self._acknowledges and not self._can_replay
         self._orders: list[Order] = []
-        self._positions = merge.positions
-        self._replay_seconds = 0.0
+        self._positions = self._merge.positions
         self._snapshot_seconds = 0.0
         self._snapshot_bytes = 0
         self._last_record = self._last_start = time.monotonic()
@@ -52,11 +66,9 @@ class Committer:
         self.last_commit = self.last_snapshot = time.monotonic()
         self.in_flight: asyncio.Future[None] | None = None
 
-    def note(self, order: Order | None, seconds: float) -> None:
-        """Records were processed. They have no order to log if they were replayed."""
-        if order is not None:
-            self._orders.append(order)
-        self._replay_seconds += seconds
+    def note(self, order: Order) -> None:
+        """These messages were processed."""
+        self._orders.append(order)
         self._last_record = time.monotonic()
 
     async def commit_if_due(self) -> float:
@@ -64,7 +76,7 @@ class Committer:
         if self.in_flight:
             if not self.in_flight.done():
                 return 1.0
-            await self.settle()
+            await self.wait_for_commit()
         now = time.monotonic()
         if (wait := self._last_start + self._task.store.commit_interval - now) > 0:
             return wait
@@ -72,7 +84,7 @@ class Committer:
         if wait > 0 and self._merge.lag > _BACKLOG_RECORDS:
             return wait
         has_changes = self._changed_entries > 0
-        if has_changes and self._snapshot_is_due(now):
+        if has_changes and (self._always_snapshots or self._snapshot_is_due(now)):
             await self._snapshot()
         elif self._has_uncommitted:
             await self._commit(as_snapshot=not has_changes)
@@ -84,29 +96,29 @@ class Committer:
 
     async def finish(self) -> None:
         """The last commit. A snapshot spares the next run its replay, but is not worth waiting out an outage."""
-        await self.settle()
+        await self.wait_for_commit()
         if self._has_uncommitted or (self._changed_entries and self._task.flow.meter.is_connected):
             await self._snapshot()
-            await self.settle()
+            await self.wait_for_commit()
 
     async def snapshot_now(self) -> None:
         await self._commit(as_snapshot=True)
-        await self.settle()
+        await self.wait_for_commit()
 
     async def _snapshot(self) -> None:
         # What steps give up at the end is in no log, so it must commit together with their state.
-        if self._changed_entries <= FEW_ENTRIES or self._merge.has_ended:
+        if self._changed_entries <= FEW_ENTRIES or self._merge.has_ended or self._always_snapshots:
             await self._commit(as_snapshot=True)
             return
         # This may take many seconds. With the records committed first, neither their results nor a stop need wait.
         if self._has_uncommitted:
             await self._commit(as_snapshot=False)
-            await self.settle()
+            await self.wait_for_commit()
         if not await unless_stopped(self.snapshot_now(), self._is_out_of_time):
             raise SnapshotAbandoned
 
     async def _commit(self, *, as_snapshot: bool) -> None:
-        await self.settle()
+        await self.wait_for_commit()
         self._last_start = time.monotonic()
         self._positions = self._merge.positions
         checkpoint = Checkpoint(
@@ -114,18 +126,20 @@ class Committer:
             self._positions,
             await self._outputs.flush(),
             entries=sum(map(len, self._states.values())),
-            has_started=self._outputs.has_started,
+            has_started=self._startup.has_started,
+            steps_with_state=[name for name, state in self._states.items() if len(state)],
         )
         if as_snapshot:
             await self._put_entries()
+        elif self._can_replay:
+            checkpoint.order = np.concatenate([np.empty(0, np.uint16), *self._orders])
+            checkpoint.set_aside = self._processor.guard.set_aside
         else:
-            # Live records cannot be replayed, so there is no order to log.
-            orders = [] if self._task.flow.is_live else self._orders
-            checkpoint.order = np.concatenate([np.empty(0, np.uint16), *orders])
-        self._orders = []
+            checkpoint.order = np.empty(0, np.uint16)
+        self._orders, self._processor.guard.set_aside = [], []
         self.in_flight = self._task.store.commit(checkpoint)
 
-    async def settle(self) -> None:
+    async def wait_for_commit(self) -> None:
         """Wait for the commit in flight, and raise its error."""
         if self.in_flight:
             await self.in_flight
@@ -134,6 +148,8 @@ class Committer:
             if self.last_snapshot >= self._last_start:
                 self._snapshot_seconds = self.last_commit - self._last_start
             self._task.flow.meter.commits += 1
+            for buffer in self._merge.buffers if self._acknowledges else ():
+                await buffer.partition.acknowledge(self._positions[buffer.name])
 
     @property
     def _has_uncommitted(self) -> bool:
@@ -141,38 +157,48 @@ class Committer:
 
     @property
     def _changed_entries(self) -> int:
-        return sum(len(state.changed) for state in self._states.values()) * self._task.store.keeps_state
+        return sum(state.changes for state in self._states.values()) * self._task.store.keeps_state
 
     def _snapshot_is_due(self, now: float) -> bool:
-        if self._replay_seconds > min(
+        if self._processor.seconds > min(
             max(9 * self._snapshot_seconds, LEAST_REPLAY_SECONDS), MOST_REPLAY_SECONDS
         ):
             return True
         age = now - self.last_snapshot
         if age < max(IDLE_SECONDS, self._snapshot_bytes / SNAPSHOT_BYTES_PER_SECOND):
             return False
-        return self._task.flow.is_live or now - self._last_record > IDLE_SECONDS or age > LONGEST_SNAPSHOT_AGE
+        return not self._can_replay or now - self._last_record > IDLE_SECONDS or age > LONGEST_SNAPSHOT_AGE
 
     async def _put_entries(self) -> None:
         store = self._task.store
-        names = {(step, key) for step, state in self._states.items() for key in state.changed}
-        waiting = list(names.union(store.entries_to_rewrite())) if store.keeps_state else []
+        changed = ((name, key) for name, state in self._states.items() for key in state.changed_keys())
+        old = dict.fromkeys(store.entries_to_rewrite())
+
+        def each_once() -> Iterator[EntryName]:
+            for name in changed:
+                old.pop(name, None)
+                yield name
+            yield from old
+
+        waiting = each_once()
         self._snapshot_bytes = 0
 
         def pack_some() -> list[Entry]:
             entries, size = [], 0
-            while waiting and size < _PUT_GROUP_BYTES:
-                step, key = waiting.pop()
-                entries.append(self._states[step].entry(key))
+            while size < _PUT_GROUP_BYTES and (name := next(waiting, None)):
+                entries.append(self._states[name[0]].entry(name[1]))
                 size += len(entries[-1].data)
             self._snapshot_bytes += size
             return entries
 
-        self._task.flow.meter.snapshots += bool(waiting)
-        while waiting:
-            for entry in await off_loop(pack_some):
-                await store.put(entry)
+        if self._changed_entries or old:
+            self._task.flow.meter.snapshots += 1
+            while entries := await off_loop(pack_some):
+                for entry in entries:
+                    await store.put(entry)
+                if sum(len(entry.data) for entry in entries) < _PUT_GROUP_BYTES:
+                    break
         for state in self._states.values():
-            state.changed.clear()
+            state.mark_stored()
         self.last_snapshot = time.monotonic()
-        self._replay_seconds = 0.0
+        self._processor.seconds = 0.0

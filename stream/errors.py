@@ -25,12 +25,21 @@ class SettingError(InputError):
         return self.where + self.problem
 
 
+class SimulatedCrash(StreamcellError):
+    """Ends a run without a checkpoint, as `kill -9` would."""
+
+
 class UnreadableRecord(InputError):
     """What a source delivers in place of a record that it could not read. The dead letter keeps `original`."""
 
     def __init__(self, reason: str, original: bytes | None = None) -> None:
         super().__init__(reason)
         self.original = original
+
+
+def is_about_the_record(error: BaseException) -> bool:
+    """Whether an error in a step or a codec is put down to the record in hand. Any other stops the flow."""
+    return isinstance(error, InputError) or not isinstance(error, StreamcellError | MemoryError)
 
 
 def shown(value: object) -> str:

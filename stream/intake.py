@@ -1,89 +1,192 @@
-"""Turns what lanes delivered into one batch: decoded, with ids, times and keys, and without what is unusable."""
+"""Turns a chunk into records: decoded, with ids, times and keys, and without what is unusable."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from streamcell.stream.batch import Batch
+from streamcell.stream.batch import Batch, Ledger, Rejection
+from streamcell.stream.codec import Codec, each_or_why_not
+from streamcell.stream.contracts import Chunk
 from streamcell.stream.errors import InputError, shown
-from streamcell.stream.flow import FlowInput
-from streamcell.stream.merge import Order, Slice
+from streamcell.stream.fields import Fields, Ids
+from streamcell.stream.flow import Flow, FlowInput
+from streamcell.stream.rows import RecordRows, Rows, taken
 
 LONGEST_KEY = 1000
-_OWN_FIELDS = {"_id": "input_id", "_time": "input_time"}
+_AT_ONCE = -(2**62)
+_WITNESSES = 15
 
 
-def take_in(slices: list[Slice], order: Order, added_fields: Sequence[str]) -> Batch:
-    """Samples with their labels, or queries. Rejected labels are in the labels' own `rejections`."""
-    if len(slices) == 1 and slices[0].feed.role != "labels":
-        batch = _decode(slices[0], added_fields)[0]
-    else:
-        batch, places = _interleave([s for s in slices if s.feed.role != "labels"], order, added_fields)
-        if label_slices := [s for s in slices if s.feed.role == "labels"]:
-            batch.labels, label_places = _interleave(label_slices, order, ())
-            batch.labels_due = np.searchsorted(places, label_places)
-    batch.is_query = slices[0].feed.role == "queries"
-    return batch
+@dataclass(slots=True)
+class Decoded:
+    """A chunk's records. The place of each, usable or not, is the number of its message in the chunk."""
+
+    chunk: Chunk
+    batch: Batch
+    rejections: list[Rejection]
+    is_plain: bool
+    """Each message is one usable record."""
+    seconds: float = 0.0
+
+    def part(self, messages: slice) -> tuple[Batch, list[Rejection]]:
+        if self.is_plain:
+            return self.batch if messages == slice(0, len(self.batch)) else self.batch.select(messages), []
+        rows = slice(*np.searchsorted(self.batch.places, (messages.start, messages.stop)).tolist())
+        return self.batch.select(rows), [
+            r for r in self.rejections if messages.start <= r.place < messages.stop
+        ]
 
 
-def _interleave(
-    slices: list[Slice], order: Order, added_fields: Sequence[str]
-) -> tuple[Batch, NDArray[np.intp]]:
-    """The slices as one batch, and each record's place in the order."""
-    joined = Batch.of([])
-    kept_places = [np.empty(0, np.intp)]
-    for part in slices:
-        batch, rejected = _decode(part, added_fields)
-        kept_places.append(np.delete(np.flatnonzero(order == part.lane), rejected))
-        joined.records += batch.records
-        joined.keys += batch.keys
-        joined.message_keys += batch.message_keys
-        joined.originals += batch.originals
-        joined.rejections += batch.rejections
-    places = np.concatenate(kept_places)
-    if len(slices) < 2:
-        return joined, places
-    rows = np.argsort(places, kind="stable")
-    return joined.select(rows.tolist()), places[rows]
+class Intake:
+    """For one of a flow's inputs."""
 
+    def __init__(self, flow: Flow, feed: FlowInput, codec: Codec | None) -> None:
+        self.feed = feed
+        self._codec = codec
+        self._added_fields = () if feed.role == "labels" else flow.added_fields
+        self._ledger = Ledger(flow.validity, flow.key, is_query=feed.role == "queries")
+        # Labels that join by id have no time but that of their messages, so the samples must merge by theirs.
+        self._merges_by_stamp = bool(flow.labels and not flow.labels.merge_time)
 
-def _decode(part: Slice, added_fields: Sequence[str]) -> tuple[Batch, list[int]]:
-    _, feed, chunk, rows = part
-    values = chunk.values[rows]
-    records: list[Any] = feed.source.decode(values)
-    reasons = _take_errors(records)
-    for row in reasons:
-        records[row] = {}
-    nothing: list[Any] = [None] * len(values)
-    message_keys = chunk.message_keys[rows] if chunk.message_keys else nothing
-    batch = Batch(records, [""] * len(values), message_keys, values)
+    def empty(self, chunk: Chunk) -> Decoded:
+        fields = Fields(RecordRows([]), {"_id": [], "_time": []})
+        return Decoded(chunk, Batch(fields, [], [], np.empty(0, np.intp), self._ledger), [], is_plain=True)
 
-    times: Sequence[int | None] = chunk.times[rows] if chunk.times else nothing
-    if feed.time:
-        own_times: list[Any] = feed.time.of_records(records)
-        reasons = _take_errors(own_times) | reasons
-        times = own_times
-    if feed.key:
-        reasons = _read_keys(batch, feed) | reasons
-    for name in added_fields:
-        for row in batch.rows_with(name):
-            reasons.setdefault(
-                row, f"the record already has a field {name!r}; give the step another `output`"
+    async def decode(self, chunk: Chunk) -> Decoded:
+        if not (count := len(chunk.values)):
+            return self.empty(chunk)
+        start = time.thread_time()
+        rows, problems, messages, ids = await self._rows(chunk)
+        stamps, message_keys = chunk.times or [None] * count, chunk.message_keys or [None] * count
+        if messages is not None:
+            stamps, message_keys = taken(stamps, messages), taken(message_keys, messages)
+        places = np.arange(count) if messages is None else np.array(messages, np.intp)
+        fields = Fields(rows, {"_id": ids, "_time": stamps})
+        batch = Batch(fields, [""] * len(rows), message_keys, places, self._ledger.blank(False))
+        batch = batch.reject({row: str(problem) for row, problem in problems.items()})
+        batch = batch.reject(self._complete(batch, bool(chunk.times)))
+        rejections, batch.ledger = batch.ledger.rejections, self._ledger
+        is_plain = messages is None and not rejections
+        return Decoded(chunk, batch, rejections, is_plain, time.thread_time() - start)
+
+    def ranks(self, decoded: Decoded) -> NDArray[np.int64]:
+        """What each message merges by. One without a time goes as soon as the one before it has."""
+        chunk, batch = decoded.chunk, decoded.batch
+        if chunk.ranks:
+            return np.array(chunk.ranks, np.int64)
+        places = batch.places
+        if self._merges_by_stamp and chunk.times:
+            times, places = list(chunk.times), np.arange(len(chunk.times))
+        else:
+            times = batch.fields.rows.times(self.feed.arrived) if self.feed.arrived else batch.times
+        if set(map(type, times)) != {int}:
+            timed = [row for row, value in enumerate(times) if isinstance(value, int | float | np.number)]
+            times, places = taken(times, timed), places[timed]
+        ranks = np.full(len(chunk.values), _AT_ONCE)
+        ranks[places] = _without_wild_dates(np.array(times, np.int64))
+        return ranks
+
+    async def _rows(self, chunk: Chunk) -> tuple[Rows, dict[int, InputError], list[int] | None, Any]:
+        """The rows, those that are no records, the message of each if they differ in number, and their ids."""
+        values, codec, ids = chunk.values, self._codec, Ids(chunk.origin, chunk.offsets)
+        if isinstance(values, Rows):
+            return values, dict(values.problems), None, ids
+        if codec and (lazy := codec.rows(values)) is not None:
+            return lazy, {}, None, ids
+        items = values
+        if codec:
+            items = await each_or_why_not(
+                lambda part: codec.decode(values[part], chunk.headers and chunk.headers[part]), len(values)
             )
-    for name, renamed in _OWN_FIELDS.items():
-        for row in batch.rows_with(name):
-            if renamed in records[row]:
-                reasons.setdefault(row, f"the record has both {name!r} and {renamed!r}; leave one out")
-            records[row][renamed] = records[row].pop(name)
+        if set(map(type, items)) == {dict}:
+            return RecordRows(items, values if codec else None), {}, None, ids
+        messages, own_ids, records, originals = [], [], [], []
+        for number, (id_, item, value) in enumerate(zip(ids, items, values, strict=True)):
+            is_several = bool(codec) and isinstance(item, list)
+            for part, record in enumerate(item if is_several else [item]):
+                messages.append(number)
+                own_ids.append(f"{id_}.{part}" if is_several else id_)
+                records.append(record)
+                is_whole = value is not None and not (is_several and len(item) > 1)
+                originals.append(value if is_whole else record)
+        problems = {
+            row: record if isinstance(record, InputError) else InputError(f"{shown(record)} is not a record")
+            for row, record in enumerate(records)
+            if not isinstance(record, dict)
+        }
+        records = [{} if row in problems else record for row, record in enumerate(records)]
+        return RecordRows(records, originals), problems, messages, own_ids
 
-    origin = chunk.origin
-    for record, offset, time in zip(records, chunk.offsets[rows], times, strict=True):
-        record["_id"] = f"{origin}:{offset}"
-        record["_time"] = time
-    return batch.reject(reasons), list(reasons)
+    def _complete(self, batch: Batch, has_stamps: bool) -> dict[int, str]:
+        """Give the records their times and keys. Returns those that are unusable, and why."""
+        rows = batch.fields.rows
+        own_times = rows.rows_with("_time")
+        reasons = self._read_times(batch, has_stamps, own_times)
+        if self.feed.key:
+            reasons = _read_keys(batch, self.feed.key) | reasons
+        for name in self._added_fields:
+            for row in rows.rows_with(name):
+                reasons.setdefault(
+                    row, f"the record already has a field {name!r}; give the step another `output`"
+                )
+        if own_times or rows.rows_with("_id"):
+            records = rows.records()
+            for record in records:
+                _step_aside(record, "_id", "input_id")
+                _step_aside(record, "_time", "input_time")
+            batch.fields.rows = RecordRows(records, list(map(rows.original, range(len(rows)))))
+        return reasons
+
+    def _read_times(self, batch: Batch, has_stamps: bool, own_times: list[int]) -> dict[int, str]:
+        rows, field = batch.fields.rows, self.feed.time
+        is_named = field is not None and field.field != "_time"
+        if field and (is_named or not has_stamps):
+            times = rows.times(field)
+        elif field := (field if own_times else None) or (self._codec.time if self._codec else None):
+            # Where a record lacks the field, its message's time serves.
+            found = zip(rows.column(field.field), rows.times(field), batch.times, strict=True)
+            times = [stamp if value is None else own for value, own, stamp in found]
+        elif own_times:
+            times = batch.times
+        else:
+            return {}
+        if own_times and not is_named and (self.feed.time or not self.feed.source.keeps_time):
+            # A result of another flow has the time of the record that it was made from.
+            found = zip(rows.column("_id"), rows.column("_time"), times, strict=True)
+            times = [own if type(id_) is str and type(own) is int else other for id_, own, other in found]
+        batch.fields.added["_time"] = times
+        return _take_errors(times)
+
+
+def key_text(value: object) -> str:
+    """The value as a key, or "" if it cannot be one. Unit 7 is one model, whether it comes as 7, 7.0 or "7"."""
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return str(int(value))
+    return value if type(value) is str and len(value) <= LONGEST_KEY else ""
+
+
+def _read_keys(batch: Batch, name: str) -> dict[int, str]:
+    reasons = {}
+    batch.keys = keys = batch.fields.rows.column(name)
+    if set(map(type, keys)) != {str} or not all(0 < len(key) <= LONGEST_KEY for key in set(keys)):
+        batch.keys = list(map(key_text, keys))
+        for row in (row for row, key in enumerate(batch.keys) if not key):
+            found = "missing" if keys[row] is None else shown(keys[row])
+            reasons[row] = (
+                f"the key field {name!r} is {found}; "
+                f"it must be a whole number or 1 to {LONGEST_KEY} characters of text"
+            )
+    if None in batch.message_keys:
+        batch.message_keys = [
+            given or key.encode() or None for given, key in zip(batch.message_keys, batch.keys, strict=True)
+        ]
+    return reasons
 
 
 def _take_errors(values: list[Any]) -> dict[int, str]:
@@ -96,29 +199,19 @@ def _take_errors(values: list[Any]) -> dict[int, str]:
     return reasons
 
 
-def key_text(value: object) -> str:
-    """The value as a key, or "" if it cannot be one. Unit 7 is one model, whether it comes as 7, 7.0 or "7"."""
-    if type(value) is int or (type(value) is float and value.is_integer()):
-        return str(int(value))
-    return value if type(value) is str and len(value) <= LONGEST_KEY else ""
+def _step_aside(record: dict[str, Any], name: str, renamed: str) -> None:
+    """Each flow in a chain moves the ids and times of those before it one name further back."""
+    if name in record:
+        value = record.pop(name)
+        while renamed in record:
+            value, record[renamed] = record[renamed], value
+            renamed = f"input_{renamed}"
+        record[renamed] = value
 
 
-def _read_keys(batch: Batch, feed: FlowInput) -> dict[int, str]:
-    assert feed.key
-    reasons = {}
-    batch.keys = keys = batch.column(feed.key)
-    for row, key in enumerate(keys):
-        if type(key) is str and 0 < len(key) <= LONGEST_KEY:
-            continue
-        keys[row] = key_text(key)
-        if not keys[row]:
-            found = "missing" if key is None else shown(key)
-            reasons[row] = (
-                f"the key field {feed.key!r} is {found}; "
-                f"it must be a whole number or 1 to {LONGEST_KEY} characters of text"
-            )
-    if None in batch.message_keys:
-        batch.message_keys = [
-            given or key.encode() or None for given, key in zip(batch.message_keys, keys, strict=True)
-        ]
-    return reasons
+def _without_wild_dates(times: NDArray[np.int64]) -> Sequence[int] | NDArray[np.int64]:
+    """A record dated later than most of those after it goes with them, or it would hold them all back."""
+    if len(times) < 2 or (np.diff(times) >= 0).all():
+        return times
+    following = sliding_window_view(np.pad(times[1:], (0, _WITNESSES), mode="edge"), _WITNESSES)
+    return np.minimum(times, np.partition(following, _WITNESSES // 2)[:, _WITNESSES // 2])

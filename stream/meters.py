@@ -1,17 +1,12 @@
 """A flow's running counts. They are plain numbers, updated per batch and read when someone asks."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 from streamcell.stream.batch import Batch
-
-if TYPE_CHECKING:
-    from streamcell.stream.task import Task
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 
@@ -21,6 +16,10 @@ class FlowMeter:
     records_in: int = 0
     records_out: int = 0
     dead_letters: int = 0
+    filtered: int = 0
+    bad_clocks: int = 0
+    """Records dated more than a leap before the one before them, in their key."""
+    expired_keys: int = 0
     commits: int = 0
     snapshots: int = 0
     rebalances: int = 0
@@ -33,7 +32,7 @@ class FlowMeter:
     is_placed: bool = False
     """Kernels are compiled, and this worker knows which tasks are its own. A standby has none."""
     expected_tasks: int = 0
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[Any] = field(default_factory=list)
     """Those that have restored their state."""
     recent_dead_letters: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=20))
     """Their ids and reasons."""
@@ -46,6 +45,10 @@ class FlowMeter:
     @property
     def is_ready(self) -> bool:
         return self.is_placed and self.is_connected and len(self.tasks) >= self.expected_tasks
+
+    def count(self, **increments: int) -> None:
+        for name, increment in increments.items():
+            setattr(self, name, getattr(self, name) + increment)
 
     def observe_latency(self, seconds: float, records: int) -> None:
         """The time from a batch's arrival to its last sink taking it."""

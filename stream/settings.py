@@ -55,6 +55,11 @@ def settings(cls: type[Settings]) -> type[Settings]:
     return cast(type[Settings], made)
 
 
+def is_settings_class(cls: type) -> bool:
+    """A subclass with a constructor of its own is not."""
+    return "__pydantic_fields__" in vars(next(base for base in cls.__mro__ if "__init__" in vars(base)))
+
+
 def mistake_in(
     error: ValidationError, cls: type, given: Any, where: str = "", others: Sequence[str] = ()
 ) -> SettingError:

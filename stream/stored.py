@@ -2,13 +2,16 @@
 
     b"SCEL" | CRC-32 of the rest, big-endian | msgpack [kind, version, content]
 
-Arrays are msgpack extension 1: msgpack [dtype, shape, bytes in C order]. Nothing is pickled.
+Arrays are msgpack extension 1: msgpack [dtype, shape, bytes in C order]. In the state of a user's step, tuples, sets,
+deques, counters, datetimes and long whole numbers have extensions too. Nothing is pickled.
 """
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,41 +23,67 @@ from streamcell.stream.errors import InputError
 
 _MAGIC = b"SCEL"
 _ARRAY = 1
+_FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, list, set, dict, deque, Counter)}
+# Each type's extension number, what is written for it, and how it is made again.
+_EXACT: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    tuple: (2, list, tuple),
+    set: (3, list, set),
+    frozenset: (4, list, frozenset),
+    deque: (5, lambda queue: [list(queue), queue.maxlen], lambda parts: deque(*parts)),
+    Counter: (6, dict, Counter),
+    OrderedDict: (7, dict, OrderedDict),
+    datetime: (8, datetime.isoformat, datetime.fromisoformat),
+    defaultdict: (
+        10,
+        lambda table: [getattr(table.default_factory, "__name__", ""), dict(table)],
+        lambda parts: defaultdict(_FACTORIES.get(parts[0]), parts[1]),
+    ),
+    int: (9, hex, partial(int, base=16)),
+}
+_MAKERS = {code: make for code, _, make in _EXACT.values()}
 
 
-def pack(kind: str, version: int, content: Any) -> bytes:
-    """Serialise plain values and numeric arrays. Tuples come back as lists.
+def pack(kind: str, version: int, content: Any, *, exact: bool = False) -> bytes:
+    """Serialise plain values and numeric arrays. Unless `exact`, tuples come back as lists.
 
     A `partial` stands for its result, so that a large content need not be in memory all at once.
     """
-    packer = msgpack.Packer(default=_plain, autoreset=False)
+    packer = msgpack.Packer(default=_exact if exact else _plain, strict_types=exact, autoreset=False)
     packer.pack([kind, version, content])
     with packer.getbuffer() as body:
         return b"".join((_MAGIC, zlib.crc32(body).to_bytes(4), body))
 
 
+def as_stored(content: Any) -> Any:
+    """What would come back if it were stored."""
+    return unpack(pack("", 1, content), "", 1, "")
+
+
 def unpack(data: bytes, kind: str, version: int, origin: str) -> Any:
     """The content, or an error that names `origin` if it is damaged, newer or of another kind."""
+    stored_version, content = unpack_any_version(data, kind, origin)
+    if stored_version > version:
+        raise InputError(
+            f"{origin} has format {stored_version}, and this streamcell reads up to {version}; "
+            "upgrade streamcell"
+        )
+    return content
+
+
+def unpack_any_version(data: bytes, kind: str, origin: str) -> tuple[int, Any]:
     if data[:4] != _MAGIC:
         raise InputError(f"{origin} is not a streamcell {kind}")
     body = memoryview(data)[8:]
     if zlib.crc32(body).to_bytes(4) != data[4:8]:
         raise InputError(f"{origin} is cut short or damaged (wrong checksum); restore it from a copy")
     try:
-        stored_kind, stored_version, content = msgpack.unpackb(
-            body, ext_hook=_unpack_array, strict_map_key=False
-        )
-        is_newer = stored_version > version
-    except (ValueError, TypeError) as error:
+        stored_kind, version, content = _unpacked(body)
+        version = int(version)
+    except (ValueError, TypeError, KeyError) as error:
         raise InputError(f"{origin} is not a streamcell {kind}: {error}") from None
     if stored_kind != kind:
         raise InputError(f"{origin} holds a {stored_kind}, not a {kind}")
-    if is_newer:
-        raise InputError(
-            f"{origin} has format {stored_version}, and this streamcell reads up to {version}; "
-            "upgrade streamcell"
-        )
-    return content
+    return version, content
 
 
 def save(path: str | os.PathLike[str], kind: str, version: int, content: Any) -> None:
@@ -98,11 +127,44 @@ def _plain(value: object) -> object:
         return value()
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return msgpack.ExtType(_ARRAY, msgpack.packb([value.dtype.str, value.shape, value.tobytes()]))
+    if isinstance(value, np.ndarray) and _is_numeric(value.dtype):
+        dtype = np.lib.format.dtype_to_descr(value.dtype)
+        return msgpack.ExtType(_ARRAY, msgpack.packb([dtype, value.shape, value.tobytes()]))
     raise TypeError(f"cannot store a {type(value).__name__}")
 
 
-def _unpack_array(_code: int, data: bytes) -> object:
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    if dtype.names:
+        return all(_is_numeric(dtype[name].base) for name in dtype.names)
+    return dtype.kind in "biuf"
+
+
+def _exact(value: object) -> object:
+    if type(value) in _EXACT:
+        code, plain, _ = _EXACT[type(value)]
+        return msgpack.ExtType(code, msgpack.packb(plain(value), default=_exact, strict_types=True))
+    # A subclass, such as a named tuple, comes back as its base.
+    bases: tuple[Any, ...] = (dict, list, str, int, float)
+    for base in bases:
+        if isinstance(value, base):
+            return base(value)
+    return _exact(tuple(value)) if isinstance(value, tuple) else _plain(value)
+
+
+def _unpacked(data: Any) -> Any:
+    unpackb = partial(msgpack.unpackb, data, ext_hook=_extension, strict_map_key=False)
+    try:
+        return unpackb()
+    except TypeError:  # a tuple that is a key was written as a list
+        return unpackb(object_pairs_hook=lambda pairs: {_hashable(key): value for key, value in pairs})
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
+
+
+def _extension(code: int, data: bytes) -> object:
+    if code != _ARRAY:
+        return _MAKERS[code](_unpacked(data))
     dtype, shape, raw = msgpack.unpackb(data)
-    return np.frombuffer(raw, dtype).reshape(shape).copy()
+    return np.frombuffer(raw, np.lib.format.descr_to_dtype(dtype)).reshape(shape).copy()

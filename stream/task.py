@@ -3,50 +3,59 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
-from streamcell.stream.batch import Batch
+from streamcell.stream.batch import Batch, Ledger
+from streamcell.stream.chain import Work
 from streamcell.stream.checkpoint import Checkpoint
 from streamcell.stream.commits import Committer, SnapshotAbandoned
 from streamcell.stream.contracts import Operator, TaskContext
-from streamcell.stream.flow import Step
-from streamcell.stream.intake import take_in
-from streamcell.stream.merge import Merge, Order
-from streamcell.stream.outputs import ANSWERS, TRIAL_RECORDS, Outputs
-from streamcell.stream.recovery import input_is_lost, load_state
-from streamcell.stream.state import KeyedState, MemoryBudget
-from streamcell.stream.threads import unless_stopped
+from streamcell.stream.edits import apply_edits, cannot_run_the_past, former_flow, identity_after
+from streamcell.stream.errors import InputError
+from streamcell.stream.flow import Flow
+from streamcell.stream.guard import MOST_FAILURES_IN_A_ROW
+from streamcell.stream.merge import Order
+from streamcell.stream.outputs import Outputs
+from streamcell.stream.parts import released
+from streamcell.stream.processor import LARGEST_BATCH as LARGEST_BATCH
+from streamcell.stream.processor import Processor, Result
+from streamcell.stream.recovery import load_state
+from streamcell.stream.startup import TRIAL_RECORDS, StartupCheck
+from streamcell.stream.state import MemoryBudget, States
+from streamcell.stream.threads import off_loop, unless_stopped
 
 log = logging.getLogger("streamcell")
 
-# Larger batches of records outgrow the CPU cache, and run slower.
-LARGEST_BATCH = 1024
-# Batches of slow records stay short, so that commits and shutdown are never far away.
-_BATCH_SECONDS = 0.1
 _OPENED_AT_START = 100
 
 
 class Task:
+    largest_batch = LARGEST_BATCH
+
     def __init__(self, context: TaskContext, budget: MemoryBudget, gate: Operator | None = None) -> None:
         """`gate` sees each batch before the flow's own steps."""
         self.context = context
-        self._flow = context.flow
-        self._budget = budget
+        self._flow: Flow = context.flow
         self._gate = gate
-        self._steps: Sequence[Step] = [Step(gate), *self._flow.steps] if gate else self._flow.steps
-        self._batch_limit = 4
-        self.states: dict[str, KeyedState] = {}
-        self.busy_since: float | None = None
-        """When the running step took its batch, by the monotonic clock. Waiting for a sink does not count."""
+        self.states = States(budget)
 
-    async def run(self, stop: asyncio.Event) -> None:
+    @property
+    def busy_since(self) -> float | None:
+        """When the steps took the batch that they hold, by the monotonic clock. Waiting for a sink does not count."""
+        return self._processor.guard.busy_since
+
+    def holds(self, key: str) -> bool:
+        """Whether any step, dormant ones included, has state for it."""
+        return any(key in state for state in self.states.values())
+
+    async def run(self, stop: asyncio.Event, keeps_states_open: bool = False) -> None:
         """Returns, after a last commit, when the sources end or `stop` is set."""
         async with AsyncExitStack() as stack:
+            if not keeps_states_open:
+                stack.callback(self.states.close)
             if not await unless_stopped(self._recover(stack), stop):
                 return
             self._flow.meter.tasks.append(self)
@@ -58,173 +67,151 @@ class Task:
             try:
                 while not (stop.is_set() or self.merge.has_ended):
                     await self._turn(stopping)
-                if self.merge.has_ended and self.outputs.has_started:
+                if self.merge.has_ended and self.startup.has_started:
                     await self._finish_steps()
-                if not self.outputs.is_holding:
+                if not self.startup.is_holding:
                     await self.committer.finish()
                 elif self.merge.has_ended:
-                    raise self.outputs.nothing_usable()
+                    raise self.startup.failure()
             except SnapshotAbandoned:
                 log.info(
                     "%s has committed, but had no time for a snapshot; the next run replays its log", self
                 )
 
     async def catch_up(self) -> None:
-        """Recover and snapshot, reading nothing new."""
+        """Recover, apply any edit of the configuration, and snapshot, reading nothing new."""
         async with AsyncExitStack() as stack:
+            stack.callback(self.states.close)
             await self._recover(stack)
             await self.committer.snapshot_now()
 
     async def _recover(self, stack: AsyncExitStack) -> None:
-        for step in self._steps:
-            state = self.states[step.operator.state_name] = KeyedState(step.operator, self._budget)
-            stack.callback(state.close)
-        commits = await load_state(self.context, self.states)
-        for state in self.states.values():
-            for key in islice(state, _OPENED_AT_START):
-                state.peek(key)
+        flow, context = self._flow, self.context
+        commits = await load_state(context, self.states)
         last = commits[-1] if commits else Checkpoint({})
-        positions = (last if self._flow.is_live or not commits else commits[0]).positions
-        lanes = []
-        for feed in self._flow.feeds:
-            own = {lane: offset for (role, lane), offset in positions.items() if role == feed.role}
-            opened = await stack.enter_async_context(feed.source.open(self.context, feed, own))
-            lanes += [(feed, lane) for lane in opened]
-            if (
-                last.has_started
-                and feed.role == "samples"
-                and not own.keys() <= {lane.name for lane in opened}
-            ):
-                raise input_is_lost(self._flow, f"{feed.source.identity} no longer starts as it did")
-        self.merge = Merge(lanes)
-        stack.push_async_callback(self.merge.close)
-        self.outputs = Outputs(self.context, last.has_started or self.context.has_started)
+        identity = identity_after(last, flow, context.count)
+        is_edited = last.identity != identity
+        if not any(commit.order is not None and len(commit.order) for commit in commits):
+            commits = commits[-1:]
+        elif is_edited and "order" in last.identity and (last.has_started or last.entries):
+            await self._recover_as_it_was(commits)
+            commits = commits[-1:]
+        self._processor = processor = Processor(context, self.states, self._gate, self.largest_batch)
+        if commits:
+            edit = (last, flow, self.states, processor.chain.states)
+            await off_loop(apply_edits, *edit) if is_edited else apply_edits(*edit)
+        for state in processor.chain.states:
+            for key in islice(state.keys(), _OPENED_AT_START):
+                state.peek(key)
+        await processor.open(stack, self.states, commits[0].positions if commits else {}, last.has_started)
+        self.merge = processor.merge
+        self.startup = StartupCheck(flow, last.has_started or context.has_started)
+        self.outputs = Outputs(context, self.startup)
         await self.outputs.open(stack, last.marks)
-        self.committer = Committer(self.context, self.states, self.merge, self.outputs)
+        self.committer = Committer(context, identity, self.states, processor, self.outputs, self.startup)
         for commit in commits[1:]:
-            await self._replay(commit)
+            await processor.recover(commit)
         if last.has_started:
             log.info("%s goes on from its checkpoint", self)
-        if (
-            last.identity != self._flow.identity(self.context.count)
-            or last.positions.keys() != self.merge.positions.keys()
-        ):
-            # Pins where new lanes and sinks start, before anything is read from or written to them.
+        if is_edited or last.positions.keys() != self.merge.positions.keys():
+            # Pins where new partitions and sinks start, before anything is read from or written to them.
             await self.committer.snapshot_now()
 
-    async def _replay(self, commit: Checkpoint) -> None:
-        assert commit.order is not None
-        numbers = {buffer.name: number for number, buffer in enumerate(self.merge.buffers)}
-        names = list(commit.positions)
-        if gone := [names[lane][1] for lane in np.unique(commit.order) if names[lane] not in numbers]:
-            raise input_is_lost(
-                self._flow, f"recovery needs records from {gone[0]}, which it no longer reads"
-            )
-        logged = np.array([numbers.get(name, 0) for name in names], np.uint16)[commit.order]
-        while len(logged):
-            order = self.merge.by_log(logged[: self._batch_limit])
-            # The next lane in the log is checked even while it has nothing, or recovery would wait for ever.
-            for lane in {logged[0], *np.unique(order)}:
-                buffer = self.merge.buffers[lane]
-                last_offset = buffer.offset_of(max(int(np.count_nonzero(order == lane)) - 1, 0))
-                if buffer.has_ended or last_offset >= commit.positions[buffer.name]:
-                    raise input_is_lost(
-                        self._flow, f"records that recovery needs are gone from {buffer.lane.name}"
-                    )
-            if len(order):
-                await self._process(order, is_replay=True)
-                logged = logged[len(order) :]
-            else:
-                await self.merge.wait(1.0)
+    async def _recover_as_it_was(self, commits: list[Checkpoint]) -> None:
+        former = await off_loop(former_flow, self._flow, commits[-1].identity)
+        try:
+            for operator in former.operators:
+                await off_loop(operator.warm_up)
+        except (InputError, OSError) as error:
+            raise cannot_run_the_past(self._flow, error) from error
+        context = replace(self.context, flow=former, only_recovers=True)
+        processor = Processor(context, self.states, self._gate, self.largest_batch)
+        async with AsyncExitStack() as stack:
+            await processor.open(stack, self.states, commits[0].positions, has_started=True)
+            for commit in commits[1:]:
+                await processor.recover(commit)
 
     async def _turn(self, stopping: asyncio.Future[Any]) -> None:
-        limit = self._batch_limit
-        if not self.outputs.has_started:
-            limit = min(limit, TRIAL_RECORDS - self.outputs.unusable)
+        limit = self._processor.batch_limit
+        if not self.startup.has_started:
+            limit = min(limit, TRIAL_RECORDS - self.startup.unusable)
+        if failures := self._processor.guard.failures_in_a_row:
+            limit = min(limit, max(1, MOST_FAILURES_IN_A_ROW - failures))
         order = self.merge.by_time(limit)
         if len(order):
-            await self._process(order, is_replay=False)
-        elif self.outputs.is_holding:
-            await self.outputs.judge(0, None)
-        patience = 1.0 if self.outputs.is_holding else await self.committer.commit_if_due()
+            await self._process(order)
+        elif self.startup.is_holding:
+            self.startup.note(0)
+            await self.outputs.write()
+        patience = 1.0 if self.startup.is_holding else await self.committer.commit_if_due()
         if not (len(order) or self.merge.has_ended):
             for state in self.states.values():
-                state.settle()
+                state.rebalance()
             in_flight = self.committer.in_flight
             await self.merge.wait(
                 patience, [stopping, in_flight] if in_flight and not in_flight.done() else [stopping]
             )
 
-    async def _process(self, order: Order, *, is_replay: bool) -> None:
-        arrived = self.merge.buffers[order[0]].arrived
-        seconds = 0.0
-        for run in self._split_at_queries(order):
-            start = time.monotonic()
-            batch = take_in(self.merge.pop(run), run, self._flow.added_fields)
-            batch.is_replay = is_replay
-            seconds += time.monotonic() - start
-            if not (is_replay and batch.is_query):
-                seconds += await self._pass_steps(batch)
-        self.committer.note(None if is_replay else order, seconds)
-        if not is_replay:
-            self._flow.meter.records_in += len(order)
-            self._flow.meter.observe_latency(time.monotonic() - arrived, len(order))
-        fitting = int(len(order) * _BATCH_SECONDS / max(seconds, 1e-6))
-        self._batch_limit = max(1, min(LARGEST_BATCH, 4 * self._batch_limit, fitting))
+    async def _process(self, order: Order) -> None:
+        arrived, guard = self.merge.buffers[order[0]].arrived, self._processor.guard
+        for result in await self._processor.process(order):
+            await self._write(result)
+        self.committer.note(order)
+        self._flow.meter.records_in += len(order)
+        self._flow.meter.observe_latency(time.monotonic() - arrived, len(order))
+        if (
+            guard.last_error
+            and guard.failures_in_a_row >= MOST_FAILURES_IN_A_ROW
+            and self.startup.has_started
+        ):
+            # They are committed, so that a mere run of bad records cannot stop every restart.
+            await self.committer.finish()
+            guard.last_error.add_note(
+                f"{self} has stopped, for a step raised on {guard.failures_in_a_row} records in a row. They are "
+                "dead letters; fix the step and run again"
+            )
+            raise guard.last_error
         # Steps and sinks may never have waited, and heartbeats and other flows share this loop.
         await asyncio.sleep(0)
 
-    async def _pass_steps(self, batch: Batch, first: int = 0) -> float:
-        """Returns the seconds that the steps took."""
-        samples = 0 if batch.is_query else len(batch) + len(batch.rejections)
-        labels, rejections = batch.labels, batch.rejections
-        is_query, is_replay = batch.is_query, batch.is_replay
-        undecoded = len(rejections)
-        is_claimed_elsewhere = False
-        if self.context.number > 0:
-            # Every task reads all labels and queries, and the first reports those that nobody can decode.
-            for shared in (labels, batch if is_query else None):
-                if shared is not None:
-                    shared.rejections.clear()
-        seconds = 0.0
-        problem = None
-        for step in self._steps[first:]:
-            name = step.operator.state_name
-            self.busy_since = time.monotonic()
-            batch = await step.operator.process(batch, self.states[name])
-            self.states[name].settle()
-            seconds += time.monotonic() - self.busy_since
-            self.busy_since = None
-            problem = problem or batch.unusable
-            is_claimed_elsewhere |= step.operator is self._gate and len(rejections) > undecoded
-            if not (is_replay or is_query):
-                for watch in self._flow.meter.watchers:
-                    watch(name, batch)
-                await self.outputs.write(name, batch)
-        if is_query:
-            await self.outputs.write(ANSWERS, batch)
-        if not is_replay:
-            await self.outputs.write_dead_letters(
-                rejections + (labels.rejections if labels is not None else [])
+    async def _write(self, result: Result) -> None:
+        outcomes, meter = result.outcomes, self._flow.meter
+        rejections = result.rejections + [each for outcome in outcomes for each in outcome.ledger.rejections]
+        if not self.startup.has_started:
+            problem = next(filter(None, (outcome.ledger.unusable for outcome in outcomes)), None)
+            if rejections and len(rejections) >= result.samples:
+                problem = rejections[0].reason
+            self.startup.note(
+                result.samples, problem if result.samples else None, self._processor.guard.last_error
             )
-            if not self.outputs.has_started:
-                if samples and len(rejections) >= samples and not is_claimed_elsewhere:
-                    problem = rejections[0].reason
-                await self.outputs.judge(samples, problem if samples else None)
-        return seconds
+        rejections += result.label_rejections
+        for outcome in outcomes:
+            rejections += outcome.label_rejections
+        await self.outputs.write([write for outcome in outcomes for write in outcome.writes], rejections)
+        for outcome in outcomes:
+            meter.filtered += outcome.ledger.filtered
+            for callback in outcome.ledger.callbacks:
+                callback()
+            for name, batch in outcome.outputs:
+                for watch in meter.watchers:
+                    watch(name, batch)
 
     async def _finish_steps(self) -> None:
-        for number, step in enumerate(self._steps):
+        """Each step's timers are due, and then it gives up what it holds, before the next step does."""
+        guard, event_time = self._processor.guard, self._processor.chain.event_time
+        nothing = Batch.of([])
+        nothing.ledger = ledger = Ledger(self._flow.validity, self._flow.key)
+        for number, step in enumerate(self._flow.steps):
             name = step.operator.state_name
-            if rest := step.operator.finish(self.states[name]):
-                await self.outputs.write(name, rest)
-                await self._pass_steps(rest, first=number + 1)
-
-    def _split_at_queries(self, order: Order) -> list[Order]:
-        if not self._flow.queries:
-            return [order]
-        is_query = np.array([buffer.feed.role == "queries" for buffer in self.merge.buffers])[order]
-        return np.split(order, np.flatnonzero(is_query[1:] != is_query[:-1]) + 1)
+            for timer in event_time.pending(name) if event_time else ():
+                await self._write(Result(await guard.run(Work(nothing, number + 1, timer)), [], [], 0))
+            rest = step.operator.finish(self.states[name])
+            guard.savepoint()
+            if rest is not None:
+                left = rest.ledger if isinstance(rest, Batch) else ledger
+                outcomes = await guard.run(Work(released(name, rest, ledger), number + 1))
+                outcomes.append(await self._processor.chain.take_over(left, number))
+                await self._write(Result(outcomes, [], [], 0))
 
     def __str__(self) -> str:
         return f"flow {self._flow.name}" + (f" task {self.context.number}" if self.context.count > 1 else "")

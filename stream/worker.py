@@ -5,15 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
-from streamcell.stream.checkpoint import Store, TaskState
+from streamcell.stream.checkpoint import NoStore, Store, TaskState
 from streamcell.stream.contracts import TaskContext
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow
-from streamcell.stream.state import MemoryBudget
+from streamcell.stream.state import MemoryBudget, States
 from streamcell.stream.task import Task
 from streamcell.stream.threads import abandonable, cancel_all, unless_stopped
 
 GRACE_SECONDS = 8.0
+_LARGEST_TABLE_BATCH = 16_384
 
 
 class Backend(ABC):
@@ -42,7 +43,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def catch_up(self, task: int, tasks: int) -> None:
-        """Turn what a task logged after its snapshot into a snapshot. Refused while a worker runs the flow."""
+        """Snapshot a task, with what it has logged and any edit. Refused while a worker runs the flow."""
 
 
 class LocalBackend(Backend):
@@ -65,23 +66,23 @@ class LocalBackend(Backend):
 
 
 async def run_flows(
-    homes: Sequence[Backend], budget: MemoryBudget, stop: asyncio.Event, overwrite: bool
+    backends: Sequence[Backend], budget: MemoryBudget, stop: asyncio.Event, overwrite: bool
 ) -> None:
     """Until all sources end or `stop` is set. If one flow fails, the others checkpoint and its error is raised."""
-    preparations = [asyncio.create_task(home.prepare()) for home in homes]
-    preparations.append(asyncio.create_task(warm_up([home.flow for home in homes])))
+    preparations = [asyncio.create_task(backend.prepare()) for backend in backends]
+    preparations.append(asyncio.create_task(warm_up([backend.flow for backend in backends])))
     try:
         if not await unless_stopped(asyncio.gather(*preparations), stop):
             return
     finally:
         await cancel_all(preparations)
 
-    async def run(home: Backend) -> None:
-        await home.run(budget, stop, overwrite)
+    async def run(backend: Backend) -> None:
+        await backend.run(budget, stop, overwrite)
         # A flow whose sources have ended must not keep the others from being ready.
-        home.flow.meter.is_placed, home.flow.meter.expected_tasks = not stop.is_set(), 0
+        backend.flow.meter.is_placed, backend.flow.meter.expected_tasks = not stop.is_set(), 0
 
-    runs = [asyncio.create_task(run(home)) for home in homes]
+    runs = [asyncio.create_task(run(backend)) for backend in backends]
     try:
         await unless_stopped(asyncio.wait(runs, return_when=asyncio.FIRST_EXCEPTION), stop)
         stop.set()
@@ -93,7 +94,7 @@ async def run_flows(
             raise outcome
     if late:
         names = ", ".join(
-            home.flow.name for home, its_run in zip(homes, runs, strict=True) if its_run in late
+            backend.flow.name for backend, its_run in zip(backends, runs, strict=True) if its_run in late
         )
         raise StreamcellError(
             f"flow {names} could not checkpoint within {GRACE_SECONDS:.0f} s of the stop; "
@@ -101,10 +102,19 @@ async def run_flows(
         )
 
 
+async def run_alone(flow: Flow, budget: MemoryBudget | None = None) -> States:
+    """Run a finite flow from nothing, as fast as it goes, storing nothing. Returns its steps' states."""
+    await warm_up([flow])
+    task = Task(TaskContext(flow, NoStore()), budget or MemoryBudget())
+    task.largest_batch = _LARGEST_TABLE_BATCH
+    await task.run(asyncio.Event(), keeps_states_open=True)
+    return task.states
+
+
 async def warm_up(flows: Sequence[Flow]) -> None:
     def compile_all() -> None:
         for flow in flows:
-            for step in flow.steps:
-                step.operator.warm_up()
+            for operator in flow.operators:
+                operator.warm_up()
 
     await abandonable(compile_all)

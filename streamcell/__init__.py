@@ -5,12 +5,13 @@ from typing import Any
 
 # Imported on first use, so that the command line starts without NumPy and numba.
 _MODULES = {
+    "streamcell.connectors.codecs": ["encode_batch"],
     "streamcell.connectors.files.sink": ["FileSink"],
     "streamcell.connectors.files.source": ["FileSource"],
     "streamcell.connectors.kafka.settings": ["Kafka", "SASL", "TLS"],
     "streamcell.connectors.kafka.sink": ["KafkaSink"],
     "streamcell.connectors.kafka.source": ["KafkaSource"],
-    "streamcell.connectors.memory": ["MemorySink", "MemorySource", "SimulatedCrash"],
+    "streamcell.connectors.memory": ["MemorySink", "MemorySource"],
     "streamcell.connectors.video.sink": ["VideoSink"],
     "streamcell.connectors.video.source": ["VideoSource"],
     "streamcell.operators.cellular.model": ["SOCeNN"],
@@ -22,9 +23,21 @@ _MODULES = {
     "streamcell.operators.soft_sensor.fuzzy": ["FuzzyStep"],
     "streamcell.operators.soft_sensor.rbf": ["RBFStep"],
     "streamcell.stream.batch": ["Batch"],
-    "streamcell.stream.contracts": ["Operator"],
+    "streamcell.stream.codec": ["Codec", "CodecSetting", "Message", "codec_of"],
+    "streamcell.stream.contracts": [
+        "Chunk",
+        "Operator",
+        "Sink",
+        "Sinks",
+        "Source",
+        "SourcePartition",
+        "TaskContext",
+        "Writer",
+    ],
+    "streamcell.stream.durations": ["Duration"],
+    "streamcell.stream.settings": ["LocalPath", "settings"],
     "streamcell.pictures.edge_maps": ["read_edges"],
-    "streamcell.stream.errors": ["InputError", "StreamcellError"],
+    "streamcell.stream.errors": ["InputError", "SimulatedCrash", "StreamcellError", "UnreadableRecord"],
     "streamcell.stream.flags": ["QualityFlags"],
     "streamcell.stream.flow": ["FlowInput", "Flow", "Step"],
     "streamcell.stream.state": ["KeyedState"],
@@ -34,14 +47,14 @@ _MODULES = {
     "streamcell.pipeline": ["Pipeline"],
     "streamcell.service": ["monitored"],
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
-__all__ = sorted(_HOMES)
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'streamcell' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULE_OF[name]), name)
 
 
 def __dir__() -> list[str]:

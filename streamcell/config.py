@@ -1,55 +1,38 @@
 """Reads a TOML configuration into a Pipeline. Each error is one line that names the key."""
 
 import difflib
-import functools
 import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import Field, StrictBool, StrictFloat, TypeAdapter, ValidationError
+from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
 from streamcell.pipeline import Pipeline
-from streamcell.stream.contracts import Operator
-from streamcell.stream.errors import InputError
+from streamcell.stream.contracts import Operator, Sink, Source
+from streamcell.stream.durations import Duration
+from streamcell.stream.errors import InputError, SettingError
 from streamcell.stream.flags import QualityFlags
-from streamcell.stream.flow import Flow, FlowInput, Step
-from streamcell.stream.settings import FieldName, mistake_in, setting_names, settings
+from streamcell.stream.flow import MOST_KEYS, Flow, FlowInput, Step
+from streamcell.stream.registry import BUILT_IN, STEPS, build, find_class
+from streamcell.stream.settings import FieldName, is_settings_class, setting_names, settings
 from streamcell.stream.times import TimeField
 
 Built = TypeVar("Built")
 Table = dict[str, Any]
 
-# By name, so that a pipeline imports only what it uses.
-SOURCES = {
-    "kafka": "streamcell.connectors.kafka.source.KafkaSource",
-    "file": "streamcell.connectors.files.source.FileSource",
-    "video": "streamcell.connectors.video.source.VideoSource",
-}
-STEPS = {
-    "rbf": "streamcell.operators.soft_sensor.rbf.RBFStep",
-    "fuzzy": "streamcell.operators.soft_sensor.fuzzy.FuzzyStep",
-    "assemble": "streamcell.operators.preparation.assemble.AssembleStep",
-    "edges": "streamcell.operators.cellular.operator.EdgeStep",
-}
-SINKS = {
-    "kafka": "streamcell.connectors.kafka.sink.KafkaSink",
-    "file": "streamcell.connectors.files.sink.FileSink",
-    "video": "streamcell.connectors.video.sink.VideoSink",
-}
+_BASES = {"sources": Source, "steps": Operator, "sinks": Sink}
 LARGEST_FILE = 2**20
-_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 _VARIABLE = re.compile(r"\$(\$)?\{(\w+)\}")
 
 
 @settings
 class _FlowTable:
-    source: Table
+    source: Table | Annotated[list[Table], Field(min_length=1, max_length=100)]
     steps: Annotated[list[Table], Field(max_length=100)]
     key: FieldName | None = None
     time: FieldName | Table | None = None
@@ -58,13 +41,21 @@ class _FlowTable:
     one_task: StrictBool = False
     missing: StrictFloat | list[StrictFloat] | None = None
     quality: QualityFlags | None = None
+    key_expiry: Duration | None = None
+    max_keys: Annotated[StrictInt, Field(ge=1)] = MOST_KEYS
+
+
+@settings
+class _SamplesTable:
+    """What a table has beside the settings of its source."""
+
+    key: FieldName | None = None
+    time: FieldName | Table | None = None
 
 
 @settings
 class _QueriesTable:
-    """What a table has beside the settings of its source."""
-
-    sink: Table
+    sink: Table | list[Table]
     key: FieldName | None = None
 
 
@@ -85,7 +76,8 @@ def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
             text = file.read(LARGEST_FILE + 1)
         if len(text) > LARGEST_FILE:
             raise InputError(f"it is over {LARGEST_FILE:,} characters, too large for a configuration")
-        return _Builder(path.parent).pipeline(_expand(_parse(text), ""))
+        secrets: set[str] = set()
+        return _Builder(path.parent, secrets).pipeline(_expand(_parse(text), "", secrets))
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -97,8 +89,10 @@ def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
 
 
 class _Builder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, secrets: set[str]) -> None:
+        """`secrets` are the texts that came from the environment."""
         self._folder = folder
+        self._secrets = secrets
 
     def pipeline(self, document: Table) -> Pipeline:
         tables = document.get("flows")
@@ -115,9 +109,10 @@ class _Builder:
         if not flow.steps:
             raise InputError(f"{where}.steps is empty; add a [[{where}.steps]] table")
         steps = [self._step(step, f"{where}.steps[{number}]") for number, step in enumerate(flow.steps)]
-        if not any(step.sink for step in steps) and not flow.queries:
+        side_sinks = (getattr(step.operator, name) for step in steps for name in step.operator.side_outputs)
+        if not (any(step.sink for step in steps) or any(side_sinks) or flow.queries):
             raise InputError(f"no step of {where} has a sink, so its results would go nowhere")
-        source = self._typed(SOURCES, flow.source, f"{where}.source")
+        source = self._sources(flow.source, f"{where}.source")
         time = self._time(flow.time, f"{where}.time")
         labels = None if flow.labels is None else self._labels(flow.labels, f"{where}.labels")
         queries = None if flow.queries is None else self._queries(flow.queries, f"{where}.queries")
@@ -133,13 +128,38 @@ class _Builder:
                 one_task=flow.one_task,
                 missing=[flow.missing] if isinstance(flow.missing, float) else flow.missing or (),
                 quality=flow.quality,
+                key_expiry=flow.key_expiry,
+                max_keys=flow.max_keys,
             )
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
 
+    def _sources(self, setting: Table | list[Table], where: str) -> Any:
+        if isinstance(setting, dict):
+            return self._typed("sources", setting, where)
+        inputs = []
+        for number, table in enumerate(setting):
+            source, own = self._source_beside(_SamplesTable, table, f"{where}[{number}]")
+            inputs.append(FlowInput(source, own.key, self._time(own.time, f"{where}[{number}].time")))
+        return inputs
+
     def _step(self, table: Table, where: str) -> Step:
-        sink = self._sink(table, where)
-        return Step(self._typed(STEPS, table, where, ["sink"]), sink)
+        sink = self._sinks(table.pop("sink"), f"{where}.sink") if "sink" in table else None
+        cls = self._class("steps", table, where)
+        is_built_in = table.pop("type") in STEPS
+        # A class declares them with a tuple. A property could not be read before the step exists.
+        for name in table.keys() & (cls.side_outputs if isinstance(cls.side_outputs, tuple | list) else ()):
+            table[name] = self._sinks(table[name], f"{where}.{name}")
+        operator = self._build(cls, table, where, ["sink"])
+        if not is_built_in:
+            operator.secrets = [name for name, value in table.items() if self._holds_secret(value)]
+            operator.keywords = None if is_settings_class(cls) else table
+        return Step(operator, sink)
+
+    def _holds_secret(self, value: Any) -> bool:
+        if isinstance(value, dict | list):
+            return any(map(self._holds_secret, value.values() if isinstance(value, dict) else value))
+        return isinstance(value, str) and value in self._secrets
 
     def _labels(self, table: Table, where: str) -> FlowInput:
         source, own = self._source_beside(_LabelsTable, table, where)
@@ -158,54 +178,54 @@ class _Builder:
 
     def _queries(self, table: Table, where: str) -> FlowInput:
         source, own = self._source_beside(_QueriesTable, table, where)
-        return FlowInput(source, own.key, sink=self._typed(SINKS, own.sink, f"{where}.sink"))
+        return FlowInput(source, own.key, sink=self._sinks(own.sink, f"{where}.sink"))
 
     def _source_beside(self, cls: type[Built], table: Table, where: str) -> tuple[Any, Built]:
         names = setting_names(cls)
         own = {name: table.pop(name) for name in names if name in table}
-        return self._typed(SOURCES, table, where, names), self._build(cls, own, where)
+        return self._typed("sources", table, where, names), self._build(cls, own, where)
 
-    def _sink(self, owner: Table, where: str) -> Any:
-        return self._typed(SINKS, owner.pop("sink"), f"{where}.sink") if "sink" in owner else None
+    def _sinks(self, setting: Any, where: str) -> Any:
+        if isinstance(setting, list):
+            return [self._typed("sinks", table, f"{where}[{number}]") for number, table in enumerate(setting)]
+        return self._typed("sinks", setting, where)
 
     def _time(self, setting: Any, where: str, like: TimeField | None = None) -> TimeField | None:
         """A bare field name is read as `like` is."""
-        if setting in (None, "_time"):
+        if setting is None:
             return None
         if like and isinstance(setting, str):
             return replace(like, field=setting, clock=None)
         return self._build(TimeField, {"field": setting} if isinstance(setting, str) else setting, where)
 
-    def _typed(self, classes: dict[str, str], table: Any, where: str, others: Sequence[str] = ()) -> Any:
+    def _typed(self, kind: str, table: Any, where: str, others: Sequence[str] = ()) -> Any:
         """`others` are the table's keys that were read already."""
+        cls = self._class(kind, table, where)
+        return self._build(cls, {key: value for key, value in table.items() if key != "type"}, where, others)
+
+    def _class(self, kind: str, table: Any, where: str) -> Any:
         if not isinstance(table, dict):
-            raise InputError(f'{where} must be a table, such as {{ type = "{next(iter(classes))}", ... }}')
-        kind = table.get("type")
-        if not isinstance(kind, str) or kind not in classes:
-            near = difflib.get_close_matches("type", table.keys() - {"type"}, n=1, cutoff=0.7)
-            hint = f"; is {near[0]} misspelt?" if near and kind is None else ""
-            raise InputError(f"{where}.type must be one of {', '.join(map(repr, classes))}{hint}")
-        own = {key: value for key, value in table.items() if key != "type"}
-        return self._build(class_named(classes[kind]), own, where, others)
+            raise InputError(
+                f'{where} must be a table, such as {{ type = "{next(iter(BUILT_IN[kind]))}", ... }}'
+            )
+        try:
+            return find_class(kind, table.get("type"), _BASES[kind], self._folder)
+        except SettingError as error:
+            near = [] if "type" in table else difflib.get_close_matches("type", table, n=1, cutoff=0.7)
+            raise InputError(f"{where}.type{error}{f'; is {near[0]} misspelt?' if near else ''}") from error
 
     def _build(self, cls: type[Built], table: Any, where: str, others: Sequence[str] = ()) -> Built:
         try:
-            return cast(Built, _adapter(cls).validate_python(table, context={"folder": self._folder}))
-        except ValidationError as error:
-            mistake = mistake_in(error, cls, table, where, others)
-        if "is not a setting" in mistake.problem and (
-            home := _home_of(mistake.where.rpartition(".")[2], cls)
-        ):
-            raise InputError(f"{mistake.where} is not a setting here; it belongs in {home}")
-        raise mistake
+            return cast(Built, build(cls, table, self._folder, where, others))
+        except SettingError as mistake:
+            if "is not a setting" in mistake.problem and (
+                place := _place_of(mistake.where.rpartition(".")[2], cls)
+            ):
+                raise InputError(f"{mistake.where} is not a setting here; it belongs in {place}") from None
+            raise
 
 
-def class_named(path: str) -> Any:
-    module, _, name = path.rpartition(".")
-    return getattr(import_module(module), name)
-
-
-def _home_of(key: str, cls: type) -> str | None:
+def _place_of(key: str, cls: type) -> str | None:
     """Where a setting goes that is easily written under the wrong heading."""
     if issubclass(cls, Operator):
         return "the flow's table, above its steps" if key in setting_names(_FlowTable) else None
@@ -236,12 +256,12 @@ def _one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def _expand(value: Any, where: str) -> Any:
+def _expand(value: Any, where: str, secrets: set[str]) -> Any:
     """Replace ${NAME} in every string by the environment's value. $${NAME} stays as ${NAME}."""
     if isinstance(value, dict):
-        return {key: _expand(item, f"{where}.{key}".lstrip(".")) for key, item in value.items()}
+        return {key: _expand(item, f"{where}.{key}".lstrip("."), secrets) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, f"{where}[{number}]") for number, item in enumerate(value)]
+        return [_expand(item, f"{where}[{number}]", secrets) for number, item in enumerate(value)]
     if not isinstance(value, str):
         return value
 
@@ -252,4 +272,6 @@ def _expand(value: Any, where: str) -> Any:
             raise InputError(f"{where} needs the environment variable {match[2]}, which is not set")
         return os.environ[match[2]]
 
-    return _VARIABLE.sub(lookup, value)
+    if (expanded := _VARIABLE.sub(lookup, value)) != value:
+        secrets.add(expanded)
+    return expanded

@@ -14,10 +14,10 @@ from streamcell.connectors.kafka.settings import OnKafka
 from streamcell.connectors.memory import MemorySource
 from streamcell.pipeline import Pipeline
 from streamcell.stream.batch import Batch, Record
-from streamcell.stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
+from streamcell.stream.checkpoint import Checkpoint, Entry, NoStore, TaskState, is_internal
 from streamcell.stream.contracts import Sink, TaskContext, Writer
 from streamcell.stream.errors import StreamcellError
-from streamcell.stream.flow import Flow
+from streamcell.stream.flow import Route
 from streamcell.stream.state import MemoryBudget
 from streamcell.stream.task import Task
 from streamcell.stream.worker import Backend, warm_up
@@ -58,11 +58,11 @@ class _StandIn(Sink, Writer):
         self._shown = shown
 
     @asynccontextmanager
-    async def open(self, task: TaskContext, mark: Any) -> AsyncIterator[Writer]:
+    async def open(self, task: TaskContext, position: Any) -> AsyncIterator[Writer]:
         yield self
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
-        self.first += map(dict.copy, narrow(batch.records[: self._shown - len(self.first)], self.fields))
+        self.first += narrow(batch.select(slice(self._shown - len(self.first))).to_records(), self.fields)
         self.count += len(batch)
         return {}
 
@@ -72,15 +72,17 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
     notes = _Notes(sys.stdout)
     logging.basicConfig(handlers=[notes], level=logging.WARNING, format="  note: %(message)s")
     for flow in pipeline.flows:
-        home = pipeline.backend(flow)
-        print(f"flow {flow.name}: reads {flow.source.identity}")
-        can_read = await _check_topics(home) if isinstance(home, KafkaBackend) else True
-        states, tasks = await home.read(), await home.task_count()
-        models = sum(key is not None for state in states for _, key in state.entries)
-        stand_ins = _replace_sinks(flow, shown)
+        backend = pipeline.backend(flow)
+        print(f"flow {flow.name}: reads {', '.join(source.identity for source in flow.sources)}")
+        can_read = await _check_topics(backend) if isinstance(backend, KafkaBackend) else True
+        states, tasks = await backend.read(), await backend.task_count()
+        models = sum(
+            key is not None and not is_internal(step) for state in states for step, key in state.entries
+        )
+        stand_ins = {route.name: _StandIn(route.sink, _title_of(route), shown) for route in flow.routes}
         if can_read:
             await warm_up([flow])
-            await _dry_run(home, [*states, *[TaskState()] * tasks][:tasks], shown)
+            await _dry_run(backend, [*states, *[TaskState()] * tasks][:tasks], stand_ins, shown)
         is_new = not any(state.commits for state in states)
         print(
             "  nothing is stored yet" if is_new else f"  the stored state fits, and has {models:,} model(s)"
@@ -90,7 +92,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
             if flow.meter.records_in
             else "  no record is waiting"
         )
-        for sink in stand_ins:
+        for sink in stand_ins.values():
             if sink.count:
                 print(f"  {sink.title}: {sink.count:,} record(s)")
                 print("".join(f"    {as_text(record, binary=False)}\n" for record in sink.first), end="")
@@ -99,30 +101,31 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
     )
 
 
-async def _check_topics(home: KafkaBackend) -> bool:
+async def _check_topics(backend: KafkaBackend) -> bool:
     """Whether the samples' topic exists. Labels and queries whose topics do not are taken to be empty."""
-    missing = await home.check()
+    missing = await backend.check()
     if missing:
         print(f"  a run would create {', '.join(missing)}")
     absent = [
-        feed for feed in home.flow.feeds if isinstance(feed.source, OnKafka) and feed.source.topic in missing
+        feed
+        for feed in backend.flow.feeds
+        if isinstance(feed.source, OnKafka) and feed.source.topic in missing
     ]
     for feed in absent:
         feed.source = MemorySource([])
     return all(feed.role != "samples" for feed in absent)
 
 
-def _replace_sinks(flow: Flow, shown: int) -> list[_StandIn]:
-    for step in flow.steps:
-        step.sink = step.sink and _StandIn(step.sink, f"step {step.operator.state_name}", shown)
-    for feed in flow.feeds:
-        feed.sink = feed.sink and _StandIn(feed.sink, "answers", shown)
-    flow.dead_letters = flow.dead_letters and _StandIn(flow.dead_letters, "dead letters", shown)
-    return [sink for sink in (*flow.sinks, flow.dead_letters) if isinstance(sink, _StandIn)]
+def _title_of(route: Route) -> str:
+    if is_internal(route.step):
+        return route.step.strip("()")
+    return f"step {route.step}" + (f", {route.side_output}" if route.side_output else "")
 
 
-async def _dry_run(home: Backend, states: list[TaskState], shown: int) -> None:
-    flow, meter = home.flow, home.flow.meter
+async def _dry_run(
+    backend: Backend, states: list[TaskState], stand_ins: Mapping[str, Sink], shown: int
+) -> None:
+    flow, meter = backend.flow, backend.flow.meter
     camera = getattr(flow.source, "meter", None)
 
     def has_seen_enough(task: Task) -> bool:
@@ -130,9 +133,11 @@ async def _dry_run(home: Backend, states: list[TaskState], shown: int) -> None:
             return meter.records_in >= max(shown, 1) or bool(camera and camera.problem)
         return meter.records_in >= _RECORDS or not task.merge.lag
 
-    has_started, failure = home.has_started, None
+    has_started, failure = backend.has_started, None
     for number, state in enumerate(states):
-        context = TaskContext(flow, _ReadOnlyStore(state), number, len(states), has_started=has_started)
+        context = TaskContext(
+            flow, _ReadOnlyStore(state), number, len(states), has_started=has_started, stand_ins=stand_ins
+        )
         task = Task(context, MemoryBudget())
         stop = asyncio.Event()
         run = asyncio.create_task(task.run(stop))
@@ -144,9 +149,9 @@ async def _dry_run(home: Backend, states: list[TaskState], shown: int) -> None:
         problem = camera and camera.problem
         stop.set()
         await run
-        has_started |= task.outputs.has_started
-        if task.outputs.is_holding:
-            failure = task.outputs.nothing_usable()
+        has_started |= task.startup.has_started
+        if task.startup.is_holding:
+            failure = task.startup.failure()
         if flow.is_live and not meter.records_in:
             raise StreamcellError(
                 f"flow {flow.name}: {problem or f'no frame came in {_CAMERA_SECONDS:.0f} s'}"

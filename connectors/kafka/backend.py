@@ -56,9 +56,7 @@ class KafkaBackend(Backend):
     @property
     def splits(self) -> bool:
         """Whether each partition is a task. A file has one writer, so a file sink keeps the flow in one."""
-        flow = self.flow
-        on_kafka = all(isinstance(end, OnKafka) for end in (flow.source, *flow.sinks, flow.dead_letters))
-        return on_kafka and flow.key is not None and not flow.one_task
+        return self.flow.is_parallel
 
     @property
     def own_topics(self) -> list[str]:

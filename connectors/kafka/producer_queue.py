@@ -6,12 +6,14 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer.message_accumulator import BatchBuilder
 
 from streamcell.connectors.kafka.clients import BrokerFault, open_producer, trying_to
 from streamcell.connectors.kafka.settings import Kafka
+from streamcell.stream.codec import Headers
 
 # Half of Kafka's default message limit.
 BATCH_BYTES = 512 * 1024
@@ -23,13 +25,21 @@ _HEADERS = [("streamcell-version", b"1")]
 MOST_RECORDS = 2**30
 
 
+class Messages(NamedTuple):
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes]
+    times: Sequence[int]
+    headers: Sequence[Headers]
+
+
 class _Batch(BatchBuilder):  # type: ignore[misc]
-    def fill(self, keys: Sequence[bytes | None], values: Sequence[bytes], start: int, timestamp: int) -> int:
+    def fill(self, messages: Messages, start: int) -> int:
         """Append from `start` on until the batch is full. Returns the index of the first left over."""
         # The inner, compiled builder takes half the time of `append`.
         append, shift = self._builder.append, self.record_count() - start
+        keys, values, times, headers = messages
         for index in range(start, len(values)):
-            if append(index + shift, timestamp, keys[index], values[index], _HEADERS) is None:
+            if append(index + shift, times[index], keys[index], values[index], headers[index]) is None:
                 break
         else:
             index = len(values)
@@ -73,22 +83,28 @@ class ProducerQueue:
         keys: Sequence[bytes | None],
         values: Sequence[bytes],
         message_limit: int,
-        timestamp: int | None = None,
+        times: Sequence[int] | None = None,
+        headers: Sequence[Headers] | None = None,
     ) -> None:
         if not values:
             return
-        timestamp = int(time.time() * 1000) if timestamp is None else timestamp
+        messages = Messages(
+            keys,
+            values,
+            times or [int(time.time() * 1000)] * len(values),
+            [[*_HEADERS, *own] for own in headers] if headers else [_HEADERS] * len(values),
+        )
         batches = self._parcels[-1].batches.setdefault(partition, deque())
         done = 0
         if batches:
             self.queued_bytes -= batches[-1].size()
-            done = batches[-1].fill(keys, values, 0, timestamp)
+            done = batches[-1].fill(messages, 0)
             self.queued_bytes += batches[-1].size()
         while done < len(values):
             batches.append(
                 _Batch(min(BATCH_BYTES, message_limit), 0, is_transactional=self._is_transactional)
             )
-            done = batches[-1].fill(keys, values, done, timestamp)
+            done = batches[-1].fill(messages, done)
             self.queued_bytes += batches[-1].size()
         self._has_work.set()
 
@@ -163,10 +179,10 @@ async def open_producer_queue(
 ) -> AsyncIterator[ProducerQueue]:
     """What is not sealed and awaited before the end may be lost."""
     async with open_producer(kafka, transactional_id) as producer:
-        outbox = ProducerQueue(producer, transactional_id is not None)
-        pump = asyncio.create_task(outbox.pump())
+        queue = ProducerQueue(producer, transactional_id is not None)
+        pump = asyncio.create_task(queue.pump())
         try:
-            yield outbox
+            yield queue
         finally:
             pump.cancel()
             await asyncio.wait([pump])

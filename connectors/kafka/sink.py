@@ -4,23 +4,27 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from streamcell.connectors.codecs import Format, encode_narrowed
+from streamcell.connectors.codecs import encode_batch
 from streamcell.connectors.kafka.publish import Publisher
 from streamcell.connectors.kafka.settings import OnKafka, TopicName
 from streamcell.connectors.kafka.store import KafkaStore
 from streamcell.stream.batch import Batch
+from streamcell.stream.codec import Codec, CodecSetting, codec_of
 from streamcell.stream.contracts import Sink, TaskContext, Writer
+from streamcell.stream.rows import taken
 from streamcell.stream.settings import FieldName, settings
 
 
 @settings
 class KafkaSink(Sink, OnKafka):
     topic: TopicName
-    format: Format = "msgpack"
+    format: CodecSetting = "msgpack"
     fields: list[FieldName] | None = None
 
+    is_parallel = joins_transaction = True
+
     @asynccontextmanager
-    async def open(self, task: TaskContext, mark: Any) -> AsyncIterator[Writer]:
+    async def open(self, task: TaskContext, position: Any) -> AsyncIterator[Writer]:
         store = task.store
         assert isinstance(store, KafkaStore)
         publisher = await Publisher.to(self.topic, store.admin, store.outputs)
@@ -28,20 +32,28 @@ class KafkaSink(Sink, OnKafka):
         if task.flow.is_live:
             # A frame that waits here only grows old. Better that the camera drops it.
             publisher.queue_bytes = 0
-        yield _TopicWriter(self, publisher)
+        async with codec_of(self.format).open(self) as codec:
+            # A dead letter must last from the moment that it failed.
+            yield _TopicWriter(self, publisher, codec, stamps_time=self is not task.flow.dead_letters)
 
 
 class _TopicWriter(Writer):
-    def __init__(self, sink: KafkaSink, publisher: Publisher) -> None:
+    def __init__(self, sink: KafkaSink, publisher: Publisher, codec: Codec, stamps_time: bool) -> None:
         self._sink = sink
         self._publisher = publisher
+        self._codec = codec
+        self._stamps_time = stamps_time
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
-        values, refused = encode_narrowed(batch.records, self._sink.format, self._sink.fields)
+        values, headers, refused = await encode_batch(self._codec, batch, self._sink.fields)
+        keys, times = batch.message_keys, batch.times if self._stamps_time else None
         if not refused:
-            return await self._publisher.send(batch.message_keys, values)
+            return await self._publisher.send(keys, values, times=times, headers=headers)
         rows = [row for row in range(len(batch)) if row not in refused]
         too_large = await self._publisher.send(
-            [batch.message_keys[row] for row in rows], [values[row] for row in rows]
+            taken(keys, rows),
+            taken(values, rows),
+            times=times and taken(times, rows),
+            headers=headers and taken(headers, rows),
         )
         return refused | {rows[index]: reason for index, reason in too_large.items()}

@@ -9,17 +9,15 @@ from typing import Any, Literal
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
-from streamcell.connectors import codecs
 from streamcell.connectors.kafka.admin import open_admin
 from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer, translated
 from streamcell.connectors.kafka.settings import OnKafka, TopicName
-from streamcell.stream.batch import Record
+from streamcell.stream.codec import CodecSetting, codec_of
 from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
-from streamcell.stream.errors import InputError
-from streamcell.stream.flow import Flow, FlowInput, ReadsFields
+from streamcell.stream.flow import Flow, FlowInput
+from streamcell.stream.processor import LARGEST_BATCH
 from streamcell.stream.recovery import input_is_lost
 from streamcell.stream.settings import settings
-from streamcell.stream.task import LARGEST_BATCH
 
 # What a worker fetches from a topic at once, over all its partitions.
 _FETCH_BYTES = 16 * 2**20
@@ -34,20 +32,22 @@ class PartitionsChanged(BrokerFault):
     pass
 
 
-def lane_name(partition: TopicPartition) -> str:
+def partition_name(partition: TopicPartition) -> str:
     return f"{partition.topic}:{partition.partition}"
 
 
-def partition_of(lane: str) -> TopicPartition:
-    topic, _, number = lane.rpartition(":")
+def partition_of(name: str) -> TopicPartition:
+    topic, _, number = name.rpartition(":")
     return TopicPartition(topic, int(number))
 
 
 @settings
 class KafkaSource(Source, OnKafka):
     topic: TopicName
-    format: codecs.Format = "msgpack"
+    format: CodecSetting = "msgpack"
     start: Literal["earliest", "latest"] = "earliest"
+
+    is_parallel = True
 
     @property
     def is_finite(self) -> bool:
@@ -57,11 +57,11 @@ class KafkaSource(Source, OnKafka):
     def identity(self) -> str:
         return f"topic {self.topic}"
 
-    def attach(self, flow: Flow, feed: FlowInput) -> None:
-        self._takes_pictures = not any(isinstance(step.operator, ReadsFields) for step in flow.steps[:1])
+    def recorded_settings(self) -> dict[str, Any]:
+        return {"format": self.format}
 
-    def decode(self, values: list[Any]) -> list[Record | InputError]:
-        return codecs.decode(values, self.format, self._takes_pictures)
+    def attach(self, flow: Flow, feed: FlowInput) -> None:
+        self.codec = codec_of(self.format)
 
     @asynccontextmanager
     async def open(
@@ -82,32 +82,33 @@ class KafkaSource(Source, OnKafka):
             fetch_max_wait_ms=1000 if len(partitions) == 1 else 200,
             metadata_max_age_ms=1000 * _CHECK_SECONDS,
         ) as consumer:
-            lanes: list[SourcePartition] = []
+            readers: list[SourcePartition] = []
             ranges = await offset_range(consumer, partitions)
             consumer.assign(partitions)
             for partition, present in ranges.items():
                 # A partition that was added to a running flow is read whole, whatever `start` says.
                 first = present.stop if self.start == "latest" and not positions else present.start
-                lane = _TopicPartitionReader(
-                    task, consumer, partition, positions.get(lane_name(partition), first), count
+                reader = _TopicPartitionReader(
+                    task, consumer, partition, positions.get(partition_name(partition), first), count
                 )
-                if lane.start < present.start:
+                if reader.start < present.start:
                     raise input_is_lost(
                         task.flow,
-                        f"offsets {lane.start} to {present.start - 1} of {lane.name} expired too early",
+                        f"offsets {reader.start} to {present.start - 1} of {reader.name} expired too early",
                     )
-                consumer.seek(partition, lane.start)
-                lane.end = present.stop
-                lanes.append(lane)
-            yield lanes
+                consumer.seek(partition, reader.start)
+                reader.end, reader.gives_headers = present.stop, bool(self.codec and self.codec.uses_headers)
+                readers.append(reader)
+            yield readers
 
 
 class _TopicPartitionReader(SourcePartition):
     def __init__(
         self, task: TaskContext, consumer: AIOKafkaConsumer, partition: TopicPartition, start: int, count: int
     ) -> None:
-        self.name, self.start = lane_name(partition), start
+        self.name, self.start = partition_name(partition), start
         self.end = start
+        self.gives_headers = False
         self._flow = task.flow
         self._consumer = consumer
         self._partition = partition
@@ -121,7 +122,7 @@ class _TopicPartitionReader(SourcePartition):
             self._position = self.start
             return Chunk(self.name, (), [], self.start, backlog=0)
         consumer, partition = self._consumer, self._partition
-        # A backlog may be only transaction markers. They give no records, and other lanes wait meanwhile.
+        # A backlog may be only transaction markers. They give no records, and other partitions wait meanwhile.
         patience = 20 if (self._position or self.start) < self.end else 2000
         with translated(f"read {partition.topic}"):
             try:
@@ -147,7 +148,7 @@ class _TopicPartitionReader(SourcePartition):
             max(self.end - position, 0),
             [None if stamp == _NO_TIME else stamp for stamp in times] if _NO_TIME in times else times,
             list(map(_KEY, records)),
-            ranks=times,
+            headers=[record.headers for record in records] if self.gives_headers else None,
         )
 
     def _check_broker(self) -> None:

@@ -110,8 +110,9 @@ class StateLog:
         name, size = (entry.step, entry.key), len(entry.data) + _MESSAGE_BYTES
         if name in self._entries:
             self._live_bytes -= self._entries.pop(name).size
-        self._entries[name] = _Place(offset, self._logged, size)
-        self._live_bytes += size
+        if not entry.is_deletion:
+            self._entries[name] = _Place(offset, self._logged, size)
+            self._live_bytes += size
         self._logged += size
 
     def _note_checkpoint(self, checkpoint: Checkpoint, offset: int, size: int) -> None:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -111,6 +111,10 @@ class AssembleStep(Operator):
         return {"type": "assemble", "every": spelled(self.every)}
 
     @property
+    def is_read_only_in_queries(self) -> bool:
+        return True
+
+    @property
     def added_fields(self) -> Sequence[str]:
         return [f"{name}_reason" for name in self._tags]
 
@@ -152,7 +156,7 @@ class AssembleStep(Operator):
             self._pooling.see(batch)
         batch = batch.reject(self._unusable(batch))
         counts = AssemblyMeter().counts if batch.is_replay else self.meter.counts
-        found, times = self._values(batch), batch.column("_time")
+        found, times = self._values(batch), batch.raw("_time")
         made: list[tuple[int, Record]] = []
         refused: dict[int, str] = {}
         for key, messages in batch.rows_by_key().items():
@@ -177,10 +181,10 @@ class AssembleStep(Operator):
         if self._unseen and not batch.is_replay:
             self._watch(found)
         batch.reject(refused)
-        made.sort(key=lambda pair: pair[0])
-        places = np.array([place for place, _ in made], np.intp)
-        rows = [(batch.keys[place], self._origin(batch.records[place]), row) for place, row in made]
-        return _as_batch(replace(batch, labels_due=np.searchsorted(places, batch.labels_due)), rows)
+        return batch.emit(
+            [place for place, _ in made],
+            [_named(self._origin(batch.records[place]), row) for place, row in made],
+        )
 
     def finish(self, state: KeyedState) -> Batch:
         """No more messages will come, so the open rows are complete. Those of a wrong clock stay behind."""
@@ -192,7 +196,7 @@ class AssembleStep(Operator):
                 if ends := [end for end in assembly.open_rows if end <= reach]:
                     rows += [(key, assembly.latest, row) for row in self._rows(state[key], max(ends) + 1)]
         self.meter.counts["rows"] += len(rows)
-        return _as_batch(Batch.of([]), rows)
+        return Batch.of([_named(origin, row) for _, origin, row in rows], [key for key, _, _ in rows])
 
     def _origin(self, message: Record) -> Record:
         origin = {"_id": message["_id"], "_time": message["_time"]}
@@ -207,7 +211,7 @@ class AssembleStep(Operator):
     def _unusable(self, batch: Batch) -> dict[int, str]:
         reasons: dict[int, str] = {}
         for name in filter(None, ("_time", self.tag)):
-            if None in (column := batch.column(name)):
+            if None in (column := batch.raw(name)):
                 reason = (
                     "no time; set the flow's `time`" if name == "_time" else f"no tag in the field {name!r}"
                 )
@@ -219,10 +223,10 @@ class AssembleStep(Operator):
     def _values(self, batch: Batch) -> list[dict[str, Value]]:
         """The values of the row's fields that each message has."""
         found: list[dict[str, Value]] = [{} for _ in batch.records]
-        times, flags = batch.column("_time"), self._flow and self._flow.quality
-        names = [self._fields.get(key_text(tag)) for tag in batch.column(self.tag)] if self.tag else []
+        times, flags = batch.raw("_time"), self._flow and self._flow.quality
+        names = [self._fields.get(key_text(tag)) for tag in batch.raw(self.tag)] if self.tag else []
         for path, field_name in {self._path(tag): name for tag, name in self._fields.items()}.items():
-            values = batch.column(path)
+            values = batch.raw(path)
             if self.tag:
                 rows = [row for row, name in enumerate(names) if name]
             else:
@@ -251,7 +255,7 @@ class AssembleStep(Operator):
         flags = self._flow.quality
         owners = {flags.flag_of(self._path(tag)): name for tag, name in self._fields.items()}
         for flag, name in owners.items() if len(owners) == len(self._fields) else ():
-            given = batch.column(flag) if flag else []
+            given = batch.raw(flag) if flag else []
             for row in flags.bad_rows(given):
                 found[row][name] = (batch.records[row]["_time"], None, flags.fault(given[row]))
 
@@ -323,21 +327,9 @@ class AssembleStep(Operator):
 _NOTHING: Value = (-(2**62), None, None)
 
 
-def _as_batch(messages: Batch, made: list[tuple[str, Record, Record]]) -> Batch:
-    """Each row comes after its key and the message that completed it, from which it takes its id."""
-    rows = [
-        row | origin | {"_id": f"{origin['_id']}@{row['_time']}", "_time": row["_time"]}
-        for _, origin, row in made
-    ]
-    keys = [key for key, _, _ in made]
-    return replace(
-        messages,
-        records=rows,
-        keys=keys,
-        message_keys=[key.encode() or None for key in keys],
-        originals=list(map(dict.copy, rows)),
-        qualities={},
-    )
+def _named(origin: Record, row: Record) -> Record:
+    """A row takes its id from the message that completed it."""
+    return row | origin | {"_id": f"{origin['_id']}@{row['_time']}", "_time": row["_time"]}
 
 
 def _fault_of(value: object) -> str | None:

@@ -15,11 +15,11 @@ from streamcell.operators.learning.learner import (
     WARMING_UP,
     Floats,
 )
-from streamcell.operators.preparation.validity import Validity
 from streamcell.operators.soft_sensor.meter import TargetMeter
 from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.stream.batch import Batch
 from streamcell.stream.durations import spelled
+from streamcell.stream.validity import Validity
 from streamcell.stream.values import has_field
 
 _MOST_NAMED = 5

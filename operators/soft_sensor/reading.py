@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from streamcell.operators.learning.learner import LARGEST_NUMBER, Floats, is_finite
-from streamcell.operators.preparation.validity import Validity
 from streamcell.operators.soft_sensor.join import NO_CLAIMS, id_numbers, new_claims
 from streamcell.operators.soft_sensor.labels import (
     DEAD_TIME,
@@ -31,6 +30,7 @@ from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.stream.batch import Batch
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import FlowInput
+from streamcell.stream.validity import Validity
 from streamcell.stream.values import floats_of, number_of, why_no_number
 
 log = logging.getLogger("streamcell")
@@ -43,7 +43,7 @@ _SECONDS_BETWEEN_WARNINGS = 60.0
 class Columns(Protocol):
     def __len__(self) -> int: ...
 
-    def column(self, name: str) -> list[Any]: ...
+    def raw(self, name: str) -> list[Any]: ...
 
 
 class Reader:
@@ -76,15 +76,13 @@ class Reader:
         )
 
     def numbers(self, batch: Batch, names: Sequence[str]) -> Floats:
-        numbers = batch.numbers(names)
-        self._validity.rule_out(numbers, batch, names)
-        return numbers
+        return batch.numbers(names)
 
     def targets(self, batch: Batch, is_replay: bool) -> Floats:
         """A row for each target. Text that is no number is counted."""
         labels = np.empty((len(self._step.targets), len(batch)))
         for target, name in enumerate(self._step.targets):
-            column = batch.column(name)
+            column = batch.raw(name)
             empty = column.count(None)
             labels[target] = np.nan if empty == len(column) else self._step.label_numbers(column)
             if empty < len(column) and not is_replay and np.count_nonzero(np.isnan(labels[target])) > empty:
@@ -96,7 +94,7 @@ class Reader:
                 self._meter.targets[target].label_counts[NOT_A_NUMBER] += len(rows)
                 for record in (batch.records[row] for row in rows[:1]):
                     self.warn(name, f"ignores the label in {record['_id']}: {why_no_number(record, name)}")
-        self._validity.rule_out(labels.T, batch, self._step.targets)
+        self._validity.rule_out(labels.T, batch.raw, self._step.targets)
         return labels
 
     def facts(self, batch: Columns) -> Floats:
@@ -104,15 +102,15 @@ class Reader:
         facts = np.empty((len(batch), FACTS_WIDTH))
         facts.fill(np.nan)
         if self.waits or self.needs_time:
-            facts[:, TIME] = floats_of(batch.column("_time"))
+            facts[:, TIME] = floats_of(batch.raw("_time"))
         if self.sample_id:
-            facts[:, ID] = id_numbers(batch.column(self.sample_id))
+            facts[:, ID] = id_numbers(batch.raw(self.sample_id))
         if step.freeze_if:
-            facts[:, FREEZE] = truths(batch.column(step.freeze_if))
+            facts[:, FREEZE] = truths(batch.raw(step.freeze_if))
         if step.new_if:
-            facts[:, MARK] = truths(batch.column(step.new_if))
+            facts[:, MARK] = truths(batch.raw(step.new_if))
         if step.new_if_changed:
-            facts[:, MARK] = id_numbers(batch.column(step.new_if_changed))
+            facts[:, MARK] = id_numbers(batch.raw(step.new_if_changed))
         if step.sampled_at:
             facts[:, MARK] = facts[:, SAMPLED_AT] = self._sampling_times(batch)
         return facts
@@ -125,8 +123,8 @@ class Reader:
         if not (batch.labels and self.labels):
             return NO_CLAIMS, []
         labels, feed, rules = batch.labels, self.labels, self.rules
-        times = floats_of(labels.column("_time"))
-        where = id_numbers(labels.column(feed.id)) if feed.id else times - rules[0][DEAD_TIME]
+        times = floats_of(labels.raw("_time"))
+        where = id_numbers(labels.raw(feed.id)) if feed.id else times - rules[0][DEAD_TIME]
         if (is_lost := np.isnan(where)).any():
             reason = (
                 f"the label's id field {feed.id!r} is missing or empty"
@@ -165,8 +163,8 @@ class Reader:
         """Long ago where a row gives none, so that its label is not taken for the row's own."""
         field = self._step.sampled_at
         assert field
-        given = batch.column(field.field)
-        times = field.milliseconds(given, batch.column(field.clock) if field.clock else None)
+        given = batch.raw(field.field)
+        times = field.milliseconds(given, batch.raw(field.clock) if field.clock else None)
         for row, instant in enumerate(times):
             if isinstance(instant, InputError):
                 times[row] = _NEVER

@@ -11,7 +11,6 @@ import numpy as np
 
 from streamcell.operators.learning.learner import ANSWER_WIDTH, LABEL, RECEIPT, Floats, Learner
 from streamcell.operators.learning.model import SampleModel
-from streamcell.operators.preparation.validity import Validity
 from streamcell.operators.preparation.watermark import FAULTS
 from streamcell.operators.soft_sensor.answers import AnswerWriter
 from streamcell.operators.soft_sensor.config_warnings import Watch
@@ -39,6 +38,7 @@ from streamcell.stream.flow import Flow, FlowInput, Reading
 from streamcell.stream.settings import settings
 from streamcell.stream.state import KeyedState
 from streamcell.stream.threads import off_loop
+from streamcell.stream.validity import Validity
 
 log = logging.getLogger("streamcell")
 
@@ -94,6 +94,10 @@ class SampleStep(SampleSettings):
     @property
     def identity(self) -> dict[str, Any]:
         return {"type": self.type_name, "inputs": self.features, "target": self.targets}
+
+    @property
+    def is_read_only_in_queries(self) -> bool:
+        return True
 
     @property
     def added_fields(self) -> Sequence[str]:

@@ -54,8 +54,9 @@ class Lab:
             raise InputError(f"{self.table.path.name} has no result in the column {self.target}{cause}")
         keys, arrivals, records = map(list, zip(*labels, strict=True))
         due = np.array(arrivals, np.intp) + (milliseconds(self.delay) if self.delay else 0)
-        self.labels = replace(Batch.of([]), labels=replace(Batch.of(records), keys=keys), labels_due=due)
+        self.labels = Batch.of([])
         """Each label has its time of arrival where a flow's has its place."""
+        self.labels.labels, self.labels.labels_due = Batch.of(records, keys), due
 
     @property
     def is_timed(self) -> bool:

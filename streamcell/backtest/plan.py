@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamcell.backtest.lab import Lab
-from streamcell.config import STEPS, class_named
 from streamcell.connectors.tables import Table
 from streamcell.operators.soft_sensor.config_warnings import count_units
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.errors import InputError
+from streamcell.stream.registry import STEPS, class_named
 from streamcell.stream.times import TimeField
 
 

@@ -14,7 +14,6 @@ from streamcell.connectors.files.order import is_newest_first
 from streamcell.connectors.files.source import FileSource
 from streamcell.connectors.tables import Piece
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.preparation.validity import Validity
 from streamcell.operators.soft_sensor.join import NO_CLAIMS
 from streamcell.operators.soft_sensor.keys import Shares
 from streamcell.operators.soft_sensor.labels import TIME
@@ -22,6 +21,7 @@ from streamcell.operators.soft_sensor.meter import NO_MODEL, NOT_A_NUMBER
 from streamcell.operators.soft_sensor.reading import Reader
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.flow import FlowInput
+from streamcell.stream.validity import Validity
 
 MOST_HELD_CELLS = 30_000_000
 _BLOCK_ROWS = 4096
@@ -151,7 +151,7 @@ class _Timed:
     def __len__(self) -> int:
         return len(self.piece)
 
-    def column(self, name: str) -> list[Any]:
+    def raw(self, name: str) -> list[Any]:
         return self.times if name == "_time" else self.piece.column(name)
 
 

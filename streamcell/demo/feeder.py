@@ -20,10 +20,11 @@ from streamcell.stream.errors import StreamcellError
 
 async def feed(kafka: Kafka, prefix: str = "") -> None:
     async def send(
-        topic: str, lane: SourcePartition, as_message: Callable[[Record], tuple[bytes, bytes]]
+        topic: str, partition: SourcePartition, as_message: Callable[[Record], tuple[bytes, bytes]]
     ) -> None:
         async with publish(kafka, prefix + topic) as publisher:
-            while chunk := await lane.read():
+            while chunk := await partition.read():
+                assert isinstance(chunk.values, list)
                 keys, values = zip(*map(as_message, chunk.values), strict=True)
                 await publisher.send(keys, values)
 

@@ -8,6 +8,7 @@ from streamcell.connectors.kafka.source import partition_of
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream import stored
 from streamcell.stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, PartitionName, TaskState
+from streamcell.stream.entries import dump_entry, load_entry
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow
 from streamcell.stream.recovery import check_fit
@@ -49,7 +50,7 @@ async def export_model(backend: Backend, step_name: str, key: str | None, path: 
     for state in await backend.read():
         if name in state.entries:
             check_fit(state.commits[-1], backend.flow, state.commits[-1].identity["tasks"])
-            value: Any = step.load_state(name[1], Entry(*name, state.entries[name]).content())
+            value: Any = load_entry(step, Entry(*name, state.entries[name]))
             step.model_from(value).save(path)
             return
     raise _no_model(step_name, key)
@@ -68,7 +69,7 @@ async def import_model(
     if owner.commits:
         check_fit(owner.commits[-1], backend.flow, len(states))
         owner.commits[-1].identity = backend.flow.identity(len(states))
-    owner.entries[name] = Entry.holding(*name, step.dump_state(value)).data
+    owner.entries[name] = dump_entry(step, name[1], value).data
     await rewrite(backend, states)
 
 

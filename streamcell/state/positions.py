@@ -10,11 +10,12 @@ from streamcell.connectors.kafka.admin import open_admin
 from streamcell.connectors.kafka.backend import KafkaBackend
 from streamcell.connectors.kafka.clients import offset_range, open_consumer, read_range
 from streamcell.connectors.kafka.publish import PARTITIONERS
-from streamcell.connectors.kafka.source import KafkaSource, lane_name, partition_of
+from streamcell.connectors.kafka.source import KafkaSource, partition_name, partition_of
 from streamcell.connectors.kafka.stored_state import inputs_of
 from streamcell.connectors.kafka.topic_watch import replaced_inputs
 from streamcell.state.models import caught_up, drop_log, joint_positions, lay_out, rewrite
 from streamcell.stream.checkpoint import NoStore, PartitionName, TaskState
+from streamcell.stream.codec import codec_of
 from streamcell.stream.contracts import TaskContext
 from streamcell.stream.errors import InputError, StreamcellError
 from streamcell.stream.flow import Flow, FlowInput
@@ -147,7 +148,7 @@ async def _topic_offsets(source: KafkaSource) -> dict[str, range]:
             TopicPartition(source.topic, number) for number in range(await admin.ensure(source.topic))
         ]
         return {
-            lane_name(partition): offsets
+            partition_name(partition): offsets
             for partition, offsets in (await offset_range(consumer, partitions)).items()
         }
 
@@ -155,12 +156,13 @@ async def _topic_offsets(source: KafkaSource) -> dict[str, range]:
 async def _unread_keys(
     source: KafkaSource, field: str, positions: dict[PartitionName, int], present: dict[str, range]
 ) -> AsyncIterator[tuple[str, int]]:
-    async with open_consumer(source.kafka) as consumer:
+    async with open_consumer(source.kafka) as consumer, codec_of(source.format).open(source) as codec:
         for name, offsets in present.items():
             partition = partition_of(name)
             unread = range(max(positions["samples", name], offsets.start), offsets.stop)
             async for messages in read_range(consumer, partition, unread):
-                decoded = source.decode([message.value for message in messages])
+                values, headers = [m.value for m in messages], [m.headers for m in messages]
+                decoded = await codec.decode(values, headers)
                 keys = column_of([record for record in decoded if isinstance(record, dict)], field)
                 for key in set(map(key_text, keys)) - {""}:
                     yield key, partition.partition

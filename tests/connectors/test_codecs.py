@@ -103,13 +103,13 @@ def test_a_listed_field_may_be_nested():
     ]
 
 
-def test_a_bare_picture_is_a_record_unless_the_flow_reads_samples():
+async def test_a_bare_picture_is_a_record_unless_the_flow_reads_samples():
     picture = b"\xff\xd8\xff\xe0"
     frames, samples = KafkaSource(topic="frames"), KafkaSource(topic="samples")
     Flow("f", frames, [Step(Trace())])
     Flow("f", samples, [Step(RBFStep(inputs=["x"], target="y"))])
-    assert frames.decode([picture]) == [decode_either(picture)] == [{"image": picture}]
-    assert "is a picture, not a msgpack record" in str(samples.decode([picture])[0])
+    assert (await frames.codec.decode([picture], None)) == [decode_either(picture)] == [{"image": picture}]
+    assert "is a picture, not a msgpack record" in str((await samples.codec.decode([picture], None))[0])
 
 
 def test_a_map_may_have_numbers_for_keys():

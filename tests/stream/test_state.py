@@ -1,3 +1,4 @@
+from streamcell.stream.entries import dumped_in
 from streamcell.stream.state import KeyedState, MemoryBudget
 from tests.stream.trace import Trace
 
@@ -8,11 +9,11 @@ def test_idle_keys_spill_past_the_budget_and_come_back():
     for key in range(5000):
         state[str(key)]["value"] = key
         assert state["busy"] is state.in_memory("busy")
-    state.settle()
+    state.rebalance()
     assert state.nbytes <= 50_000
     assert (len(state), state.spilled) == (5002, 4952)
     assert state.in_memory(None) == {"shared": True}
-    assert state.entry("7").content() == {"value": 7}
+    assert dumped_in(state.keeper, state.entry("7")) == {"value": 7}
     assert [state[str(key)]["value"] for key in range(5000)] == list(range(5000))
     state.close()
 
@@ -22,7 +23,7 @@ def test_a_small_step_keeps_its_keys_when_a_large_one_overdraws():
     small, large = KeyedState(Trace(), budget), KeyedState(Trace(), budget)
     for key in range(500):
         small[str(key % 10)]["seen"] = large[str(key)]["seen"] = True
-    large.settle()
+    large.rebalance()
     assert small.spilled == 0
     assert small.nbytes + large.nbytes <= budget.limit
     large.close()
@@ -31,7 +32,7 @@ def test_a_small_step_keeps_its_keys_when_a_large_one_overdraws():
 def test_peeking_keeps_and_changes_nothing():
     state = KeyedState(Trace(), MemoryBudget())
     assert state.peek("unknown") == {}
-    assert (len(state), state.changed) == (0, set())
+    assert (len(state), state.changes) == (0, 0)
 
 
 class Loading(Trace):
@@ -47,7 +48,7 @@ def loads_in_turn(state, operator, keys):
     for place, key in enumerate(keys):
         state[str(key)]["seen"] = True
         if place % 7 == 0:
-            state.settle()
+            state.rebalance()
     return operator.loads - before
 
 

@@ -214,7 +214,7 @@ async def test_a_stop_does_not_wait_out_a_slow_snapshot_and_loses_nothing(tmp_pa
     commit_if_due = commits.Committer.commit_if_due
 
     async def promptly(committer):
-        await committer.settle()
+        await committer.wait_for_commit()
         return await commit_if_due(committer)
 
     async def stalling(store, entry):

@@ -27,8 +27,8 @@ records = st.lists(st.dictionaries(names, values, max_size=3).map(GOOD.__or__), 
 
 
 class Packed(MemorySource):
-    def decode(self, values):
-        return codecs.decode(list(map(msgpack.packb, values)), "msgpack")
+    def __post_init__(self):
+        self.records, self.codec = list(map(msgpack.packb, self.records)), codecs.MsgpackCodec()
 
 
 def step():

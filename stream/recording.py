@@ -1,0 +1,48 @@
+"""Settings as a checkpoint records them, so that an edit is noticed and the past can be run as it was."""
+
+import re
+from dataclasses import fields, is_dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from streamcell.stream.durations import spelled
+
+_SECRET = re.compile(r"passw|secret|token|credential|api_?key|auth|dsn|ur[il]$", re.IGNORECASE)
+
+
+class _NotPlain(Exception):
+    pass
+
+
+def recorded(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that are plain values, or tables of them. What may be a secret is left out."""
+    kept = {}
+    for name, value in settings.items():
+        try:
+            kept[name] = _plain({name: value})[name]
+        except _NotPlain:
+            continue
+    return kept
+
+
+def settings_of(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in fields(instance) if field.init}
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, timedelta):
+        return spelled(value)
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if is_dataclass(value) and all(field.repr for field in fields(value)):
+        return _plain(settings_of(value))
+    if isinstance(value, dict) and not any(
+        isinstance(item, str) and _SECRET.search(str(name)) for name, item in value.items()
+    ):
+        return {name: _plain(item) for name, item in value.items()}
+    raise _NotPlain
