@@ -88,6 +88,10 @@ class TimeField:
         if self.format:
             _check_format(self.format)
 
+    @property
+    def tzinfo(self) -> tzinfo | None:
+        return self._zone
+
     def of_records(self, records: Sequence[dict[str, Any]]) -> list[int | InputError]:
         clocks = column_of(records, self.clock) if self.clock else None
         return self.milliseconds(column_of(records, self.field), clocks)

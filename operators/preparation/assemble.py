@@ -2,31 +2,29 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, ClassVar
 
-import numpy as np
 from pydantic import Field
 
-from streamcell.operators.learning.learner import Floats
-from streamcell.operators.preparation.watermark import FAULTS, NOW, new_clock, readings
 from streamcell.operators.soft_sensor.config_warnings import PoolingWatch
 from streamcell.stream.batch import Batch, Record
-from streamcell.stream.contracts import Operator
+from streamcell.stream.contracts import Operator, Reading
 from streamcell.stream.durations import Duration, milliseconds, spelled
 from streamcell.stream.errors import InputError, shown
-from streamcell.stream.flow import Flow, FlowInput, Reading
+from streamcell.stream.flow import Flow, FlowInput
 from streamcell.stream.intake import key_text
 from streamcell.stream.settings import FieldName, settings
 from streamcell.stream.state import KeyedState
-from streamcell.stream.values import column_of, floats_of
 
 log = logging.getLogger("streamcell")
 
 _MOST_TAGS = 1000
-# Rows without any new value in a run, and open rows that lie a leap ahead of the clock.
+# Rows without any new value in a run, and open rows that lie a leap ahead of the watermark.
 _MOST_EMPTY_ROWS = _MOST_OPEN_ROWS = 1000
 _LONGEST_TEXT = 1000
 _MESSAGES_WATCHED = 5000
@@ -38,7 +36,7 @@ Value = tuple[int, Any, str | None]
 @dataclass
 class AssemblyMeter:
     counts: dict[str, int] = field(
-        default_factory=lambda: dict.fromkeys(("folded", "late", "other_tag", "bad_clock", "rows"), 0)
+        default_factory=lambda: dict.fromkeys(("folded", "late", "other_tag", "rows"), 0)
     )
     """A message that is no dead letter is one of the first three. A late one serves only the rows still to come."""
 
@@ -47,7 +45,8 @@ class AssemblyMeter:
 class Assembly:
     """One key's values."""
 
-    clock: Floats = field(default_factory=new_clock)
+    watermark: float = -math.inf
+    """After the latest message."""
     last: int | None = None
     """The time of the last row."""
     current: dict[str, Value] = field(default_factory=dict)
@@ -73,6 +72,8 @@ class AssembleStep(Operator):
     wait: Duration = timedelta()
     """How long a row stays open for messages that come out of order."""
     name: FieldName = "rows"
+
+    state_version: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         self._tags = self.tags if isinstance(self.tags, dict) else {tag: tag for tag in self.tags}
@@ -111,10 +112,6 @@ class AssembleStep(Operator):
         return {"type": "assemble", "every": spelled(self.every)}
 
     @property
-    def is_read_only_in_queries(self) -> bool:
-        return True
-
-    @property
     def added_fields(self) -> Sequence[str]:
         return [f"{name}_reason" for name in self._tags]
 
@@ -132,8 +129,13 @@ class AssembleStep(Operator):
         flags = [flow.quality.flag_of(path) for path in paths] if flow.quality else []
         return Reading(required, [*paths, *filter(None, flags)], [*self._tags, *self.added_fields])
 
-    def warm_up(self) -> None:
-        readings(new_clock(), np.zeros(1), 1.0)
+    @property
+    def watermark_leap(self) -> float:
+        return self._leap
+
+    @property
+    def is_read_only_in_queries(self) -> bool:
+        return True
 
     def new_state(self, key: str | None) -> Assembly:
         return Assembly()
@@ -142,9 +144,13 @@ class AssembleStep(Operator):
         return vars(value)
 
     def load_state(self, key: str | None, dumped: Any) -> Assembly:
-        assembly = Assembly(**dumped | {"clock": new_clock()})
-        assembly.clock[:] = dumped["clock"]
-        return assembly
+        return Assembly(**dumped)
+
+    def migrate_state(self, key: str | None, dumped: Any, version: int) -> Any:
+        """Version 1 kept a clock of its own."""
+        return {name: dumped[name] for name in dumped.keys() - {"clock"}} | {
+            "watermark": float(dumped["clock"][0])
+        }
 
     def state_bytes(self, value: Assembly) -> int:
         return 500 + 200 * len(self._tags) * (1 + len(value.open_rows))
@@ -155,53 +161,56 @@ class AssembleStep(Operator):
         if not batch.is_replay:
             self._pooling.see(batch)
         batch = batch.reject(self._unusable(batch))
-        counts = AssemblyMeter().counts if batch.is_replay else self.meter.counts
-        found, times = self._values(batch), batch.raw("_time")
-        made: list[tuple[int, Record]] = []
-        refused: dict[int, str] = {}
+        counts: Counter[str] = Counter()
+        found, times, ids = self._values(batch), batch.times, batch.ids
+        assert batch.watermarks is not None
+        watermarks = batch.watermarks.tolist()
+        parents, rows, refused = [], [], {}
         for key, messages in batch.rows_by_key().items():
             counts["other_tag"] += len(messages)
             if not (messages := [message for message in messages if found[message]]):
                 continue
             counts["other_tag"] -= len(messages)
             assembly: Assembly = state[key]
-            faults = assembly.clock[FAULTS]
-            clock = readings(assembly.clock, floats_of([times[message] for message in messages]), self._leap)
-            counts["bad_clock"] += int(assembly.clock[FAULTS] - faults)
-            assembly.latest = self._origin(batch.records[messages[-1]])
-            for message, now in zip(messages, clock.tolist(), strict=True):
-                outcome, until = self._fold(assembly, found[message], times[message], now)
-                if outcome in counts:
+            for message in messages:
+                outcome, until = self._fold(assembly, found[message], times[message], watermarks[message])
+                if outcome in self.meter.counts:
                     counts[outcome] += 1
                 else:
                     refused[message] = outcome
                 if assembly.last is None or assembly.last + self._period < until:
-                    made += [(message, row) for row in self._rows(assembly, until)]
-        counts["rows"] += len(made)
-        if self._unseen and not batch.is_replay:
-            self._watch(found)
+                    for row in self._rows(assembly, until):
+                        parents.append(message)
+                        rows.append(_named_after(ids[message], row))
+            last = messages[-1]
+            assembly.watermark, assembly.latest = watermarks[last], {"_id": ids[last], "_time": times[last]}
+            if key_field := self._flow and self._flow.key:
+                assembly.latest[key_field] = batch.select([last]).raw(key_field)[0]
+        counts["rows"] = len(rows)
+        batch.on_success(partial(self._count, counts, found))
         batch.reject(refused)
-        return batch.emit(
-            [place for place, _ in made],
-            [_named(self._origin(batch.records[place]), row) for place, row in made],
-        )
+        return batch.emit(parents, rows)
 
     def finish(self, state: KeyedState) -> Batch:
         """No more messages will come, so the open rows are complete. Those of a wrong clock stay behind."""
-        rows: list[tuple[str, Record, Record]] = []
+        keys, rows = [], []
         for key in sorted(key for key in state if key is not None):
             assembly: Assembly = state.peek(key)
             if assembly.open_rows:
-                reach = max(assembly.clock[NOW], assembly.latest["_time"]) + self._leap
+                latest = assembly.latest
+                reach = max(assembly.watermark, latest["_time"]) + self._leap
                 if ends := [end for end in assembly.open_rows if end <= reach]:
-                    rows += [(key, assembly.latest, row) for row in self._rows(state[key], max(ends) + 1)]
+                    for row in self._rows(state[key], max(ends) + 1):
+                        keys.append(key)
+                        rows.append(_named_after(latest["_id"], row | latest | {"_time": row["_time"]}))
         self.meter.counts["rows"] += len(rows)
-        return Batch.of([_named(origin, row) for _, origin, row in rows], [key for key, _, _ in rows])
+        return Batch.of(rows, keys)
 
-    def _origin(self, message: Record) -> Record:
-        origin = {"_id": message["_id"], "_time": message["_time"]}
-        key = self._flow and self._flow.key
-        return origin | {key: column_of([message], key)[0]} if key else origin
+    def _count(self, counts: Counter[str], found: list[dict[str, Value]]) -> None:
+        for outcome, count in counts.items():
+            self.meter.counts[outcome] += count
+        if self._unseen:
+            self._watch(found)
 
     def _path(self, tag: str) -> str:
         if self.tag:
@@ -222,8 +231,8 @@ class AssembleStep(Operator):
 
     def _values(self, batch: Batch) -> list[dict[str, Value]]:
         """The values of the row's fields that each message has."""
-        found: list[dict[str, Value]] = [{} for _ in batch.records]
-        times, flags = batch.raw("_time"), self._flow and self._flow.quality
+        found: list[dict[str, Value]] = [{} for _ in range(len(batch))]
+        times, flags = batch.times, self._flow and self._flow.quality
         names = [self._fields.get(key_text(tag)) for tag in batch.raw(self.tag)] if self.tag else []
         for path, field_name in {self._path(tag): name for tag, name in self._fields.items()}.items():
             values = batch.raw(path)
@@ -233,7 +242,7 @@ class AssembleStep(Operator):
                 rows = [row for row, value in enumerate(values) if value is not None]
             faults = {}
             if flags and (flag := flags.flag_of(path)):
-                given = column_of([batch.records[row] for row in rows], flag)
+                given = list(map(batch.raw(flag).__getitem__, rows))
                 faults = {rows[place]: flags.fault(given[place]) for place in flags.bad_rows(given)}
             for row in rows:
                 value, fault = values[row], faults.get(row)
@@ -252,17 +261,17 @@ class AssembleStep(Operator):
         """A tag's own flag may turn bad in a message that has no value."""
         assert self._flow
         assert self._flow.quality
-        flags = self._flow.quality
+        flags, times = self._flow.quality, batch.times
         owners = {flags.flag_of(self._path(tag)): name for tag, name in self._fields.items()}
         for flag, name in owners.items() if len(owners) == len(self._fields) else ():
             given = batch.raw(flag) if flag else []
             for row in flags.bad_rows(given):
-                found[row][name] = (batch.records[row]["_time"], None, flags.fault(given[row]))
+                found[row][name] = (times[row], None, flags.fault(given[row]))
 
     def _fold(self, assembly: Assembly, values: dict[str, Value], time: int, now: float) -> tuple[str, float]:
         """Returns the message's outcome, or why it is refused; and the time before which rows are complete."""
         if assembly.last is not None and assembly.last - now > self._leap + self._period:
-            # The clock was wrong, and has come back.
+            # A clock was wrong, and the watermark has come back.
             assembly.last, assembly.current = None, {}
         end, until = time + -time % self._period, now - self._wait
         is_late = assembly.last is not None and end <= assembly.last
@@ -327,9 +336,10 @@ class AssembleStep(Operator):
 _NOTHING: Value = (-(2**62), None, None)
 
 
-def _named(origin: Record, row: Record) -> Record:
+def _named_after(message_id: str, row: Record) -> Record:
     """A row takes its id from the message that completed it."""
-    return row | origin | {"_id": f"{origin['_id']}@{row['_time']}", "_time": row["_time"]}
+    row["_id"] = f"{message_id}@{row['_time']}"
+    return row
 
 
 def _fault_of(value: object) -> str | None:
