@@ -33,12 +33,12 @@ def describe_resources(pipeline: Pipeline) -> Iterator[str]:
         if inputs := inputs_of(backend.flow):
             yield f"  replay {names.flow}: Read on {names.dead_topic} and on the group {names.replay_group};"
             yield f"    Write and DescribeConfigs on {', '.join(inputs)}, and on the topic of --to"
-        if backend.splits:
+        if backend.flow.is_parallel:
             yield f"  state repartition {names.flow}: Alter on {names.state_topic}"
     yield "\nA topic that does not exist yet also needs Create. To make these yourself, give them"
     yield f"{', '.join(map('='.join, NO_EXPIRY.items()))} and:"
     for backend in backends:
-        if backend.splits and isinstance(backend.flow.source, OnKafka):
+        if backend.flow.is_parallel and isinstance(backend.flow.source, OnKafka):
             yield f"  {backend.names.state_topic}: as many partitions as {backend.flow.source.topic}"
             yield f"  {backend.names.keys_topic}: 1 partition"
         else:

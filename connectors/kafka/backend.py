@@ -11,8 +11,8 @@ from aiokafka import TopicPartition
 
 from streamcell.connectors.kafka.admin import END, Admin, Topic, open_admin
 from streamcell.connectors.kafka.assignment import Placement, Share
+from streamcell.connectors.kafka.claims import send_claims
 from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer
-from streamcell.connectors.kafka.key_ownership import send_claims
 from streamcell.connectors.kafka.ledger import STATE_TOPIC_ID, enter, read_ledger
 from streamcell.connectors.kafka.login import open_login
 from streamcell.connectors.kafka.open_transactions import require_all_visible
@@ -54,14 +54,13 @@ class KafkaBackend(Backend):
                 end.kafka = kafka
 
     @property
-    def splits(self) -> bool:
-        """Whether each partition is a task. A file has one writer, so a file sink keeps the flow in one."""
-        return self.flow.is_parallel
-
-    @property
     def own_topics(self) -> list[str]:
         """Those from which nothing may expire."""
-        return [self.names.state_topic, self.names.ledger_topic, *[self.names.keys_topic] * self.splits]
+        return [
+            self.names.state_topic,
+            self.names.ledger_topic,
+            *[self.names.keys_topic] * self.flow.is_parallel,
+        ]
 
     @property
     def rights(self) -> Rights:
@@ -231,7 +230,7 @@ class KafkaBackend(Backend):
             self.has_started |= checkpoint.has_started
 
     async def _count_tasks(self, admin: Admin) -> int:
-        if not (self.splits and isinstance(self.flow.source, KafkaSource)):
+        if not (self.flow.is_parallel and isinstance(self.flow.source, KafkaSource)):
             return 1
         return max(await admin.partition_count(self.flow.source.topic), 1)
 

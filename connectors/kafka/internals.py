@@ -1,6 +1,7 @@
 """The one module that touches aiokafka's private attributes. An upgrade of aiokafka starts here."""
 
 import asyncio
+import logging
 import math
 import random
 import time
@@ -17,6 +18,8 @@ from aiokafka.conn import AIOKafkaConnection, CloseReason, collect_hosts
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+
+log = logging.getLogger("aiokafka")
 
 CONNECTION_ERRORS = (OSError, errors.KafkaError)
 # One address that drops packets must leave time for the others.
@@ -73,6 +76,7 @@ async def _connect(access: Access, host: str, port: int, **more: Any) -> _Connec
         async with asyncio.timeout(_CONNECT_SECONDS):
             await connection.connect()
     except CONNECTION_ERRORS as error:
+        log.debug("cannot connect to %s:%d: %r", host, port, error)
         access.failure = error
         raise
     access.failure = None

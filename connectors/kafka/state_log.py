@@ -5,6 +5,7 @@ checkpoint, where `start` is the first offset that the state at that checkpoint 
 """
 
 from collections.abc import AsyncIterator
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import msgpack
@@ -14,12 +15,16 @@ from streamcell.connectors.kafka.clients import offset_range, read_range
 from streamcell.connectors.kafka.producer_queue import BATCH_BYTES, ProducerQueue
 from streamcell.stream.checkpoint import Checkpoint, Entry, EntryName
 from streamcell.stream.errors import StreamcellError
+from streamcell.stream.spill import Scratch
 
 # Room for a message's framing and for the longest key.
 _PART_OVERHEAD = 8 * 1024
 _SLACK_BYTES = 2**20
 # What a message costs on the broker beyond its value, counting its share of the transaction marker.
 _MESSAGE_BYTES = 150
+# Where each entry was last written, oldest first. There may be a million, so this is kept on disk.
+_SCHEMA = "CREATE TABLE places (logged INTEGER PRIMARY KEY, name BLOB UNIQUE, offset, size)"
+_MOST_REWRITES = 100_000
 
 
 class _Place(NamedTuple):
@@ -45,8 +50,7 @@ class StateLog:
         self.first = 0
         """The first offset that the broker still holds."""
         self._message_limit = message_limit
-        # Oldest first.
-        self._entries: dict[EntryName, _Place] = {}
+        self._places = Scratch(_SCHEMA)
         self._snapshot = _Place(0, 0, 0)
         self._logged = 0
         self._live_bytes = 0
@@ -54,7 +58,11 @@ class StateLog:
 
     @property
     def oldest_needed(self) -> _Place:
-        return min(self._snapshot, next(iter(self._entries.values()), self._snapshot))
+        oldest = self._places.run("SELECT offset, logged, size FROM places ORDER BY logged LIMIT 1")
+        return min([self._snapshot, *starmap(_Place, oldest)])
+
+    def close(self) -> None:
+        self._places.close()
 
     async def last_checkpoint(self, consumer: AIOKafkaConsumer) -> tuple[Checkpoint, int] | None:
         """It and its `start`, found by reading back from the end."""
@@ -99,19 +107,24 @@ class StateLog:
         # What was logged since the last call is the best guess of what will be before the next.
         allowance = min(self._logged - self._logged_at_rewrite, 64 * _SLACK_BYTES) + _SLACK_BYTES
         self._logged_at_rewrite = self._logged
-        for name, place in self._entries.items():
-            if self._logged - place.logged <= 2 * self._live_bytes + _SLACK_BYTES or allowance <= 0:
+        for name, size in self._places.run(
+            f"SELECT name, size FROM places WHERE logged < ? ORDER BY logged LIMIT {_MOST_REWRITES}",
+            self._logged - 2 * self._live_bytes - _SLACK_BYTES,
+        ):
+            if allowance <= 0:
                 break
-            names.append(name)
-            allowance -= place.size
+            names.append(msgpack.unpackb(name, use_list=False))
+            allowance -= size
         return names
 
     def _note_entry(self, entry: Entry, offset: int) -> None:
-        name, size = (entry.step, entry.key), len(entry.data) + _MESSAGE_BYTES
-        if name in self._entries:
-            self._live_bytes -= self._entries.pop(name).size
-        if not entry.is_deletion:
-            self._entries[name] = _Place(offset, self._logged, size)
+        name, size = msgpack.packb((entry.step, entry.key)), len(entry.data) + _MESSAGE_BYTES
+        for (former_size,) in self._places.run("SELECT size FROM places WHERE name = ?", name):
+            self._live_bytes -= former_size
+        if entry.is_deletion:
+            self._places.run("DELETE FROM places WHERE name = ?", name)
+        else:
+            self._places.run("REPLACE INTO places VALUES (?, ?, ?, ?)", self._logged, name, offset, size)
             self._live_bytes += size
         self._logged += size
 

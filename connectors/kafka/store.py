@@ -51,8 +51,10 @@ class KafkaStore(Store):
         self._transaction = transaction
         self._kafka, self._watch = kafka, watch
         self._flow, self._names = flow, names
-        self._topic_roles = {
-            flow_input.role for flow_input in flow.feeds[:1] if isinstance(flow_input.source, KafkaSource)
+        self._sample_topics = {
+            each.name
+            for each in flow.feeds
+            if each.role == "samples" and isinstance(each.source, KafkaSource)
         }
         self._trimmed_at = -_TRIM_BYTES
         self._committing: asyncio.Future[None] | None = None
@@ -85,8 +87,8 @@ class KafkaStore(Store):
         delivered = None if self.outputs is self._transaction else self.outputs.seal()
         offsets = {
             partition_of(place): offset
-            for (role, place), offset in checkpoint.positions.items()
-            if role in self._topic_roles and checkpoint.has_started
+            for (name, place), offset in checkpoint.positions.items()
+            if name in self._sample_topics and checkpoint.has_started
         }
 
         async def send_offsets() -> None:
@@ -106,6 +108,7 @@ class KafkaStore(Store):
 
     async def close(self) -> None:
         await cancel_all([self._committing] if self._committing else [])
+        self.state.close()
         if self._trimming:
             try:
                 await asyncio.wait([self._trimming], timeout=0.5)

@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from streamcell.connectors.kafka.assignment import Placement
+from streamcell.connectors.kafka.claims import Claims, open_claims
 from streamcell.connectors.kafka.clients import BrokerFault, Unreachable
-from streamcell.connectors.kafka.key_ownership import KeyOwnership, OwnKeys, open_key_ownership
+from streamcell.connectors.kafka.key_ownership import OwnKeys
 from streamcell.connectors.kafka.leases import Leases, join_group
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.kafka.source import PartitionsChanged
@@ -64,7 +65,7 @@ class TaskSupervisor:
         self._flow, self._tasks = context.flow, context.count
         self._kafka, self._names = kafka, names
         self._watch, self._budget = watch, budget
-        self._ownership: KeyOwnership | None = None
+        self._ownership: Claims | None = None
         self._running: dict[int, asyncio.Task[None]] = {}
         # These only ever end in an error.
         self._upkeep: list[asyncio.Task[None]] = []
@@ -121,7 +122,7 @@ class TaskSupervisor:
     async def _follow_ownership(self, stack: AsyncExitStack) -> None:
         if self._tasks > 1:
             self._ownership = await stack.enter_async_context(
-                open_key_ownership(self._kafka, self._names.keys_topic)
+                open_claims(self._kafka, self._names.keys_topic)
             )
             self._keep_up(stack, self._ownership.follow())
 
@@ -163,5 +164,8 @@ class TaskSupervisor:
             open_store(self._flow, self._kafka, self._names, self._watch, number)
         )
         context = replace(self._context, store=store, number=number)
-        gate = OwnKeys(self._ownership, number, store.admin) if self._ownership else None
-        return Task(context, self._budget, gate)
+        gate = self._ownership and OwnKeys(
+            self._ownership, number, self._tasks, store.admin, lambda key: task.holds(key)
+        )
+        task: Task = Task(context, self._budget, gate)
+        return task

@@ -12,6 +12,7 @@ from streamcell.stream.errors import InputError
 
 if TYPE_CHECKING:
     from streamcell.stream.checkpoint import TaskState
+    from streamcell.stream.flow import Flow
     from streamcell.stream.worker import Backend
 
 app = typer.Typer(
@@ -43,7 +44,7 @@ def list_models(
         for number, state in enumerate(states):
             if state.commits:
                 print(f"flow {each.name}" + (f", task {number}" if len(states) > 1 else ""))
-                _print_task(state, keys)
+                _print_task(state, each, keys)
 
 
 @app.command()
@@ -165,17 +166,18 @@ def _confirm(action: str, yes: bool) -> None:
         typer.confirm(f"{action}?", abort=True)
 
 
-def _print_task(state: TaskState, with_keys: bool) -> None:
+def _print_task(state: TaskState, flow: Flow, with_keys: bool) -> None:
     from rich.filesize import decimal
 
     from streamcell.connectors.files.source import rows_read
 
-    last = state.commits[-1]
+    last, present = state.commits[-1], {step.operator.state_name for step in flow.steps}
     for step in last.identity["steps"]:
         sizes = {
             key: len(data) for (name, key), data in state.entries.items() if name == step and key is not None
         }
-        print(f"  step {step}: {len(sizes):,} model(s), {decimal(sum(sizes.values()))}")
+        absence = "" if step in present else "; it is not in this configuration"
+        print(f"  step {step}: {len(sizes):,} model(s), {decimal(sum(sizes.values()))}{absence}")
         for key in sorted(filter(None, sizes)) if with_keys else ():
             print(f"    {key!r}: {decimal(sizes[key])}")
     for (role, name), offset in last.positions.items():

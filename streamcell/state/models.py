@@ -1,14 +1,21 @@
 """Backups, single models in and out, and resets."""
 
 from pathlib import Path
-from typing import Any
 
 from streamcell.connectors.kafka.publish import PARTITIONERS
 from streamcell.connectors.kafka.source import partition_of
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream import stored
-from streamcell.stream.checkpoint import FORMAT_VERSION, Checkpoint, Entry, PartitionName, TaskState
-from streamcell.stream.entries import dump_entry, load_entry
+from streamcell.stream.checkpoint import (
+    FORMAT_VERSION,
+    Checkpoint,
+    Entry,
+    PartitionName,
+    TaskState,
+    is_internal,
+)
+from streamcell.stream.edits import identity_after
+from streamcell.stream.entries import dump_entry, dumped_in
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow
 from streamcell.stream.recovery import check_fit
@@ -49,9 +56,13 @@ async def export_model(backend: Backend, step_name: str, key: str | None, path: 
     step, name = _sample_step(backend.flow, step_name), (step_name, _key(backend.flow, key))
     for state in await backend.read():
         if name in state.entries:
-            check_fit(state.commits[-1], backend.flow, state.commits[-1].identity["tasks"])
-            value: Any = load_entry(step, Entry(*name, state.entries[name]))
-            step.model_from(value).save(path)
+            identity = state.commits[-1].identity
+            check_fit(state.commits[-1], backend.flow, identity["tasks"])
+            dumped = dumped_in(step, Entry(*name, state.entries[name]))
+            if _is_edited(state, backend.flow):
+                before = identity["steps"][step_name] | identity.get("settings", {}).get(step_name, {})
+                dumped = step.edit_state(name[1], dumped, before)
+            step.model_from(step.load_state(name[1], dumped)).save(path)
             return
     raise _no_model(step_name, key)
 
@@ -68,7 +79,6 @@ async def import_model(
     owner = owners[0] if owners else states[PARTITIONERS[partitioner](name[1].encode()) % len(states)]
     if owner.commits:
         check_fit(owner.commits[-1], backend.flow, len(states))
-        owner.commits[-1].identity = backend.flow.identity(len(states))
     owner.entries[name] = dump_entry(step, name[1], value).data
     await rewrite(backend, states)
 
@@ -92,7 +102,7 @@ async def reset_models(backend: Backend, step: str | None, key: str | None) -> i
         for known in steps:
             known.pop(step, None)
     await rewrite(backend, states)
-    return len(names)
+    return sum(not is_internal(name[0]) for _, name in names)
 
 
 async def reset_flow(backend: Backend, keep_positions: bool) -> None:
@@ -138,9 +148,13 @@ def lay_out(
 
 
 async def caught_up(backend: Backend) -> list[TaskState]:
-    """The stored state, with nothing left to replay."""
+    """The stored state, with nothing left to replay and no edit left to apply."""
     states = await backend.read()
-    behind = [number for number, state in enumerate(states) if len(state.commits) > 1]
+    behind = [
+        number
+        for number, state in enumerate(states)
+        if len(state.commits) > 1 or _is_edited(state, backend.flow)
+    ]
     if not behind:
         return states
     await warm_up([backend.flow])
@@ -153,7 +167,7 @@ def drop_log(state: TaskState) -> None:
     """Keep the last positions, so that nothing is output twice, with the models as at the last snapshot."""
     state.commits = state.commits[-1:]
     for checkpoint in state.commits:
-        checkpoint.order = None
+        checkpoint.order, checkpoint.set_aside = None, []
 
 
 async def rewrite(backend: Backend, states: list[TaskState]) -> None:
@@ -161,7 +175,14 @@ async def rewrite(backend: Backend, states: list[TaskState]) -> None:
         state.commits = state.commits or [Checkpoint(backend.flow.identity(len(states)))]
         for checkpoint in state.commits:
             checkpoint.entries = len(state.entries)
+            checkpoint.steps_with_state = sorted({step for step, _ in state.entries})
     await backend.rewrite(states)
+
+
+def _is_edited(state: TaskState, flow: Flow) -> bool:
+    return any(
+        last.identity != identity_after(last, flow, last.identity["tasks"]) for last in state.commits[-1:]
+    )
 
 
 def _sample_step(flow: Flow, name: str) -> SampleStep:

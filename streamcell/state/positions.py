@@ -17,6 +17,7 @@ from streamcell.state.models import caught_up, drop_log, joint_positions, lay_ou
 from streamcell.stream.checkpoint import NoStore, PartitionName, TaskState
 from streamcell.stream.codec import codec_of
 from streamcell.stream.contracts import TaskContext
+from streamcell.stream.edits import identity_after
 from streamcell.stream.errors import InputError, StreamcellError
 from streamcell.stream.flow import Flow, FlowInput
 from streamcell.stream.intake import key_text
@@ -52,7 +53,7 @@ async def skip_lost_input(backend: Backend, to_end: bool, same_offsets: bool = F
         for name, offset in last.positions.items()
     }
     present = {
-        (flow_input.role, name): offsets
+        (flow_input.name, name): offsets
         for flow_input in flow.feeds
         for name, offsets in (await _partitions_of(flow, flow_input, stored)).items()
     }
@@ -108,7 +109,12 @@ async def repartition(backend: Backend, partitioner: str) -> int:
                     "one_task = true, repartition, run until the flow has caught up, unset it and repartition again"
                 )
     new = lay_out(flow, checkpoints, positions, tasks)
+    # Steps that are dormant in any task stay so.
+    identity = flow.identity(tasks)
+    for kept in (identity_after(checkpoint, flow, tasks) for checkpoint in checkpoints):
+        identity |= {part: identity[part] | kept[part] for part in ("steps", "settings")}
     for state in new:
+        state.commits[-1].identity = identity
         state.entries = {name: data for name, data in old[0].entries.items() if name[1] is None}
     for state in old:
         for (step, stored_key), data in state.entries.items():
@@ -137,9 +143,9 @@ async def _partitions_of(
     """The input's partitions, with the offsets that each holds where that is known."""
     if isinstance(flow_input.source, KafkaSource):
         return await _topic_offsets(flow_input.source)
-    own = {name: offset for (role, name), offset in stored.items() if role == flow_input.role}
+    own = {name: offset for (read_by, name), offset in stored.items() if read_by == flow_input.name}
     async with flow_input.source.open(TaskContext(flow, NoStore()), flow_input, own) as partitions:
-        return dict.fromkeys(name.name for name in partitions)
+        return dict.fromkeys(partition.name for partition in partitions)
 
 
 async def _topic_offsets(source: KafkaSource) -> dict[str, range]:
@@ -163,6 +169,9 @@ async def _unread_keys(
             async for messages in read_range(consumer, partition, unread):
                 values, headers = [m.value for m in messages], [m.headers for m in messages]
                 decoded = await codec.decode(values, headers)
-                keys = column_of([record for record in decoded if isinstance(record, dict)], field)
+                records = [
+                    record for each in decoded for record in (each if isinstance(each, list) else [each])
+                ]
+                keys = column_of([record for record in records if isinstance(record, dict)], field)
                 for key in set(map(key_text, keys)) - {""}:
                     yield key, partition.partition

@@ -27,6 +27,7 @@ LEAST = {"image": {"repository": "registry.example/streamcell"}, "config": CONFI
 EVERYTHING = {
     "image": {"repository": "registry.example/streamcell", "tag": "1.10", "pullSecrets": ["registry"]},
     "config": "\ufeff" + CONFIG.replace("\n", "\r\n"),
+    "files": {"my_steps.py": '# {{ .Values }} °C\nA = "<b>"\n'},
     "workers": 3,
     "http": {"port": 8080, "stuckSeconds": 90, "tokenSecret": "page"},
     "secrets": {"environment": ["cameras"], "files": ["kafka.tls"]},
@@ -100,6 +101,7 @@ def test_the_parts_fit_each_other_and_the_program(helm, tmp_path, monkeypatch):
 
     text = resources["ConfigMap"]["data"]["pipeline.toml"]
     assert text.startswith(CONFIG)
+    assert resources["ConfigMap"]["data"].items() > EVERYTHING["files"].items()
     (tmp_path / "pipeline.toml").write_text(text)
     for variable in container["env"]:
         if variable["name"] != "STREAMCELL_CPUS":
@@ -112,8 +114,8 @@ def test_the_parts_fit_each_other_and_the_program(helm, tmp_path, monkeypatch):
 
 def test_a_changed_configuration_replaces_the_pods_and_leaves_the_old_ones_theirs(helm):
     names = set()
-    for config in (CONFIG, CONFIG.replace("samples", "others")):
-        resources = rendered(helm, LEAST | {"config": config})
+    for change in ({}, {"config": CONFIG.replace("samples", "others")}, {"files": {"my_steps.py": "A = 1"}}):
+        resources = rendered(helm, LEAST | change)
         metadata = resources["ConfigMap"]["metadata"]
         assert {"name": metadata["name"]} in [
             volume.get("configMap")
@@ -121,7 +123,7 @@ def test_a_changed_configuration_replaces_the_pods_and_leaves_the_old_ones_their
         ]
         assert metadata["annotations"] == {"helm.sh/resource-policy": "keep"}
         names.add(metadata["name"])
-    assert len(names) == 2
+    assert len(names) == 3
 
 
 @pytest.mark.parametrize(("values", "cpus"), [(LEAST, "requests.cpu"), (EVERYTHING, "limits.cpu")])

@@ -10,6 +10,10 @@ image:
 # Every flow needs a Kafka source or sink, or each replica would run it.
 config: ""
 
+# Text files to put beside it, such as the module of type = "my_steps:Smooth":
+# --set-file 'files.my_steps\.py=my_steps.py'
+files: {}
+
 # Pods. Those beyond the pipeline's tasks stand by.
 replicas: 2
 # Processes in each pod.

@@ -7,7 +7,7 @@ import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from streamcell.connectors.kafka import internals, key_ownership, producer_queue
+from streamcell.connectors.kafka import claims, internals, producer_queue
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.kafka.source import KafkaSource
@@ -141,7 +141,7 @@ async def test_labels_and_queries_reach_their_keys_whatever_their_partitions(bro
 
 
 async def test_queries_about_unknown_keys_do_not_pile_up(brokers, name, worker, monkeypatch):
-    monkeypatch.setattr(key_ownership, "REMEMBERED_QUERIES", 20)
+    monkeypatch.setattr(claims, "REMEMBERED_QUERIES", 20)
     await create_topic(brokers, f"{name}-in", 2)
 
     def asked():

@@ -3,7 +3,7 @@
 {{- end }}
 
 {{- define "streamcell.configName" -}}
-{{ include "streamcell.name" . }}-{{ include "streamcell.config" . | sha256sum | trunc 10 }}
+{{ include "streamcell.name" . }}-{{ print (include "streamcell.config" .) (toJson .Values.files) | sha256sum | trunc 10 }}
 {{- end }}
 
 {{- define "streamcell.selector" -}}

@@ -10,3 +10,6 @@ metadata:
 immutable: true
 data:
   pipeline.toml: {{ include "streamcell.config" . | toYaml | indent 2 | trim }}
+  {{- range $name, $text := .Values.files }}
+  {{ quote $name }}: {{ toJson $text }}
+  {{- end }}
