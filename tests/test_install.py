@@ -2,8 +2,11 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import sys
+import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -16,6 +19,13 @@ pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[1]
 PYTHON = os.environ.get("INSTALL_PYTHON", sys.executable)
+TOOLING = ("test", "bench")
+IMPORT_ALL = """
+import importlib, pkgutil, streamcell
+for module in pkgutil.walk_packages(streamcell.__path__, "streamcell."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+"""
 
 
 def install(folder, origin):
@@ -25,13 +35,24 @@ def install(folder, origin):
         # With the newest versions that the package allows, as most users get them.
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
         wanted = list(folder.glob("streamcell-*.whl"))
+    elif origin == "lowest":
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+        extras = {
+            name: needs for name, needs in project["optional-dependencies"].items() if name not in TOOLING
+        }
+        needs = chain(project["dependencies"], *extras.values())
+        floors = [re.sub(r"(\[.*\])?>=([\d.]+).*", r"==\2", need) for need in needs if ">=" in need]
+        (folder / "lowest.txt").write_text("\n".join(floors))
+        wanted = ["--constraint", folder / "lowest.txt", f"{ROOT}[{','.join(extras)}]"]
     else:
         wanted = ["--constraint", ROOT / "constraints.txt", f"git+{ROOT.as_uri()}"]
     subprocess.run([*pip, "install", *wanted], check=True, cwd=folder)
+    if origin == "lowest":
+        subprocess.run([folder / "env/bin/python", "-I", "-c", IMPORT_ALL], check=True, cwd=folder)
     return folder / "env/bin/streamcell"
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", "git", "lowest"])
 async def test_the_demo_a_video_and_a_kafka_flow_run(origin, tmp_path, brokers, name):
     program = await asyncio.to_thread(install, tmp_path, origin)
     options = {

@@ -1,7 +1,7 @@
 """The flow's keys topic, on which tasks claim keys. It has one partition, so all agree on whose claim came first.
 
 A message's key is msgpack [kind, name], and its value msgpack [offset, task]. The offset is null, except in a copy
-that outlasts the trimming of the claim at that offset. An empty value releases the key.
+that outlasts the trimming of the claim at that offset. A null task releases the key.
 """
 
 import asyncio
@@ -35,9 +35,9 @@ class Place(NamedTuple):
 
 
 def send_claims(
-    queue: ProducerQueue, topic: str, claims: Mapping[Claim, tuple[int | None, int] | None]
+    queue: ProducerQueue, topic: str, claims: Mapping[Claim, tuple[int | None, int | None]]
 ) -> None:
-    values = [b"" if place is None else msgpack.packb(place) for place in claims.values()]
+    values = list(map(msgpack.packb, claims.values()))
     queue.add(TopicPartition(topic, 0), list(map(msgpack.packb, claims)), values, BATCH_BYTES)
 
 
@@ -88,7 +88,7 @@ class Claims:
         await self._send(dict.fromkeys(claims, (None, task)))
 
     async def release(self, keys: Collection[str]) -> None:
-        await self._send(dict.fromkeys(("key", key) for key in keys))
+        await self._send({("key", key): (None, None) for key in keys})
 
     async def trim(self, admin: Admin) -> None:
         """Once most of the topic is of no use any more, copy the rest to its end and delete what was there."""
@@ -104,7 +104,7 @@ class Claims:
     def close(self) -> None:
         self._keys.close()
 
-    async def _send(self, claims: Mapping[Claim, tuple[int | None, int] | None]) -> None:
+    async def _send(self, claims: Mapping[Claim, tuple[int | None, int | None]]) -> None:
         """Returns when they have been read back."""
         if claims:
             send_claims(self._queue, self._partition.topic, claims)
@@ -119,7 +119,7 @@ class Claims:
             self._partition, ()
         ):
             kind, name = msgpack.unpackb(message.key)
-            offset, task = msgpack.unpackb(message.value) if message.value else (None, None)
+            offset, task = msgpack.unpackb(message.value)
             if kind == "key":
                 self._note_key(name, message.offset if offset is None else offset, task)
             elif offset is None or offset < self._opened_at:
@@ -138,7 +138,7 @@ class Claims:
 
     def _note_key(self, key: str, offset: int, task: int | None) -> None:
         rows = self._keys.run("SELECT offset, task, released FROM claims WHERE key = ?", key)
-        first, owner, released = rows[0] if rows else (None, None, -1)
+        first, owner, released = rows[0] if rows else (-1, None, -1)
         if task is not None and (offset < released or (owner is not None and first <= offset)):
             return
         self._keys.run(

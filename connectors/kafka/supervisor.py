@@ -164,8 +164,8 @@ class TaskSupervisor:
             open_store(self._flow, self._kafka, self._names, self._watch, number)
         )
         context = replace(self._context, store=store, number=number)
-        gate = self._ownership and OwnKeys(
-            self._ownership, number, self._tasks, store.admin, lambda key: task.holds(key)
-        )
+        gate = None
+        if self._ownership:
+            gate = OwnKeys(self._ownership, number, self._tasks, store.admin, lambda key: task.holds(key))
         task: Task = Task(context, self._budget, gate)
         return task

@@ -1,6 +1,7 @@
 """Backups, single models in and out, and resets."""
 
 from pathlib import Path
+from typing import Any
 
 from streamcell.connectors.kafka.publish import PARTITIONERS
 from streamcell.connectors.kafka.source import partition_of
@@ -62,7 +63,8 @@ async def export_model(backend: Backend, step_name: str, key: str | None, path: 
             if _is_edited(state, backend.flow):
                 before = identity["steps"][step_name] | identity.get("settings", {}).get(step_name, {})
                 dumped = step.edit_state(name[1], dumped, before)
-            step.model_from(step.load_state(name[1], dumped)).save(path)
+            value: Any = step.load_state(name[1], dumped)
+            step.model_from(value).save(path)
             return
     raise _no_model(step_name, key)
 
