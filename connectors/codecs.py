@@ -2,7 +2,8 @@
 
 import base64
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -16,13 +17,15 @@ import orjson
 from streamcell.pictures.picture import JPEG_START, PNG_START, Picture
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.codec import Codec, Headers, Message, each_or_why_not
-from streamcell.stream.errors import InputError
+from streamcell.stream.errors import InputError, shown
 from streamcell.stream.flow import Flow, ReadsFields
 from streamcell.stream.values import column_of, has_field
 
 Format = Literal["msgpack", "json"]
 
 LARGEST_RECORD = 64 * 2**20
+_TEXT = re.compile(rb"[ -~\t\r\n]{40}|[ -~\t\r\n]*\Z")
+is_line_protocol = re.compile(rb"\w(?:\\.|[^\\ \n]){0,2000}+ (?:\\.|[^\\ =\n]){1,200}+=[-0-9\"tTfF]").match
 _SPACER = "~"
 _SPACER_TEXT = b',"~",'
 _from_msgpack = partial(msgpack.unpackb, timestamp=3, strict_map_key=False)
@@ -38,15 +41,27 @@ class Encoded(NamedTuple):
     refused: dict[int, str]
 
 
-async def encode_batch(codec: Codec, batch: Batch, fields: Sequence[str] | None = None) -> Encoded:
-    """What a sink with this codec and these `fields` sends for each row."""
-    if fields is None and (appended := codec.appended(batch)) is not None:
+async def encode_batch(
+    codec: Codec, batch: Batch, fields: Sequence[str] | None = None, rename: Mapping[str, str] | None = None
+) -> Encoded:
+    """What a sink with this codec, these `fields` and this `rename` sends for each row."""
+    is_whole = fields is None and not rename
+    if is_whole and (appended := codec.appended(batch)) is not None:
         return Encoded(appended, None, {})
+    if is_whole and type(codec) is JSONCodec:
+        # orjson refuses binary values, which spares looking for them.
+        with suppress(TypeError):
+            return Encoded(_all_to_json(batch.to_records()), None, {})
+    return await encode_records(codec, written_records(batch, fields, rename))
+
+
+async def encode_records(codec: Codec, records: Sequence[Record]) -> Encoded:
     if isinstance(codec, _PlainCodec) and type(codec).encode is _PlainCodec.encode:
-        values, refused = encode_narrowed(batch.to_records(), codec.format, fields)
+        values, refused = encode(records, codec.format)
         return Encoded(values, None, refused)
-    records = narrow(batch.to_records(), fields)
     items = await each_or_why_not(lambda part: codec.encode(records[part]), len(records))
+    if set(map(type, items)) == {bytes}:
+        return Encoded(items, None, {})
     refused = {row: str(item) for row, item in enumerate(items) if isinstance(item, InputError)}
     messages = [
         item if isinstance(item, Message) else Message(b"" if row in refused else item)
@@ -97,7 +112,7 @@ def decode(values: Sequence[bytes | None], form: Format, pictures: bool = False)
 
 def encode(records: Sequence[Record], form: Format) -> tuple[list[bytes], dict[int, str]]:
     """The bytes of each record, and the reasons of those that have none (their bytes are empty)."""
-    write = _to_json if form == "json" else msgpack.Packer(default=_plain, datetime=True).pack
+    write = to_json if form == "json" else msgpack.Packer(default=_plain, datetime=True).pack
     try:
         return _all_to_json(records) if form == "json" else list(map(write, records)), {}
     except (ValueError, TypeError, OverflowError):
@@ -110,16 +125,6 @@ def encode(records: Sequence[Record], form: Format) -> tuple[list[bytes], dict[i
             values.append(b"")
             reasons[row] = f"the result cannot be written as {form}: {error}"
     return values, reasons
-
-
-def encode_narrowed(
-    records: list[Record], form: Format, fields: Sequence[str] | None
-) -> tuple[list[bytes], dict[int, str]]:
-    if form == "json" and fields is None:
-        # orjson refuses binary values, which spares looking for them.
-        with suppress(TypeError):
-            return _all_to_json(records), {}
-    return encode(narrow(records, fields), form)
 
 
 def decode_either(value: bytes | None) -> Record | InputError:
@@ -143,6 +148,20 @@ def as_text(record: Record | InputError, binary: bool) -> str:
         return orjson.dumps(shown, default=plain, option=orjson.OPT_NON_STR_KEYS).decode()
     except orjson.JSONEncodeError as error:
         return as_text(InputError(f"the record cannot be shown as JSON: {error}"), binary)
+
+
+def written_records(
+    batch: Batch, fields: Sequence[str] | None, rename: Mapping[str, str] | None = None
+) -> list[Record]:
+    """As a sink writes them. A field whose name another is given stays, as `input_<name>`."""
+    if fields and all(len(batch.rows_with(name)) == len(batch) for name in fields):
+        names = list(map((rename or {}).get, fields, fields))
+        return [dict(zip(names, row, strict=True)) for row in zip(*map(batch.raw, fields), strict=True)]
+    records = narrow(batch.to_records(), fields)
+    if not rename:
+        return records
+    new = {name: f"input_{name}" for name in rename.values()} | dict(rename)
+    return [dict(zip(map(new.get, record, record), record.values(), strict=True)) for record in records]
 
 
 def narrow(records: list[Record], fields: Sequence[str] | None) -> list[Record]:
@@ -176,7 +195,7 @@ def _may_be_deep(text: bytes) -> bool:
     return text.count(b"[") + text.count(b"{") > _DEEPEST_JSON
 
 
-def _from_json(value: bytes) -> Any:
+def from_json(value: bytes) -> Any:
     try:
         record = _from_strict_json(value)
     except msgspec.DecodeError:
@@ -191,7 +210,7 @@ def _from_json(value: bytes) -> Any:
     raise RecursionError
 
 
-def _to_json(record: Record) -> bytes:
+def to_json(record: Record) -> bytes:
     try:
         return orjson.dumps(record, default=_json_text, option=orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError as error:
@@ -224,7 +243,7 @@ def _json_text(value: object) -> object:
     return base64.b64encode(plain).decode() if isinstance(plain, bytes) else plain
 
 
-_READERS: dict[Format, Callable[[bytes], Any]] = {"json": _from_json, "msgpack": _from_msgpack}
+_READERS: dict[Format, Callable[[bytes], Any]] = {"json": from_json, "msgpack": _from_msgpack}
 
 
 def _decode_one(value: bytes | None, form: Format, pictures: bool) -> Record | InputError:
@@ -237,15 +256,27 @@ def _decode_one(value: bytes | None, form: Format, pictures: bool) -> Record | I
     record, problem = _try(value, form)
     if record is not None:
         return record
-    other: Format = "msgpack" if form == "json" else "json"
-    if _try(value, other)[0] is not None:
-        return InputError(f'the message is {other}, not {form}; set the source\'s format = "{other}"')
-    if value.startswith(b"Obj\x01") or (value[0] == 0 and len(value) > 5):
-        kind = "Schema Registry (Avro, Protobuf or JSON Schema)" if value[0] == 0 else "Avro"
-        return InputError(
-            f'the message looks like {kind} data; the source\'s format can be "msgpack" or "json"'
+    start = f"; it starts {shown(value[:40].decode())}" if _TEXT.match(value) else ""
+    return InputError(format_hint(value, form) or f"the message is not a {form} record: {problem}{start}")
+
+
+def format_hint(value: bytes, expected: str) -> str | None:
+    """The format that an unreadable message seems to have, and the setting for it."""
+    for form in _READERS:
+        if _try(value, form)[0] is not None:
+            return f'the message is {form}, not {expected}; set the source\'s format = "{form}"'
+    if value.startswith(b"Obj\x01"):
+        return (
+            "the message is a whole Avro file; Avro is read one record to a message, with a Schema Registry"
         )
-    return InputError(f"the message is not a {form} record: {problem}")
+    if value[0] == 0 and len(value) > 5:
+        forms = '"json-schema"' if value[5:6] == b"{" else '"avro" or "protobuf"'
+        return f"the message looks like Schema Registry data; set the source's format = {forms}"
+    if expected != "influx" and is_line_protocol(value):
+        return (
+            'the message is InfluxDB line protocol, as Telegraf sends it; set the source\'s format = "influx"'
+        )
+    return None
 
 
 def _try(value: bytes, form: Format) -> tuple[Record | None, str]:

@@ -164,6 +164,11 @@ class Operator(StateKeeper, ABC):
         return None
 
     @property
+    def needs_time_order(self) -> bool:
+        """Whether a file that goes over the same span of time again and again must be sorted for it."""
+        return False
+
+    @property
     def timer_resolution(self) -> int:
         """Timers are looked at each time a watermark passes a multiple of this many milliseconds."""
         return 1000

@@ -29,6 +29,8 @@ STEPS = {
     "rbf": "streamcell.operators.soft_sensor.rbf:RBFStep",
     "fuzzy": "streamcell.operators.soft_sensor.fuzzy:FuzzyStep",
     "assemble": "streamcell.operators.preparation.assemble:AssembleStep",
+    "compute": "streamcell.operators.shaping.steps:ComputeStep",
+    "filter": "streamcell.operators.shaping.steps:FilterStep",
     "edges": "streamcell.operators.cellular.operator:EdgeStep",
 }
 SINKS = {
@@ -39,6 +41,10 @@ SINKS = {
 CODECS = {
     "msgpack": "streamcell.connectors.codecs:MsgpackCodec",
     "json": "streamcell.connectors.codecs:JSONCodec",
+    "avro": "streamcell.connectors.formats.registered:Avro",
+    "protobuf": "streamcell.connectors.formats.registered:Protobuf",
+    "json-schema": "streamcell.connectors.formats.registered:JsonSchema",
+    "influx": "streamcell.connectors.formats.influx:Influx",
 }
 # An installed package adds names of its own as entry points of the group "streamcell.<kind>".
 BUILT_IN = {"sources": SOURCES, "steps": STEPS, "sinks": SINKS, "codecs": CODECS}

@@ -12,11 +12,11 @@ from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
+from streamcell.operators.preparation.flags import QualityFlags
 from streamcell.pipeline import Pipeline
 from streamcell.stream.contracts import Operator, Sink, Source
 from streamcell.stream.durations import Duration
 from streamcell.stream.errors import InputError, SettingError
-from streamcell.stream.flags import QualityFlags
 from streamcell.stream.flow import MOST_KEYS, Flow, FlowInput, Step
 from streamcell.stream.registry import BUILT_IN, STEPS, build, find_class
 from streamcell.stream.settings import FieldName, is_settings_class, setting_names, settings

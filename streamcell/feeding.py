@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from streamcell.connectors.codecs import Format, encode
+from streamcell.connectors.codecs import Encoded, encode_records
+from streamcell.connectors.formats.registered import opened_briefly
 from streamcell.connectors.kafka.publish import publish
-from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.kafka.sink import KafkaSink, send_encoded
 from streamcell.connectors.tables import Table
+from streamcell.connectors.tables.table import is_parquet
+from streamcell.stream.codec import codec_of
 from streamcell.stream.intake import key_text
 from streamcell.stream.threads import off_loop
 
@@ -25,7 +28,8 @@ _TABLE_SUFFIXES = ".csv .tsv .tab .txt .dat .xlsx .xlsm .xls .json .jsonl .ndjso
 
 class Messages(NamedTuple):
     keys: list[bytes | None]
-    values: list[bytes]
+    values: list[Any]
+    """Records, or frames as bytes."""
     problems: list[str]
     progress: float | None
 
@@ -42,6 +46,8 @@ class Tally:
 
 
 def holds_pictures(file: Path) -> bool:
+    if is_parquet(file):
+        return False
     if file.is_dir():
         return True
     if file.suffix.lower() in _TABLE_SUFFIXES.split() or not file.is_file():
@@ -50,16 +56,14 @@ def holds_pictures(file: Path) -> bool:
         return b"\0" in opened.read(4096)
 
 
-def rows(table: Table, form: Format, key: str | None) -> Iterator[Messages]:
+def rows(table: Table, key: str | None) -> Iterator[Messages]:
     for piece in table.pieces():
-        problems = {row: str(problem) for row, problem in piece.problems.items()}
-        values, refused = encode([row if isinstance(row, dict) else {} for row in piece.records()], form)
-        problems |= {row: f"row {piece.first + row + 1}: {reason}" for row, reason in refused.items()}
+        values, problems = piece.records(), piece.problems
         keys = list(map(_message_key, piece.column(key) if key else [None] * len(piece)))
         if problems:
             keys = [item for row, item in enumerate(keys) if row not in problems]
             values = [item for row, item in enumerate(values) if row not in problems]
-        yield Messages(keys, values, [problems[row] for row in sorted(problems)], piece.progress)
+        yield Messages(keys, values, [str(problems[row]) for row in sorted(problems)], piece.progress)
 
 
 def _message_key(value: object) -> bytes | None:
@@ -75,7 +79,7 @@ def frames(file: Path) -> Iterator[Messages]:
 
 
 async def send(
-    read: Callable[[], Iterator[Messages]], kafka: Kafka, topic: str, rate: float | None, loop: bool
+    read: Callable[[], Iterator[Messages]], sink: KafkaSink, rate: float | None, loop: bool
 ) -> Tally:
     """Returns when all is acknowledged. The first Ctrl-C or SIGTERM ends it early, with a true count."""
     tally, stop, events = Tally(), asyncio.Event(), asyncio.get_running_loop()
@@ -96,7 +100,10 @@ async def send(
     display = Progress(
         *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     )
-    async with publish(kafka, topic) as publisher:
+    async with (
+        opened_briefly(codec_of(sink.format), sink) as codec,
+        publish(sink.kafka, sink.topic) as publisher,
+    ):
         for number in signals:
             events.add_signal_handler(number, stop_once)
         with display:
@@ -112,7 +119,9 @@ async def send(
                             await asyncio.wait_for(stop.wait(), start + offered / rate - time.monotonic())
                         continue
                     values = block.values[done : done + due]
-                    refused = await publisher.send(block.keys[done : done + due], values)
+                    is_encoded = isinstance(values[0], bytes)
+                    encoded = Encoded(values, None, {}) if is_encoded else await encode_records(codec, values)
+                    refused = await send_encoded(publisher, block.keys[done : done + due], encoded)
                     tally.leave_out(list(refused.values()))
                     tally.sent += len(values) - len(refused)
                     done, offered = done + len(values), offered + len(values)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from streamcell.connectors.codecs import as_text, narrow
+from streamcell.connectors.codecs import as_text, written_records
 from streamcell.connectors.kafka.backend import KafkaBackend
 from streamcell.connectors.kafka.settings import OnKafka
 from streamcell.connectors.memory import MemorySource
@@ -49,7 +49,7 @@ class _ReadOnlyStore(NoStore):
 
 class _StandIn(Sink, Writer):
     def __init__(self, sink: Sink, title: str, shown: int) -> None:
-        self.fields = sink.fields
+        self.fields, self._rename = sink.fields, getattr(sink, "rename", None)
         self.title = (
             f"{title} -> {getattr(sink, 'topic', None) or getattr(sink, 'path', type(sink).__name__)}"
         )
@@ -62,7 +62,9 @@ class _StandIn(Sink, Writer):
         yield self
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
-        self.first += narrow(batch.select(slice(self._shown - len(self.first))).to_records(), self.fields)
+        self.first += written_records(
+            batch.select(slice(self._shown - len(self.first))), self.fields, self._rename
+        )
         self.count += len(batch)
         return {}
 

@@ -1,30 +1,32 @@
 """The order in which a file's rows enter a flow, among themselves and beside other sources' records."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, chain, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from streamcell.stream.errors import InputError
+from streamcell.stream.rows import Rows
 
-MOST_SORTED_CELLS = 3_000_000
+MOST_SORTED_CELLS = 25_000_000
 _AT_ONCE = -(2**62)
 """The rank of a row that goes as soon as the one before it has."""
 _WITNESSES = 16
-_SORTED_BLOCK_CELLS = 16_384
+_LEAP = 60_000
 
 
-class Rows(NamedTuple):
+class Block(NamedTuple):
     first: int
-    values: list[Any]
+    values: Rows
     times: list[Any] | None
-    """None for a row without a time; after ranking, what lanes merge by."""
+    """None for a row without a time; after ranking, what partitions merge by."""
     progress: float
 
 
-def ranked_by_time(blocks: Iterator[Rows]) -> Iterator[Rows]:
+def ranked_by_time(blocks: Iterator[Block]) -> Iterator[Block]:
     """A row dated later than most of those after it goes at once, or one wild date would hold all others back."""
     for rows, following in pairwise(chain(blocks, [None])):
         assert rows
@@ -42,7 +44,7 @@ def ranked_by_time(blocks: Iterator[Rows]) -> Iterator[Rows]:
         yield rows._replace(times=ranks.tolist())
 
 
-def ranked_by_share(blocks: Iterator[Rows], count: int) -> Iterator[Rows]:
+def ranked_by_share(blocks: Iterator[Block], count: int) -> Iterator[Block]:
     """Files without times advance together: a row's rank is the share of its file that ends with it."""
     for rows in blocks:
         ends = range(rows.first + 1, rows.first + len(rows.values) + 1)
@@ -54,31 +56,45 @@ def is_newest_first(times: Sequence[int | InputError]) -> bool:
     return bool((steps < 0).sum() > max(1, 3 * (steps > 0).sum()))
 
 
-def sorted_by_time(read: Callable[[], Iterator[Rows]], count: int, name: str) -> Iterator[Rows]:
+def is_ordered(pieces: Iterable[list[Any]]) -> bool:
+    last = np.empty(0, np.int64)
+    for times in pieces:
+        own = np.concatenate([last, np.array([time for time in times if type(time) is int], np.int64)])
+        if (np.diff(own) < 0).any():
+            return False
+        last = own[-1:]
+    return True
+
+
+def goes_over_again(pieces: Iterable[tuple[list[Any], list[str]]]) -> bool:
+    """Whether a key's rows return to a time that it has passed, as those of a history listed tag after tag do."""
+    spans: dict[str, _Span] = {}
+    for times, keys in pieces:
+        for time, key in zip(times, keys, strict=True):
+            if type(time) is int:
+                span = spans.get(key) or spans.setdefault(key, _Span(time))
+                if span.is_revisited_at(time):
+                    return True
+    return False
+
+
+class _Span:
+    """One wild date, a little jitter, or a clock that is reset to long ago is no return."""
+
+    def __init__(self, time: int) -> None:
+        self._start = self._end = self._last = time
+        self._behind = 0
+
+    def is_revisited_at(self, time: int) -> bool:
+        self._end, self._last = max(self._end, min(self._last, time)), time
+        length, lag = self._end - self._start, self._end - time
+        self._behind = self._behind + 1 if min(_LEAP, length / 2) < lag <= 100 * length else 0
+        return self._behind >= (2 if lag > _LEAP else _WITNESSES)
+
+
+def order_by_time(times: list[Any], count: int) -> NDArray[np.intp]:
     """The first `count` rows by time, then the rest as they were appended, so that positions keep their meaning."""
-    times = (time for rows in read() for time in rows.times or () if time is not None)
-    if all(earlier <= later for earlier, later in pairwise(times)):
-        yield from read()
-        return
-    values: list[Any] = []
-    own_times: list[int | None] = []
-    width = 1
-    for rows in read():
-        values += rows.values
-        own_times += rows.times or ()
-        width = max(width, *(len(value) if isinstance(value, dict) else 1 for value in rows.values))
-        if len(values) * width > MOST_SORTED_CELLS:
-            raise InputError(
-                f"{name} is not in order of time, and has over {MOST_SORTED_CELLS:,} cells, the most that are "
-                "sorted in memory; sort it, oldest first"
-            )
+    keys = np.array([time if type(time) is int else _AT_ONCE for time in times[:count]], np.int64)
     # A row without a time stays behind the one above it.
-    keys = list(
-        accumulate(own_times[:count], lambda last, time: last if time is None else time, initial=_AT_ONCE)
-    )
-    order = [*np.argsort(np.array(keys[1:]), kind="stable").tolist(), *range(count, len(values))]
-    size = max(1, _SORTED_BLOCK_CELLS // width)
-    for first in range(0, len(order), size):
-        part = order[first : first + size]
-        progress = (first + len(part)) / len(order)
-        yield Rows(first, [values[row] for row in part], [own_times[row] for row in part], progress)
+    above = np.maximum.accumulate(np.where(keys > _AT_ONCE, np.arange(len(keys)), 0))
+    return np.concatenate([np.argsort(keys[above], kind="stable"), np.arange(len(keys), len(times))])

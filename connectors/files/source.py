@@ -6,7 +6,7 @@ that row's checksum, and the next run reads the row again if it has changed.
 
 import hashlib
 import zlib
-from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import chain, islice, pairwise
@@ -14,21 +14,28 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from streamcell.connectors.files import order
 from streamcell.connectors.files.order import (
-    Rows,
+    Block,
+    goes_over_again,
     is_newest_first,
+    is_ordered,
+    order_by_time,
     ranked_by_share,
     ranked_by_time,
-    sorted_by_time,
 )
+from streamcell.connectors.files.piece_rows import PieceRows, Pieces
 from streamcell.connectors.tables import Piece, Table
 from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
 from streamcell.stream.errors import InputError, StreamcellError, UnreadableRecord
 from streamcell.stream.flow import Flow, FlowInput
+from streamcell.stream.intake import key_text
 from streamcell.stream.settings import LocalPath, settings
 from streamcell.stream.threads import off_loop
+from streamcell.stream.times import TimeField
 
 _DIGESTED_ROWS = 100
+_SORTED_BLOCK_CELLS = 2**17
 _ROW_BITS, _CHECKSUMS = 40, 2**22 - 1
 
 
@@ -45,6 +52,11 @@ class FileSource(Source):
     def identity(self) -> str:
         return f"file {self.path.name}"
 
+    def recorded_settings(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("decimal", "encoding", "sheet", "separator", "header_row")
+        }
+
     def table(self) -> Table:
         return Table(
             self.path,
@@ -59,11 +71,11 @@ class FileSource(Source):
     async def open(
         self, task: TaskContext, feed: FlowInput, positions: Mapping[str, int]
     ) -> AsyncIterator[list[SourcePartition]]:
-        lane = await off_loop(_FilePartition, self, task.flow, feed, positions)
+        partition = await off_loop(_FilePartition, self, task.flow, feed, positions)
         try:
-            yield [lane]
+            yield [partition]
         finally:
-            lane.close()
+            partition.close()
 
 
 class _FilePartition(SourcePartition):
@@ -76,9 +88,7 @@ class _FilePartition(SourcePartition):
             feed.time = replace(table.time_field(feed.time), field=feed.time.field, clock=feed.time.clock)
         self._time = feed.merge_time and table.time_field(feed.merge_time)
         first = next(table.pieces(), None)
-        self._is_sorted = bool(
-            self._time and first and (feed.arrived or is_newest_first(first.times(self._time)))
-        )
+        self._is_sorted = bool(self._time and first and self._must_be_sorted(flow, self._time, first))
         self._is_merged = len(flow.feeds) > 1
         self._goes_by_share = (
             self._is_merged
@@ -131,28 +141,61 @@ class _FilePartition(SourcePartition):
                 ranks = rows.times[skipped:] if rows.times else None
                 # Of sorted rows the last to be read is another, and the name's digest covers them all.
                 position = end if following or end <= _digested_rows(self.name) else self._end
-                yield Chunk(
-                    self._table.path.name, offsets, rows.values[skipped:], position, backlog, ranks=ranks
-                )
+                values = rows.values.take(slice(skipped, None))
+                yield Chunk(self._table.path.name, offsets, values, position, backlog, ranks=ranks)
 
-    def _ranked(self, blocks: Iterator[Rows]) -> Iterator[Rows]:
+    def _ranked(self, blocks: Iterator[Block]) -> Iterator[Block]:
         if self._goes_by_share:
             return ranked_by_share(blocks, sum(map(len, self._table.pieces())))
         return ranked_by_time(blocks) if self._time and self._is_merged else blocks
 
-    def _blocks(self) -> Iterator[Rows]:
-        if not self._is_sorted:
-            return self._in_file_order(self._rows_read)
-        return sorted_by_time(self._in_file_order, _digested_rows(self.name), self._table.path.name)
+    def _must_be_sorted(self, flow: Flow, time: TimeField, first: Piece) -> bool:
+        if self._feed.arrived or is_newest_first(first.times(time)):
+            return True
+        if self._feed.role != "samples" or not any(step.operator.needs_time_order for step in flow.steps):
+            return False
+        key = self._feed.key and self._table.find(self._feed.key)
+        return not self._is_ordered(time) and goes_over_again(
+            (piece.times(time), list(map(key_text, piece.column(key))) if key else [""] * len(piece))
+            for piece in self._table.pieces()
+        )
 
-    def _in_file_order(self, start: int = 0) -> Iterator[Rows]:
+    def _is_ordered(self, time: TimeField) -> bool:
+        return is_ordered(piece.times(time) for piece in self._table.pieces())
+
+    def _blocks(self) -> Iterator[Block]:
+        if self._time and self._is_sorted and not self._is_ordered(self._time):
+            yield from self._sorted(self._time)
+            return
+        for piece in self._pieces():
+            if piece.first + len(piece) >= self._rows_read:
+                yield self._block(piece.first, PieceRows(self._joined([piece])), piece.progress)
+
+    def _sorted(self, time: TimeField) -> Iterator[Block]:
+        held, width = [], len(self._table.columns)
+        for piece in self._pieces():
+            held.append(piece)
+            # The share read tells the whole table's size long before it is in memory.
+            if (piece.first + len(piece)) * width / max(piece.progress, 0.1) > order.MOST_SORTED_CELLS:
+                raise InputError(
+                    f"{self._table.name} is not in order of time, and has over {order.MOST_SORTED_CELLS:,} cells, "
+                    "the most that are sorted in memory; sort it, oldest first"
+                )
+        pieces = self._joined(held)
+        rows = PieceRows(pieces, order_by_time(pieces.times(time), _digested_rows(self.name)))
+        size = max(1, _SORTED_BLOCK_CELLS // width)
+        for first in range(0, len(rows), size):
+            yield self._block(
+                first, rows.take(slice(first, first + size)), min(1, (first + size) / len(rows))
+            )
+
+    def _pieces(self) -> Iterator[Piece]:
         end, piece, before = 0, None, rows_read(self.start)
         for piece in self._table.pieces():
             end = piece.first + len(piece)
             if piece.first < before <= end and self.start not in (before, _position_after(piece, before)):
                 self._rows_read = before - 1
-            if end >= start:
-                yield self._rows(piece)
+            yield piece
         self._end = _position_after(piece, end) if piece else 0
         if end < before:
             raise StreamcellError(
@@ -160,19 +203,20 @@ class _FilePartition(SourcePartition):
                 "put it back, or give the flow a new name to start afresh"
             )
 
-    def _rows(self, piece: Piece) -> Rows:
-        values: list[Any] = piece.records()
-        if self._aliases:
-            values = _respelt(values, piece, self._aliases)
-        if not (self._time and (self._is_merged or self._is_sorted)):
-            return Rows(piece.first, values, None, piece.progress)
-        times: list[Any] = piece.times(self._time)
-        for row, time in enumerate(times):
-            if isinstance(time, InputError):
-                times[row] = None
-                if self._feed.arrived and row not in piece.problems:
-                    values[row] = UnreadableRecord(str(time), piece.row_as_written(row))
-        return Rows(piece.first, values, times, piece.progress)
+    def _joined(self, pieces: list[Piece]) -> Pieces:
+        joined = Pieces(pieces, self._aliases, len(self._table.columns))
+        if self._time and self._feed.arrived:
+            for row, time in enumerate(joined.times(self._time)):
+                if isinstance(time, InputError) and row not in joined.problems:
+                    joined.problems[row] = UnreadableRecord(str(time), joined.as_written(row))
+        return joined
+
+    def _block(self, first: int, rows: PieceRows, progress: float) -> Block:
+        if not (self._time and self._is_merged):
+            return Block(first, rows, None, progress)
+        return Block(
+            first, rows, [time if type(time) is int else None for time in rows.times(self._time)], progress
+        )
 
 
 def rows_read(position: int) -> int:
@@ -195,27 +239,9 @@ def _aliases(table: Table, flow: Flow, feed: FlowInput) -> dict[str, str]:
     columns = {name: table.find(name) for name in (*required, feed.key, *times) if name}
     if feed.role == "labels" and optional and not any(map(table.match, optional)):
         table.find(optional[0])  # Each step may have its target elsewhere, but some must be here.
-    written = (name for sink in flow.sinks for name in sink.fields or ())
+    written = (name for sink in flow.sinks for name in (*(sink.fields or ()), *getattr(sink, "rename", ())))
     own = {"_id", "_time", *flow.added_fields}
     columns |= {
         name: found for name in (*optional, *written) if name not in own and (found := table.match(name))
     }
     return columns if any(name != column for name, column in columns.items()) else {}
-
-
-def _respelt(records: Iterable[Any], piece: Piece, columns: Mapping[str, str]) -> list[Any]:
-    """Records with the flow's spelling of each column, in the column's place."""
-    names = {column: column if column in columns else name for name, column in columns.items()}
-    respelt = [
-        dict(zip(map(names.get, record, record), record.values(), strict=True))
-        if type(record) is dict
-        else record
-        for record in records
-    ]
-    for name, column in columns.items():
-        # A nested field, or a column that the flow spells in two ways, is copied.
-        if name != column and (names[column] != name or "." in column):
-            for record, value in zip(respelt, piece.column(column), strict=True):
-                if value is not None:
-                    record[name] = value
-    return respelt

@@ -33,8 +33,9 @@ class Delimited(Grid):
         self._text = text
         self._width: int | None = None
         with text.open() as file:
-            start = file.read(LONGEST_ROW)
-            lines = _lines(start)
+            lines = _lines(start := file.read(LONGEST_ROW // 16))
+            if sum(bool(line.strip(',;\t|" \r\n')) for line in lines) < 2 * HEAD_ROWS:
+                lines = _lines(start := start + file.read(LONGEST_ROW - len(start)))
             if file.read(1):
                 lines.pop()
                 if not lines:

@@ -29,10 +29,13 @@ _INDEX = "__index_level_0__"
 class FramePiece(Piece):
     def __init__(self, frame: pl.DataFrame, progress: float) -> None:
         super().__init__(frame.height, {}, progress)
-        self._frame = frame
+        self._frame, self._schema = frame, frame.schema
 
     def column(self, name: str) -> list[Any]:
         return _as_values(self._series(name)).to_list()
+
+    def may_have(self, name: str) -> bool:
+        return _path(self._schema, name) is not None
 
     def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
         numbers = np.empty((len(self), len(names)))
@@ -53,7 +56,7 @@ class FramePiece(Piece):
         return (orjson.dumps(row, default=str) for row in self._frame.iter_rows(named=True))
 
     def _series(self, name: str) -> pl.Series:
-        path = _path(self._frame.schema, name)
+        path = _path(self._schema, name)
         if path is None:
             return pl.repeat(None, len(self), eager=True)
         series = self._frame[path[0]]

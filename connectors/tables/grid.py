@@ -49,6 +49,9 @@ class GridPiece(Piece):
         place = self._grid.layout.places[name]
         return self._grid.values(self.cells[place], place)
 
+    def may_have(self, name: str) -> bool:
+        return name in self._grid.layout.places
+
     def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
         together, values = self._read_together(names, as_floats=True)
         if not together or len(together) < len(set(names)):

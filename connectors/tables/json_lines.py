@@ -1,20 +1,25 @@
-"""One JSON object on each line."""
+"""One record on each line: a JSON object, or a point in InfluxDB line protocol."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from operator import contains
 from typing import Any
 
 from streamcell.connectors.codecs import decode
+from streamcell.connectors.formats.influx import is_point, record_of
 from streamcell.connectors.tables.layout import MOST_COLUMNS
 from streamcell.connectors.tables.piece import LONGEST_ROW, Piece, Reader
 from streamcell.connectors.tables.text import TextFile
 from streamcell.stream.batch import Record
 from streamcell.stream.errors import InputError, UnreadableRecord
-from streamcell.stream.values import column_of
+from streamcell.stream.values import column_of, has_field
 
 _DEEPEST_COLUMN = 8
 
 
 class JsonLines(Reader):
+    form = "a JSON object"
+
     def __init__(self, text: TextFile) -> None:
         self._text = text
         first = next(self.pieces(), None)
@@ -34,12 +39,11 @@ class JsonLines(Reader):
         first_line = 1
         for text, progress in self._text.blocks():
             lines = text.encode(errors="surrogateescape").splitlines()
-            filled = list(filter(bytes.strip, lines))
-            # The same reading as a Kafka message's.
-            records: list[Any] = decode(filled, "json")
+            filled = list(filter(self._is_filled, lines))
+            records = self._decode(filled)
             problems = {}
             if set(map(type, records)) != {dict} or len(text) > LONGEST_ROW:
-                numbers = [number for number, line in enumerate(lines, first_line) if line.strip()]
+                numbers = [number for number, line in enumerate(lines, first_line) if self._is_filled(line)]
                 for row, (record, line) in enumerate(zip(records, filled, strict=True)):
                     if problem := self._problem(record, line):
                         reason = f"line {numbers[row]} of {self._text.path.name} {problem}"
@@ -48,6 +52,12 @@ class JsonLines(Reader):
             if records:
                 yield _Records(filled, records, problems, progress)
 
+    _is_filled: Callable[[bytes], object] = staticmethod(bytes.strip)
+
+    def _decode(self, lines: list[bytes]) -> list[Any]:
+        """The same reading as a Kafka message's."""
+        return decode(lines, "json")
+
     def _problem(self, record: Record | InputError, line: bytes) -> str | None:
         if len(line) > LONGEST_ROW:
             return f"is longer than the limit of {LONGEST_ROW:,} characters"
@@ -55,7 +65,20 @@ class JsonLines(Reader):
             return None
         if line.decode(errors="ignore").encode() != line:
             return self._text.wrong_encoding
-        return "is not a JSON object" + "".join(str(record).partition(": ")[1:])
+        return f"is not {self.form}" + "".join(str(record).partition(": ")[1:])
+
+
+class InfluxLines(JsonLines):
+    form = "InfluxDB line protocol"
+    _is_filled = staticmethod(is_point)
+
+    def _decode(self, lines: list[bytes]) -> list[Any]:
+        return list(map(record_of, lines))
+
+
+def holds_points(opening: str) -> bool:
+    first = next(filter(is_point, opening.encode(errors="replace").splitlines()), b"")
+    return b"=" in first and type(record_of(first)) is dict
 
 
 class _Records(Piece):
@@ -72,6 +95,12 @@ class _Records(Piece):
 
     def column(self, name: str) -> list[Any]:
         return column_of(self.objects, name)
+
+    def may_have(self, name: str) -> bool:
+        return "." in name or any(map(contains, self.objects, repeat(name)))
+
+    def has(self, name: str) -> list[bool]:
+        return [has_field(record, name) for record in self.objects]
 
     def records(self) -> list[Record | UnreadableRecord]:
         return [self.problems.get(row, record) for row, record in enumerate(self.objects)]

@@ -38,6 +38,14 @@ class Piece(ABC):
         """Numbers, truth values, text and None."""
 
     @abstractmethod
+    def may_have(self, name: str) -> bool:
+        """Whether `column` can be asked for it."""
+
+    def has(self, name: str) -> list[bool]:
+        """Whether each row's record has the field, even if as null."""
+        return [self.may_have(name)] * len(self)
+
+    @abstractmethod
     def records(self) -> list[Record | UnreadableRecord]: ...
 
     @abstractmethod

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from streamcell.connectors.tables.cells import Mark, split_unit, trimmed
 from streamcell.connectors.tables.delimited import Delimited
-from streamcell.connectors.tables.json_lines import JsonLines
+from streamcell.connectors.tables.json_lines import InfluxLines, JsonLines, holds_points
 from streamcell.connectors.tables.layout import Kind, kind_of
-from streamcell.connectors.tables.piece import Piece, Reader
+from streamcell.connectors.tables.piece import LONGEST_ROW, Piece, Reader
 from streamcell.connectors.tables.text import TextFile
 from streamcell.connectors.tables.time_forms import with_form_of
 from streamcell.stream.errors import InputError, shown
@@ -215,11 +215,13 @@ class Table:
             raise InputError("`sheet` is set, but it is not an xlsx workbook")
         text = TextFile(self.path, encoding)
         with text.open() as file:
-            opening = file.read(1000)
+            opening = file.read(1000) + file.readline(LONGEST_ROW)
         if re.match(r'\s*\[\s*\{\s*"', opening):
             raise InputError("it is a JSON array; write one JSON object on each line")
         if re.match(r'\s*\{\s*"', opening) or self.path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
             return JsonLines(text)
+        if holds_points(opening):
+            return InfluxLines(text)
         return Delimited(text, separator, decimal, header_row)
 
     @contextmanager

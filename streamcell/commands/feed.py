@@ -1,10 +1,11 @@
 """`streamcell feed`: a table or a video into a topic."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from streamcell.commands.format_options import Registry, with_registry
 from streamcell.commands.options import Brokers, KafkaConfig, kafka_from, naming_options, run_async
 from streamcell.commands.table_options import Decimal, Encoding, HeaderRow, Separator, Sheet
 from streamcell.stream.errors import InputError, StreamcellError, counted
@@ -16,7 +17,10 @@ def feed(
     topic: Annotated[str, typer.Option(help="It is created if it is missing.")],
     brokers: Brokers = None,
     config: KafkaConfig = None,
-    format: Annotated[Literal["msgpack", "json"], typer.Option(help="How rows are encoded.")] = "msgpack",
+    format: Annotated[
+        str, typer.Option(help="How rows are encoded: msgpack, json, avro, protobuf or json-schema.")
+    ] = "msgpack",
+    registry: Registry = None,
     key: Annotated[str | None, typer.Option(help="The column whose value is each message's key.")] = None,
     rate: Annotated[
         float | None, typer.Option(help="Messages a second. Default: as fast as they go.")
@@ -37,8 +41,8 @@ def feed(
 
     if rate is not None and not rate > 0:
         raise InputError("--rate must be above 0")
-    KafkaSink(topic=topic)  # refuses a name that Kafka would
-    kafka = kafka_from(brokers, config)
+    sink = KafkaSink(topic=topic, format=format)
+    sink.kafka = with_registry(kafka_from(brokers, config), registry, format)
     if holds_pictures(file):
         if key:
             raise InputError(f"--key names a table's column, and {file.name} holds pictures")
@@ -47,11 +51,11 @@ def feed(
         table = Table(
             file, decimal=decimal, encoding=encoding, sheet=sheet, separator=separator, header_row=header_row
         )
-        read, noun = partial(rows, table, format, key and table.find(key)), "row"
+        read, noun = partial(rows, table, key and table.find(key)), "row"
     # A file that cannot be read is refused before the topic is made.
     if next(read(), None) is None:
         raise InputError(f"{file} has no {noun}s")
-    tally = run_async(send(read, kafka, topic, rate, loop))
+    tally = run_async(send(read, sink, rate, loop))
     print(f"Sent {counted(tally.sent, noun)} to {topic}.")
     if tally.left_out:
         raise StreamcellError(

@@ -13,7 +13,6 @@ from streamcell.connectors.codecs import (
     decode,
     decode_either,
     encode,
-    encode_narrowed,
     narrow,
 )
 from streamcell.connectors.kafka.source import KafkaSource
@@ -114,7 +113,7 @@ async def test_a_bare_picture_is_a_record_unless_the_flow_reads_samples():
 
 def test_a_map_may_have_numbers_for_keys():
     records = decode([msgpack.packb({"registers": {40001: 7}})], "msgpack")
-    assert encode_narrowed(records, "json", None) == ([b'{"registers":{"40001":7}}'], {})
+    assert encode(records, "json") == ([b'{"registers":{"40001":7}}'], {})
 
 
 @pytest.mark.parametrize("form", FORMATS)

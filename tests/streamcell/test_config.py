@@ -156,7 +156,10 @@ def test_a_mistake_is_named(load, flow, step, message):
         (lambda: sc.RBFStep(inputs="a", target="y"), "inputs: it should be a list, in square brackets"),
         (lambda: sc.FuzzyStep(inputs=["a"]), "target is required"),
         (lambda: sc.FileSource("t.csv"), "FileSource takes its settings by name, as in path=..."),
-        (lambda: sc.FileSink(path="t.txt"), "t.txt must end in .csv or .jsonl"),
+        (
+            lambda: sc.FileSink(path="t.txt"),
+            't.txt must end in .csv, .jsonl or .parquet; for a folder, set format = "parquet"',
+        ),
         (
             lambda: sc.Kafka(brokers=["h:1"], sasl={"username": "u", "pasword": "hunter2"}),
             "sasl.pasword is not a setting; did you mean password?",

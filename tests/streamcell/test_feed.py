@@ -93,6 +93,8 @@ async def test_a_loop_keeps_its_rate_and_ends_with_a_true_count(table, to, broke
         ("a,b\n1,2\n", ["--key", "c"], "no column 'c'; its columns are a, b"),
         ("a,b\n1,2\n", ["--rate", "0"], "--rate must be above 0"),
         ("a,b\n", [], "has no rows"),
+        ("a,b\n1,2\n", ["--format", "avro"], "--format avro needs --registry URL"),
+        ("a,b\n1,2\n", ["--format", "influx"], "can be read, but not written"),
         ("a;b\n1.234;2\n", [], "set --decimal"),
     ],
 )

@@ -5,8 +5,8 @@ import pytest
 from streamcell.connectors.memory import SimulatedCrash
 from streamcell.connectors.state_file import FileStore
 from streamcell.operators.preparation.assemble import AssembleStep
+from streamcell.operators.preparation.flags import QualityFlags
 from streamcell.stream import commits
-from streamcell.stream.flags import QualityFlags
 from tests.operators.soft_sensor.kit import START, labels, outputs, pipeline, pupil, run, source
 
 

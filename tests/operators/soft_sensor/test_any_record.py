@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from streamcell.connectors import codecs
 from streamcell.connectors.memory import MemorySource
-from streamcell.stream.flags import QualityFlags
+from streamcell.operators.preparation.flags import QualityFlags
 from streamcell.stream.flow import FlowInput
 from streamcell.stream.times import TimeField
 from tests.operators.soft_sensor.kit import START, outputs, pipeline, pupil
@@ -54,5 +54,5 @@ def test_each_record_ends_as_an_output_or_a_dead_letter(samples, late, key, id_f
     ids = [record["_id"] for record in written + letters if record["_id"].startswith("samples")]
     assert sorted(ids) == sorted(f"samples:{row}" for row in range(len(samples) + 1))
     for form in ("json", "msgpack"):
-        encoded, refused = codecs.encode_narrowed(written, form, None)
+        encoded, refused = codecs.encode(codecs.narrow(written, None), form)
         assert all(bool(value) != (row in refused) for row, value in enumerate(encoded))

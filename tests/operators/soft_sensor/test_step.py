@@ -5,12 +5,12 @@ import pytest
 
 from streamcell.connectors.memory import MemorySink
 from streamcell.operators.fuzzy.model import FuzzyApproximator
+from streamcell.operators.preparation.flags import QualityFlags
 from streamcell.operators.rbf.model import LocalRBF
 from streamcell.operators.soft_sensor.config_warnings import pooling_notice
 from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
 from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.stream.errors import InputError, StreamcellError
-from streamcell.stream.flags import QualityFlags
 from streamcell.stream.flow import FlowInput
 from tests.operators.soft_sensor.kit import MINUTE, START, labels, outputs, pipeline, pupil, run, source
 
