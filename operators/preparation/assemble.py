@@ -1,6 +1,5 @@
 """The `assemble` step: rows at a fixed period from messages that each carry one tag, or a few."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,26 +10,29 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
+from streamcell.operators.preparation.aggregates import (
+    Statistic,
+    Summary,
+    add,
+    new_summary,
+    pass_over,
+    statistic_of,
+)
+from streamcell.operators.preparation.tag_values import Found, TagValues, Value
+from streamcell.operators.preparation.tag_watch import TagWatch
 from streamcell.operators.soft_sensor.config_warnings import PoolingWatch
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.contracts import Operator, Reading
 from streamcell.stream.durations import Duration, milliseconds, spelled
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.flow import Flow, FlowInput
-from streamcell.stream.intake import key_text
 from streamcell.stream.settings import FieldName, settings
 from streamcell.stream.state import KeyedState
-
-log = logging.getLogger("streamcell")
+from streamcell.stream.values import number_of
 
 _MOST_TAGS = 1000
 # Rows without any new value in a run, and open rows that lie a leap ahead of the watermark.
 _MOST_EMPTY_ROWS = _MOST_OPEN_ROWS = 1000
-_LONGEST_TEXT = 1000
-_MESSAGES_WATCHED = 5000
-
-Value = tuple[int, Any, str | None]
-"""A tag's time, its value, and why that must not be used."""
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Assembly:
     current: dict[str, Value] = field(default_factory=dict)
     open_rows: dict[int, dict[str, Value]] = field(default_factory=dict)
     """For each coming row, the latest values of the period that it ends."""
+    summaries: dict[int, dict[str, Summary]] = field(default_factory=dict)
+    """The same periods' statistics."""
     latest: Record = field(default_factory=dict)
     """The `_id`, `_time` and key of the latest message."""
 
@@ -64,9 +68,13 @@ class AssembleStep(Operator):
     max_age: Duration | dict[FieldName, Duration]
     """For all tags, or for each field, with "*" for the rest."""
     tag: FieldName | None = None
-    """The field that names a message's tag. Without it, tags are the names of fields."""
+    """The field that names a message's tag. Without it, tags are the names of fields. It may lead through a list."""
     value: FieldName | None = None
-    """The field with the value ("value"); without `tag`, the nested record that holds the tags."""
+    """The field with the value ("value"); without `tag`, the nested record or the list that holds the tags."""
+    entry_time: FieldName | None = None
+    """In a list, each entry's own time. Without it, entries have their message's."""
+    aggregates: dict[FieldName, Statistic | list[Statistic]] = Field(default_factory=dict)
+    """For some fields, or "*" for the rest, statistics over the period: `flow_mean`."""
     once: list[FieldName] = Field(default_factory=list)
     """Fields, such as lab results, that appear in one row and are not held."""
     wait: Duration = timedelta()
@@ -83,8 +91,8 @@ class AssembleStep(Operator):
         if not self.every:
             raise InputError("every must be longer than 0")
         ages = self.max_age if isinstance(self.max_age, dict) else {"*": self.max_age}
-        for setting, names in (("max_age", ages.keys() - {"*"}), ("once", set(self.once))):
-            if unknown := names - self._tags.keys():
+        for setting, names in (("max_age", ages), ("aggregates", self.aggregates), ("once", self.once)):
+            if unknown := set(names) - {*self._tags, "*" * (setting != "once")}:
                 raise InputError(f"{setting} names {min(unknown)!r}, which is not in tags")
         held = [name for name in self._tags if name not in self.once]
         if lacking := [name for name in held if name not in ages and "*" not in ages]:
@@ -98,7 +106,17 @@ class AssembleStep(Operator):
         self._leap = float(
             max(60_000, 10 * self._period, 2 * self._wait, min(self._ages.values(), default=0))
         )
-        self._unseen = set(self._tags)
+        chosen = {name: self.aggregates.get(name, self.aggregates.get("*", [])) for name in self._tags}
+        self._statistics = {
+            name: own if isinstance(own, list) else [own] for name, own in chosen.items() if own
+        }
+        self._summarised = [
+            f"{name}_{statistic}" for name, own in self._statistics.items() for statistic in own
+        ]
+        # A message that comes out of order does not change the latest value, but it does change a mean.
+        self._may_close_early = not (self._statistics and self._wait)
+        self._values = TagValues(self._fields, self.tag, self.value, self.entry_time)
+        self._watch = TagWatch(self.name, {name: self._tags[name] for name in held}, self._values)
         self._flow: Flow | None = None
         self._pooling = PoolingWatch(self, None)
         self.meter = AssemblyMeter()
@@ -113,21 +131,22 @@ class AssembleStep(Operator):
 
     @property
     def added_fields(self) -> Sequence[str]:
-        return [f"{name}_reason" for name in self._tags]
+        return [*self._summarised, *(f"{name}_reason" for name in (*self._tags, *self._summarised))]
 
     def attach(self, flow: Flow) -> None:
         if clash := self._tags.keys() & {"_id", "_time", flow.key, *flow.added_fields}:
             raise InputError(f"tags has {min(clash)!r}, which is the key or a field that the flow adds")
-        self._flow = flow
+        self._flow = self._values.flow = flow
         self._pooling = PoolingWatch(self, flow)
 
     def fields_read(self, flow: Flow, feed: FlowInput) -> Reading:
         if feed.role != "samples":
             return Reading()
-        required = [self.tag, self.value or "value"] if self.tag else []
-        paths = [self._path(tag) for tag in self._fields]
-        flags = [flow.quality.flag_of(path) for path in paths] if flow.quality else []
-        return Reading(required, [*paths, *filter(None, flags)], [*self._tags, *self.added_fields])
+        return Reading(*self._values.fields_read, [*self._tags, *self.added_fields])
+
+    @property
+    def needs_time_order(self) -> bool:
+        return True
 
     @property
     def watermark_leap(self) -> float:
@@ -153,16 +172,19 @@ class AssembleStep(Operator):
         }
 
     def state_bytes(self, value: Assembly) -> int:
-        return 500 + 200 * len(self._tags) * (1 + len(value.open_rows))
+        return 500 + 200 * (len(self._tags) + len(self._statistics)) * (1 + len(value.open_rows))
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         if batch.is_query or not batch:
             return batch
         if not batch.is_replay:
             self._pooling.see(batch)
-        batch = batch.reject(self._unusable(batch))
+        untimed = (row for row, time in enumerate(batch.times) if time is None)
+        reasons = dict.fromkeys(untimed, "the message has no time; set the flow's `time`")
+        batch = batch.reject(reasons | self._values.untagged(batch))
+        self._watch.has_matched = self._watch.has_matched or any(True for _ in state)
         counts: Counter[str] = Counter()
-        found, times, ids = self._values(batch), batch.times, batch.ids
+        found, times, ids = self._values.of(batch), batch.times, batch.ids
         assert batch.watermarks is not None
         watermarks = batch.watermarks.tolist()
         parents, rows, refused = [], [], {}
@@ -173,7 +195,7 @@ class AssembleStep(Operator):
             counts["other_tag"] -= len(messages)
             assembly: Assembly = state[key]
             for message in messages:
-                outcome, until = self._fold(assembly, found[message], times[message], watermarks[message])
+                outcome, until = self._fold(assembly, found[message], watermarks[message])
                 if outcome in self.meter.counts:
                     counts[outcome] += 1
                 else:
@@ -187,12 +209,13 @@ class AssembleStep(Operator):
             if key_field := self._flow and self._flow.key:
                 assembly.latest[key_field] = batch.select([last]).raw(key_field)[0]
         counts["rows"] = len(rows)
-        batch.on_success(partial(self._count, counts, found))
+        batch.on_success(partial(self._count, counts, found, batch))
         batch.reject(refused)
         return batch.emit(parents, rows)
 
     def finish(self, state: KeyedState) -> Batch:
         """No more messages will come, so the open rows are complete. Those of a wrong clock stay behind."""
+        self._watch.end()
         keys, rows = [], []
         for key in sorted(key for key in state if key is not None):
             assembly: Assembly = state.peek(key)
@@ -206,90 +229,53 @@ class AssembleStep(Operator):
         self.meter.counts["rows"] += len(rows)
         return Batch.of(rows, keys)
 
-    def _count(self, counts: Counter[str], found: list[dict[str, Value]]) -> None:
+    def _count(self, counts: Counter[str], found: Found, batch: Batch) -> None:
         for outcome, count in counts.items():
             self.meter.counts[outcome] += count
-        if self._unseen:
-            self._watch(found)
+        self._watch.see(found, batch, has_matched=bool(counts["folded"] or counts["late"]))
 
-    def _path(self, tag: str) -> str:
-        if self.tag:
-            return self.value or "value"
-        return f"{self.value}.{tag}" if self.value else tag
-
-    def _unusable(self, batch: Batch) -> dict[int, str]:
-        reasons: dict[int, str] = {}
-        for name in filter(None, ("_time", self.tag)):
-            if None in (column := batch.raw(name)):
-                reason = (
-                    "no time; set the flow's `time`" if name == "_time" else f"no tag in the field {name!r}"
-                )
-                reasons |= {
-                    row: f"the message has {reason}" for row, value in enumerate(column) if value is None
-                }
-        return reasons
-
-    def _values(self, batch: Batch) -> list[dict[str, Value]]:
-        """The values of the row's fields that each message has."""
-        found: list[dict[str, Value]] = [{} for _ in range(len(batch))]
-        times, flags = batch.times, self._flow and self._flow.quality
-        names = [self._fields.get(key_text(tag)) for tag in batch.raw(self.tag)] if self.tag else []
-        for path, field_name in {self._path(tag): name for tag, name in self._fields.items()}.items():
-            values = batch.raw(path)
-            if self.tag:
-                rows = [row for row, name in enumerate(names) if name]
-            else:
-                rows = [row for row, value in enumerate(values) if value is not None]
-            faults = {}
-            if flags and (flag := flags.flag_of(path)):
-                given = list(map(batch.raw(flag).__getitem__, rows))
-                faults = {rows[place]: flags.fault(given[place]) for place in flags.bad_rows(given)}
-            for row in rows:
-                value, fault = values[row], faults.get(row)
-                if type(value) is not float and not fault:
-                    fault = _fault_of(value)
-                found[row][(names and names[row]) or field_name] = (
-                    times[row],
-                    None if fault else value,
-                    fault,
-                )
-        if flags and not self.tag:
-            self._add_bare_flags(batch, found)
-        return found
-
-    def _add_bare_flags(self, batch: Batch, found: list[dict[str, Value]]) -> None:
-        """A tag's own flag may turn bad in a message that has no value."""
-        assert self._flow
-        assert self._flow.quality
-        flags, times = self._flow.quality, batch.times
-        owners = {flags.flag_of(self._path(tag)): name for tag, name in self._fields.items()}
-        for flag, name in owners.items() if len(owners) == len(self._fields) else ():
-            given = batch.raw(flag) if flag else []
-            for row in flags.bad_rows(given):
-                found[row][name] = (times[row], None, flags.fault(given[row]))
-
-    def _fold(self, assembly: Assembly, values: dict[str, Value], time: int, now: float) -> tuple[str, float]:
+    def _fold(self, assembly: Assembly, values: list[tuple[str, Value]], now: float) -> tuple[str, float]:
         """Returns the message's outcome, or why it is refused; and the time before which rows are complete."""
         if assembly.last is not None and assembly.last - now > self._leap + self._period:
             # A clock was wrong, and the watermark has come back.
+            self._watch.went_back = assembly.last - now
             assembly.last, assembly.current = None, {}
-        end, until = time + -time % self._period, now - self._wait
-        is_late = assembly.last is not None and end <= assembly.last
-        if (slot := assembly.current if is_late else assembly.open_rows.get(end)) is None:
-            if len(assembly.open_rows) >= _MOST_OPEN_ROWS and end - now > self._leap:
+        until, outcome = now - self._wait, "late"
+        if len(assembly.open_rows) >= _MOST_OPEN_ROWS:
+            ends = (time + -time % self._period for _, (time, _, _) in values)
+            if any(end - now > self._leap and end not in assembly.open_rows for end in ends):
                 return (
                     "the message's time lies far ahead of the other messages'; check its sender's clock",
                     until,
                 )
-            slot = assembly.open_rows[end] = {}
-        for name, value in values.items():
+        for name, value in values:
+            time = value[0]
+            end = time + -time % self._period
+            if assembly.last is not None and end <= assembly.last:
+                slot = assembly.current
+            else:
+                slot, outcome = assembly.open_rows.setdefault(end, {}), "folded"
+                if name in self._statistics:
+                    self._summarise(assembly.summaries.setdefault(end, {}), name, value)
             if name not in slot or slot[name][0] <= time:
                 slot[name] = value
         # When all tags are stamped with the row's own time, nothing later need be waited for.
-        is_next = time == end <= now + 2 * self._period and len(slot) >= len(self._ages)
+        is_next = (
+            time == end <= now + 2 * self._period and len(slot) >= len(self._ages) and self._may_close_early
+        )
         if is_next and all(name in slot and slot[name][0] == end for name in self._ages):
             until = max(until, end + 1)
-        return "late" if is_late else "folded", until
+        return outcome, until
+
+    def _summarise(self, summaries: dict[str, Summary], name: str, value: Value) -> None:
+        summary = summaries.get(name) or summaries.setdefault(name, new_summary())
+        number = number_of(value[1])
+        if self._flow and number in self._flow.missing:
+            pass_over(summary, f"is {number:g}, which marks a missing value")
+        elif math.isfinite(number):
+            add(summary, number)
+        else:
+            pass_over(summary, value[2] or f"is not a usable number: {shown(value[1])}")
 
     def _rows(self, assembly: Assembly, until: float) -> Iterator[Record]:
         """Each row has only values from its own time or before."""
@@ -308,6 +294,14 @@ class AssembleStep(Operator):
                 elif fault:
                     row[f"{name}_reason"] = f"{name} {fault}"
                 row[name] = value
+            summaries = assembly.summaries.pop(time, {})
+            for name, statistics in self._statistics.items():
+                for statistic in statistics:
+                    row[f"{name}_{statistic}"], why = statistic_of(
+                        summaries.get(name) or new_summary(), statistic
+                    )
+                    if why:
+                        row[f"{name}_{statistic}_reason"] = f"{name} {why}"
             yield row
 
     def _next_time(self, assembly: Assembly) -> float:
@@ -321,17 +315,6 @@ class AssembleStep(Operator):
                 return time
         return min(assembly.open_rows, default=math.inf)
 
-    def _watch(self, found: list[dict[str, Value]]) -> None:
-        self._unseen.difference_update(*found)
-        self._unseen.difference_update(self.once)
-        counts = self.meter.counts
-        if self._unseen and counts["folded"] + counts["other_tag"] >= _MESSAGES_WATCHED:
-            tags = ", ".join(repr(self._tags[name]) for name in sorted(self._unseen)[:10])
-            log.warning(
-                "step %s has had no message for %s so far; check tags, tag and value", self.name, tags
-            )
-            self._unseen.clear()
-
 
 _NOTHING: Value = (-(2**62), None, None)
 
@@ -340,11 +323,3 @@ def _named_after(message_id: str, row: Record) -> Record:
     """A row takes its id from the message that completed it."""
     row["_id"] = f"{message_id}@{row['_time']}"
     return row
-
-
-def _fault_of(value: object) -> str | None:
-    if value is None:
-        return "has a message without a value"
-    if isinstance(value, float | int) or (isinstance(value, str) and len(value) <= _LONGEST_TEXT):
-        return None
-    return f"is not a single value: {shown(value)}"

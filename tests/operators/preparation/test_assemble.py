@@ -1,7 +1,9 @@
 import random
+import statistics
 
 import pytest
 
+from streamcell import FileSource, Flow, MemorySink, Pipeline, Step, StreamcellError
 from streamcell.connectors.memory import SimulatedCrash
 from streamcell.connectors.state_file import FileStore
 from streamcell.operators.preparation.assemble import AssembleStep
@@ -181,3 +183,87 @@ async def test_the_last_rows_are_written_once_when_the_source_ends(tmp_path, gap
         assert rows[-1]["_time"] == START + 1000 * (30 + gap)
         assert rows[-1]["prediction_quality"] == "warming_up"
         assert len(set(outputs(built).column("_id"))) == 6
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+async def test_aggregates_are_those_of_the_periods_usable_values(size):
+    messages = stream(1, 300)
+    for each in messages[::7]:
+        each["value"] = -200
+    step = assembler(aggregates={"a": ["mean", "min", "max", "sum", "std"], "*": "count"})
+    sink = await run(step, source(messages, size), time="t", missing=[-200])
+    assert len(sink.records) > 50
+    for row in sink.records:
+        own = [m for m in messages if 0 <= row["_time"] - m["t"] < 10_000]
+        given = [m["value"] for m in own if m["tag"] == "a"]
+        values = [value for value in given if value != -200]
+        expected = {
+            "a_mean": statistics.mean(values) if values else None,
+            "a_min": min(values, default=None),
+            "a_max": max(values, default=None),
+            "a_sum": sum(values) if given == values != [] else None,
+            "a_std": statistics.stdev(values) if len(values) > 1 else None,
+            "b_count": sum(m["tag"] == "b" and m["value"] != -200 for m in own),
+        }
+        assert {name: row[name] for name in expected} == pytest.approx(expected)
+        assert all((f"{name}_reason" in row) == (value is None) for name, value in expected.items())
+
+
+def gateway(second, **values):
+    entries = [
+        {"id": tag, "v": value, "q": value >= 0, "t": START + 1000 * (second - 4)}
+        for tag, value in values.items()
+    ]
+    return {"t": START + 1000 * second, "values": [*entries, "stray"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "quality"),
+    [
+        ({"tag": None, "value": "values"}, None),
+        ({"tag": "values.id"}, None),
+        ({"tag": "values.id", "value": "values.v"}, QualityFlags(field="values.q")),
+    ],
+)
+async def test_a_message_may_hold_a_list_of_tags_with_their_flags(settings, quality):
+    messages = [gateway(0, a=1, b=2, c=3), gateway(10, a=-1), gateway(20, a=4)]
+    sink = await run(assembler(**settings), messages, time="t", quality=quality)
+    assert [(row["a"], row["b"]) for row in sink.records] == [(1, 2), (None, 2), (4, 2)]
+    assert sink.records[1]["a_reason"] == "a has the quality flag False"
+
+
+async def test_entries_may_have_times_of_their_own():
+    step = assembler(tag="values.id", entry_time="values.t", wait="5s", aggregates={"a": "sum"})
+    sink = await run(step, [gateway(second, a=second) for second in (8, 12, 16)], time="t")
+    assert sink.column("a_sum") == [8 + 12, 16]
+
+
+@pytest.mark.parametrize(
+    ("settings", "hint"),
+    [
+        ({"tags": ["x"]}, "tags such as ['a']"),
+        ({"tag": None}, "the fields t, tag, value, items (a list)"),
+        ({"tag": None, "value": "items"}, "items is a list of entries such as {'node': 'a'}"),
+    ],
+)
+async def test_a_flow_that_matches_none_of_its_tags_says_what_there_is(caplog, settings, hint):
+    with pytest.raises(StreamcellError, match="no message has any of the tags") as raised:
+        await run(assembler(**settings), [message(0, "a", 1, items=[{"node": "a"}])], time="t")
+    assert hint in str(raised.value)
+    assert hint in caplog.text
+
+
+@pytest.mark.parametrize("step", [60, 0.5])
+async def test_a_history_listed_tag_after_tag_is_sorted_or_named(tmp_path, caplog, step):
+    messages = [message(step * n, tag, n) for tag in "ab" for n in range(100)]
+    (tmp_path / "h.csv").write_text(
+        "t,tag,value\n" + "".join("{t},{tag},{value}\n".format(**m) for m in messages)
+    )
+    options = {"every": f"{step}s", "max_age": f"{5 * step}s"}
+    sink, history = MemorySink(), FileSource(path=tmp_path / "h.csv")
+    await Pipeline(name="p", flows=[Flow("f", history, [Step(assembler(**options), sink)], time="t")]).run()
+    assert [(row["a"], row["b"]) for row in sink.records] == [(n, n) for n in range(100)]
+    assert not caplog.text
+    if step == 60:
+        await run(assembler(**options), messages, time="t")
+        assert "listed tag after tag" in caplog.text
