@@ -50,7 +50,15 @@ async def measure(broker: str) -> None:
     async def trivial(delivery: str) -> Rate:
         name = new_name()
         return await rate(
-            broker, name, TRIVIAL_RECORDS, "benchmarks.kafka_peers.trivial", broker, source, name, delivery
+            broker,
+            name,
+            TRIVIAL_RECORDS,
+            "benchmarks.kafka_peers.trivial",
+            broker,
+            source,
+            name,
+            delivery,
+            "json",
         )
 
     async def quix(name: str, work: str, count: int) -> Rate:

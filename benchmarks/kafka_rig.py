@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -117,11 +117,15 @@ def flow_config(
         yield path
 
 
-@asynccontextmanager
-async def worker(broker: str, sink: str, *command: object) -> AsyncIterator[psutil.Process]:
+def worker(broker: str, sink: str, *command: object) -> AbstractAsyncContextManager[psutil.Process]:
     """`python -m` with these arguments, writing to the topic `sink`."""
+    return program(broker, sink, sys.executable, "-m", *command)
+
+
+@asynccontextmanager
+async def program(broker: str, sink: str, *command: object) -> AsyncIterator[psutil.Process]:
     await create_topic([broker], sink)
-    process = subprocess.Popen([sys.executable, "-m", *map(str, command)])  # noqa: ASYNC220
+    process = subprocess.Popen(list(map(str, command)))  # noqa: ASYNC220
     try:
         yield psutil.Process(process.pid)
     finally:

@@ -1,4 +1,4 @@
-"""Our trivial step: `python -m benchmarks.kafka_peers.trivial BROKER SOURCE NAME DELIVERY`."""
+"""Our trivial step: `python -m benchmarks.kafka_peers.trivial BROKER SOURCE NAME DELIVERY FORMAT`."""
 
 import asyncio
 import sys
@@ -14,8 +14,6 @@ class AddSum(Operator):
         return batch
 
 
-broker, source, name, delivery = sys.argv[1:]
-flow = Flow(
-    "f", KafkaSource(topic=source, format="json"), [Step(AddSum(), KafkaSink(topic=name, format="json"))]
-)
+broker, source, name, delivery, form = sys.argv[1:]
+flow = Flow("f", KafkaSource(topic=source, format=form), [Step(AddSum(), KafkaSink(topic=name, format=form))])
 asyncio.run(Pipeline(name=name, flows=[flow], kafka=Kafka(brokers=[broker], delivery=delivery)).run())
