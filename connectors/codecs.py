@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -14,11 +14,13 @@ import msgspec
 import numpy as np
 import orjson
 
+from streamcell.connectors.encoded_rows import ShapeReader, appended
 from streamcell.pictures.picture import JPEG_START, PNG_START, Picture
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.codec import Codec, Headers, Message, each_or_why_not
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.flow import Flow, ReadsFields
+from streamcell.stream.rows import Rows
 from streamcell.stream.values import column_of, has_field
 
 Format = Literal["msgpack", "json"]
@@ -46,8 +48,8 @@ async def encode_batch(
 ) -> Encoded:
     """What a sink with this codec, these `fields` and this `rename` sends for each row."""
     is_whole = fields is None and not rename
-    if is_whole and (appended := codec.appended(batch)) is not None:
-        return Encoded(appended, None, {})
+    if is_whole and (whole := codec.appended(batch)) is not None:
+        return Encoded(whole, None, {})
     if is_whole and type(codec) is JSONCodec:
         # orjson refuses binary values, which spares looking for them.
         with suppress(TypeError):
@@ -74,6 +76,16 @@ async def encode_records(codec: Codec, records: Sequence[Record]) -> Encoded:
 class _PlainCodec(Codec):
     format: ClassVar[Format]
     _takes_pictures = False
+
+    @cached_property
+    def _reader(self) -> ShapeReader:
+        return ShapeReader(self.format)
+
+    def rows(self, values: list[Any]) -> Rows | None:
+        return self._reader.rows(values) if type(self).decode is _PlainCodec.decode else None
+
+    def appended(self, batch: Batch) -> list[bytes] | None:
+        return appended(batch, self.format) if type(self).encode is _PlainCodec.encode else None
 
     def attach(self, flow: Flow) -> None:
         self._takes_pictures = not any(isinstance(step.operator, ReadsFields) for step in flow.steps[:1])

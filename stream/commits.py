@@ -54,7 +54,8 @@ class Committer:
         self._outputs = outputs
         self._startup = startup
         self._can_replay = task.flow.can_replay
-        self._acknowledges = any(feed.source.acknowledges for feed in task.flow.feeds)
+        # A dry run must leave the messages for the real one.
+        self._acknowledges = task.stand_ins is None and any(f.source.acknowledges for f in task.flow.feeds)
         # What is acknowledged never comes again, so its effect on the state must be stored first.
         self._always_snapshots = self._acknowledges and not self._can_replay
         self._orders: list[Order] = []

@@ -4,18 +4,22 @@ import asyncio
 import logging
 import math
 import random
+import sys
 import time
 import weakref
+from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import accumulate, chain, count
+from operator import attrgetter
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.conn import AIOKafkaConnection, CloseReason, collect_hosts
 from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
@@ -26,6 +30,7 @@ CONNECTION_ERRORS = (OSError, errors.KafkaError)
 _CONNECT_SECONDS = 10.0
 # The share of a SASL session after which its connection is replaced.
 _SESSION_SHARE = 0.7
+_KEY, _VALUE = attrgetter("key"), attrgetter("value")
 
 
 @dataclass(eq=False)
@@ -227,23 +232,83 @@ class _Fetches(OrderedDict[TopicPartition, Any]):
 
     def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
         if isinstance(fetched, FetchResult):
-            fetched._partition_records._consumer_record = lambda _, record: record
-            fetched._partition_records._contains_abort_marker = is_abort_marker
             # Weak, or the fetch's bytes would wait for the garbage collector.
-            fetched.getall = partial(_take, weakref.proxy(fetched), self._most_bytes)
+            fetched.getall = _Unread(weakref.proxy(fetched), self._most_bytes).take
         super().__setitem__(partition, fetched)
 
 
-def _take(fetched: Any, room: int, most_records: int | None) -> list[Any]:
-    if not (fetched.check_assignment(fetched._topic_partition) and fetched.has_more()):
-        return []
-    taken = []
-    for count, record in enumerate(fetched._partition_records._records_iterator, 1):
-        taken.append(record)
-        room -= len(record.value or b"") + len(record.key or b"")
-        if room < 0 or count == most_records:
-            fetched._update_position()
-            return taken
-    fetched._update_position()
-    fetched._partition_records = None
-    return taken
+class _Unread:
+    """What is left of one fetch. No Python code runs for a record, only for a batch."""
+
+    def __init__(self, fetched: Any, most_bytes: int) -> None:
+        self._fetched = fetched
+        self._most_bytes = most_bytes
+        self._batches = _committed_batches(fetched._partition_records)
+        # aiokafka's own walk would keep the fetch's bytes in a cycle.
+        fetched._partition_records._records_iterator = None
+        self._records: list[Any] = []
+        self._end = fetched._partition_records.next_fetch_offset
+        """The offset after the batch that `_records` are left of."""
+
+    def take(self, most_records: int | None) -> list[Any]:
+        fetched = self._fetched
+        if not (fetched.check_assignment(fetched._topic_partition) and fetched.has_more()):
+            return []
+        taken: list[Any] = []
+        room, places = self._most_bytes, most_records or sys.maxsize
+        while room >= 0 and len(taken) < places and (self._records or self._open_batch()):
+            part = self._records[: places - len(taken)]
+            size = sum(map(len, filter(None, chain(map(_VALUE, part), map(_KEY, part)))))
+            if size > room:
+                sizes = accumulate(len(record.value or b"") + len(record.key or b"") for record in part)
+                del part[bisect_right(list(sizes), room) + 1 :]
+            del self._records[: len(part)]
+            taken += part
+            room -= size
+        is_used_up = not (self._records or room < 0 or len(taken) == places)
+        fetched._partition_records.next_fetch_offset = self._records[0].offset if self._records else self._end
+        fetched._update_position()
+        if is_used_up:
+            fetched._partition_records = None
+        return taken
+
+    def _open_batch(self) -> bool:
+        for batch, is_wanted in self._batches:
+            records = list(batch) if is_wanted else []
+            # A fetch starts with a whole batch, wherever in it the position is.
+            if records and records[0].offset < self._end:
+                records = [record for record in records if record.offset >= self._end]
+            self._records, self._end = records, max(self._end, batch.next_offset)
+            if records:
+                return True
+        return False
+
+
+def _committed_batches(fetch: Any) -> Iterator[tuple[Any, bool]]:
+    """Each batch, and whether it holds records to hand out: no markers, and none of an aborted transaction."""
+    while fetch._records.has_next():
+        batch = fetch._records.next_batch()
+        if not batch.validate_crc():
+            raise errors.CorruptRecordException(f"a batch of {fetch._tp} has a wrong checksum")
+        is_aborted = False
+        if fetch._aborted_transactions or fetch._aborted_producers:
+            fetch._consume_aborted_up_to(batch.base_offset)
+            if batch.is_control_batch and is_abort_marker(batch):
+                fetch._aborted_producers.discard(batch.producer_id)
+            is_aborted = batch.is_transactional and batch.producer_id in fetch._aborted_producers
+        yield batch, not (is_aborted or batch.is_control_batch)
+
+
+class RecordBatch(BatchBuilder):  # type: ignore[misc]
+    def fill(self, messages: Sequence[Sequence[Any]], start: int) -> int:
+        """Append from `start` on until the batch is full. Returns the index of the first left over.
+
+        `messages` are four columns: timestamps, keys, values and headers.
+        """
+        # The inner, compiled builder takes half the time of `append`. It returns None when it is full.
+        offsets = count(first := self.record_count())
+        columns = [column[start:] for column in messages] if start else messages
+        all(map(self._builder.append, offsets, *columns))
+        # Either way, one offset was drawn and not used.
+        self._relative_offset: int = next(offsets) - 1
+        return int(start + self._relative_offset - first)

@@ -6,12 +6,11 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer, TopicPartition
-from aiokafka.producer.message_accumulator import BatchBuilder
 
 from streamcell.connectors.kafka.clients import BrokerFault, open_producer, trying_to
+from streamcell.connectors.kafka.internals import RecordBatch
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.stream.codec import Headers
 
@@ -25,33 +24,11 @@ _HEADERS = [("streamcell-version", b"1")]
 MOST_RECORDS = 2**30
 
 
-class Messages(NamedTuple):
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes]
-    times: Sequence[int]
-    headers: Sequence[Headers]
-
-
-class _Batch(BatchBuilder):  # type: ignore[misc]
-    def fill(self, messages: Messages, start: int) -> int:
-        """Append from `start` on until the batch is full. Returns the index of the first left over."""
-        # The inner, compiled builder takes half the time of `append`.
-        append, shift = self._builder.append, self.record_count() - start
-        keys, values, times, headers = messages
-        for index in range(start, len(values)):
-            if append(index + shift, times[index], keys[index], values[index], headers[index]) is None:
-                break
-        else:
-            index = len(values)
-        self._relative_offset = index + shift
-        return index
-
-
 @dataclass
 class _Parcel:
     """What was added between two seals: one transaction."""
 
-    batches: dict[TopicPartition, deque[_Batch]] = field(default_factory=dict)
+    batches: dict[TopicPartition, deque[RecordBatch]] = field(default_factory=dict)
     ends: dict[TopicPartition, int] = field(default_factory=dict)
     last_step: Callable[[], Awaitable[object]] | None = None
     sealed: asyncio.Future[dict[TopicPartition, int]] | None = None
@@ -88,10 +65,10 @@ class ProducerQueue:
     ) -> None:
         if not values:
             return
-        messages = Messages(
+        messages = (
+            times or [int(time.time() * 1000)] * len(values),
             keys,
             values,
-            times or [int(time.time() * 1000)] * len(values),
             [[*_HEADERS, *own] for own in headers] if headers else [_HEADERS] * len(values),
         )
         batches = self._parcels[-1].batches.setdefault(partition, deque())
@@ -102,7 +79,7 @@ class ProducerQueue:
             self.queued_bytes += batches[-1].size()
         while done < len(values):
             batches.append(
-                _Batch(min(BATCH_BYTES, message_limit), 0, is_transactional=self._is_transactional)
+                RecordBatch(min(BATCH_BYTES, message_limit), 0, is_transactional=self._is_transactional)
             )
             done = batches[-1].fill(messages, done)
             self.queued_bytes += batches[-1].size()
