@@ -82,7 +82,8 @@ async def _connect(access: Access, host: str, port: int, **more: Any) -> _Connec
             await connection.connect()
     except CONNECTION_ERRORS as error:
         log.debug("cannot connect to %s:%d: %r", host, port, error)
-        access.failure = error
+        if connection.options is access.options:
+            access.failure = error
         raise
     access.failure = None
     return connection

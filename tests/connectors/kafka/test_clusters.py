@@ -1,7 +1,9 @@
 """Clusters that are set up otherwise, or offer less."""
 
+import re
 import time
 import tracemalloc
+from pathlib import Path
 from types import SimpleNamespace
 
 import msgpack
@@ -10,6 +12,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.metadata import MetadataRequest
 
+import streamcell
 from streamcell.connectors.kafka import admin as admin_module
 from streamcell.connectors.kafka import backend as backend_module
 from streamcell.connectors.kafka import internals, producer_queue, protocol, store, trial
@@ -157,3 +160,16 @@ async def test_state_gets_three_replicas_while_a_broker_is_down_and_clients_keep
             cluster.stop(2)
             await admin.ensure_lasting(name, 1)
             assert len((await admin.describe([name]))[name].partitions[0]["replicas"]) == 3
+
+
+def test_one_module_touches_the_private_attributes_of_aiokafka():
+    """In a file that imports it, a private attribute of anything but `self` may be one."""
+    private = re.compile(r"(?<!\bself)\._(?!replace\b)[a-z]|\bself\._(builder|relative_offset)\b")
+    root = Path(streamcell.__file__).parents[1]
+    files = {
+        path.resolve()
+        for folder in ("connectors", "operators", "stream", "streamcell")
+        for path in (root / folder).rglob("*.py")
+    }
+    sources = {path.name: text for path in files if "from aiokafka" in (text := path.read_text())}
+    assert [name for name, text in sources.items() if private.search(text)] == ["internals.py"]
