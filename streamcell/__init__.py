@@ -48,6 +48,9 @@ _MODULES = {
     "streamcell.config": ["load_pipeline"],
     "streamcell.monitoring.settings": ["Http", "Logging"],
     "streamcell.pipeline": ["Pipeline"],
+    "streamcell.testing.connectors": ["check_codec", "check_sink", "check_source"],
+    "streamcell.testing.rig": ["ContractBroken"],
+    "streamcell.testing.steps": ["check_step"],
     "streamcell.service": ["monitored"],
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
