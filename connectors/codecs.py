@@ -21,7 +21,7 @@ from streamcell.stream.codec import Codec, Headers, Message, each_or_why_not
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.flow import Flow, ReadsFields
 from streamcell.stream.rows import Rows
-from streamcell.stream.values import column_of, has_field
+from streamcell.stream.values import column_of, has_field, is_nested_deeper
 
 Format = Literal["msgpack", "json"]
 
@@ -214,12 +214,9 @@ def from_json(value: bytes) -> Any:
         # Python's own writer gives NaN and Infinity for a missing number, and the rest of the record is good.
         record = _from_strict_json(msgspec.json.encode(json.loads(value)))
     # The decoders' own limit is Python's stack, which differs from one call to the next.
-    level = [record] if type(record) in (dict, list) and _may_be_deep(value) else []
-    for _ in range(_DEEPEST_JSON):
-        inner = (item.values() if type(item) is dict else item for item in level)
-        if not (level := [item for item in chain.from_iterable(inner) if type(item) in (dict, list)]):
-            return record
-    raise RecursionError
+    if _may_be_deep(value) and is_nested_deeper(record, _DEEPEST_JSON):
+        raise RecursionError
+    return record
 
 
 def to_json(record: Record) -> bytes:

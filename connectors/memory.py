@@ -112,6 +112,8 @@ def _column(values: Any) -> Any:
     """Numbers stay in their array. The rest become plain values, with None for a gap."""
     if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
         return np.asarray(values)
+    if hasattr(values, "is_nan") and values.dtype.is_float():
+        return values.to_numpy()
     if isinstance(values, np.ndarray):
         return (values.astype("datetime64[us]") if values.dtype.kind == "M" else values).tolist()
     if hasattr(values, "notna"):

@@ -153,7 +153,7 @@ class EventTime(StateKeeper):
                     is_for_all = _passes(task.watermark.now, task.watermark.advance(time), resolution)
                     has_passed = _passes(before, watermark.now, resolution)
                     if is_first or has_passed:
-                        own.lag = max(0.0, task.watermark.now - max(time, watermark.before_last))
+                        own.lag = self._lag(watermark, task.watermark)
                         self._schedule(key, own)
                     if has_passed:
                         # The rows that are not processed yet may set timers of their own.
@@ -168,6 +168,12 @@ class EventTime(StateKeeper):
                 since_tick.clear()
                 current = None
             since_tick.add(key)
+
+    def _lag(self, own: Watermark, task: Watermark) -> float:
+        """The record before this one counts too, for a slow clock may be what holds the task's watermark back."""
+        latest = max(own.last, own.before_last)
+        neighbour = task.before_last - latest
+        return max(0.0, task.now - latest, neighbour if neighbour <= self._leap else 0.0)
 
     # Timers
 

@@ -210,8 +210,8 @@ def _step_aside(record: dict[str, Any], name: str, renamed: str) -> None:
 
 
 def _without_wild_dates(times: NDArray[np.int64]) -> Sequence[int] | NDArray[np.int64]:
-    """A record dated later than most of those after it goes with them, or it would hold them all back."""
+    """A record dated later than most of those after it goes at once, or it would hold them all back."""
     if len(times) < 2 or (np.diff(times) >= 0).all():
         return times
     following = sliding_window_view(np.pad(times[1:], (0, _WITNESSES), mode="edge"), _WITNESSES)
-    return np.minimum(times, np.partition(following, _WITNESSES // 2)[:, _WITNESSES // 2])
+    return np.where(times > np.partition(following, _WITNESSES // 2)[:, _WITNESSES // 2], _AT_ONCE, times)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from operator import attrgetter
 from typing import Any
@@ -14,11 +14,13 @@ from streamcell.stream.contracts import TaskContext, Writer
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import DEAD_LETTERS
 from streamcell.stream.startup import StartupCheck
+from streamcell.stream.values import is_nested_deeper
 
 log = logging.getLogger("streamcell")
 
 DEAD_LETTER_FIELDS = ["_id", "_time", "reason", "key", "data", "was_learned"]
 _LONGEST_REASON = 500
+_DEEPEST_WRITTEN = 250
 _SECONDS_BETWEEN_WARNINGS = 10.0
 
 Writes = Sequence[tuple[str, Batch]]
@@ -48,7 +50,7 @@ class Outputs:
         while self._held and not self._startup.is_holding:
             writes, failed = self._held.pop(0)
             for name, batch in writes:
-                refused = (await self._writers[name].write(batch) if batch else None) or {}
+                refused = await _written(self._writers[name], batch) if batch else {}
                 self._meter.records_out += len(batch) - len(refused)
                 if refused:
                     # Later steps have had these records: recovery writes nothing, and must give the same state.
@@ -88,6 +90,23 @@ class Outputs:
             raise StreamcellError(
                 f"flow {self._task.flow.name} cannot write a dead letter: {min(refused.values())}"
             )
+
+
+async def _written(writer: Writer, batch: Batch) -> Mapping[int, str]:
+    """The rows refused. Few encoders survive a value that is nested as deeply as msgpack allows."""
+    try:
+        return await writer.write(batch) or {}
+    except RecursionError:
+        refused = {
+            row: "the record is nested too deeply to write"
+            for row, record in enumerate(batch.to_records())
+            if is_nested_deeper(record, _DEEPEST_WRITTEN)
+        }
+        if not refused:
+            raise
+    rows = [row for row in range(len(batch)) if row not in refused]
+    others = await _written(writer, batch.select(rows)) if rows else {}
+    return refused | {rows[row]: reason for row, reason in others.items()}
 
 
 def _dead_letter(rejection: Rejection) -> Record:

@@ -5,7 +5,7 @@ import re
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import repeat
+from itertools import chain, repeat
 from operator import contains
 from typing import Any
 
@@ -35,6 +35,19 @@ def column_of(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
 
 def has_field(record: dict[str, Any], name: str) -> bool:
     return _follow(record, name) is not _ABSENT
+
+
+def is_nested_deeper(value: object, levels: int) -> bool:
+    """Without recursion, which such a value would exhaust."""
+    level: list[Any] = [value]
+    for _ in range(levels + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return False
+        level = list(
+            chain.from_iterable(item.values() if isinstance(item, dict) else item for item in containers)
+        )
+    return True
 
 
 def numbers_of(records: Sequence[dict[str, Any]], names: Sequence[str]) -> NDArray[np.float64]:

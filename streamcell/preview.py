@@ -133,7 +133,7 @@ async def _dry_run(
     def has_seen_enough(task: Task) -> bool:
         if flow.is_live:
             return meter.records_in >= max(shown, 1) or bool(camera and camera.problem)
-        return meter.records_in >= _RECORDS or not task.merge.lag
+        return meter.records_in >= _RECORDS or (flow.can_replay and not task.merge.lag)
 
     has_started, failure = backend.has_started, None
     for number, state in enumerate(states):

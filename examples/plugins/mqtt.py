@@ -124,7 +124,9 @@ class Publisher(Writer):
         """It waits for the broker's acknowledgements, so there is nothing left for `flush` to do."""
         values, _, refused = await encode_batch(self.codec, batch, self.sink.fields)
         sending = [
-            self.client.publish(self.sink.topic, value, qos=1) for row, value in enumerate(values) if row not in refused
+            self.client.publish(self.sink.topic, value, qos=1)
+            for row, value in enumerate(values)
+            if row not in refused
         ]
         with self.sink.explaining_errors():
             await asyncio.gather(*sending)

@@ -35,7 +35,11 @@ def check_source(
 
 
 def check_sink(
-    make: Callable[[], Sink], records: Sequence[Record], read: Callable[[], Any], *, exactly_once: bool = False
+    make: Callable[[], Sink],
+    records: Sequence[Record],
+    read: Callable[[], Any],
+    *,
+    exactly_once: bool = False,
 ) -> None:
     """After a crash and a restart, `read()` must return every one of the records, with or without `_id` and `_time`."""
     asyncio.run(_check_sink(make, records, read, exactly_once))
@@ -45,12 +49,16 @@ async def _check_codec(given: Codec, records: Sequence[Record]) -> None:
     async with given.open(None) as codec:
 
         async def decoded(values: list[Any], headers: Sequence[Any] | None) -> list[Any]:
-            return await each_or_why_not(lambda part: codec.decode(values[part], headers and headers[part]), len(values))
+            return await each_or_why_not(
+                lambda part: codec.decode(values[part], headers and headers[part]), len(values)
+            )
 
         values, headers, refused = await encode_batch(codec, Batch.of(map(dict, records)))
         if refused:
             raise ContractBroken(f"record {min(refused)} was not encoded: {refused[min(refused)]}")
-        require_same(await decoded(values, headers), records, "Encoded and decoded", "Decoding must undo encoding.")
+        require_same(
+            await decoded(values, headers), records, "Encoded and decoded", "Decoding must undo encoding."
+        )
         for row, record in enumerate(records):
             (value,), own, _ = await encode_batch(codec, Batch.of([dict(record)]))
             require_same(await decoded([value], own), [record], f"Of record {row} alone", _ALONE)
@@ -59,10 +67,14 @@ async def _check_codec(given: Codec, records: Sequence[Record]) -> None:
         require_same(found[len(damaged) :], records, "After damaged messages", _ALONE)
         for value, result in zip(damaged, found, strict=False):
             if not isinstance(result, dict | list | InputError):
-                raise ContractBroken(f"for {value!r:.80} it gave {result!r:.80}, not a record or an InputError")
+                raise ContractBroken(
+                    f"for {value!r:.80} it gave {result!r:.80}, not a record or an InputError"
+                )
 
 
-async def _check_source(make: Callable[[], Source], records: Sequence[Record], send: Callable[[], Any] | None) -> None:
+async def _check_source(
+    make: Callable[[], Source], records: Sequence[Record], send: Callable[[], Any] | None
+) -> None:
     store, sink, source = MemoryStore(), MemorySink(), make()
     if not (source.can_replay or source.acknowledges):
         raise ContractBroken("a source that can neither replay nor acknowledge loses records in a crash")
@@ -89,14 +101,18 @@ async def _check_source(make: Callable[[], Source], records: Sequence[Record], s
         source = make()
     found = without_bookkeeping(sink.records)
     if source.can_replay:
-        require_same(found, records, "After a crash", "`open` must go on from the positions that it is given.")
+        require_same(
+            found, records, "After a crash", "`open` must go on from the positions that it is given."
+        )
     else:
         _require_all(found, records, "Acknowledge a message to its sender only in `acknowledge`.")
     if len(set(sink.column("_id"))) < len(found):
         raise ContractBroken("two records have the same `_id`; offsets must rise from the stored position")
 
 
-async def _check_sink(make: Callable[[], Sink], records: Sequence[Record], read: Callable[[], Any], is_exact: bool) -> None:
+async def _check_sink(
+    make: Callable[[], Sink], records: Sequence[Record], read: Callable[[], Any], is_exact: bool
+) -> None:
     store = MemoryStore()
     for crash_after in (len(records) // 2, None):
         dead = MemorySink()
@@ -129,4 +145,6 @@ async def _result_of(function: Callable[[], Any]) -> Any:
 
 def _require_all(found: Sequence[Record], records: Sequence[Record], cause: str) -> None:
     if lost := [record for record in records if record not in found]:
-        raise ContractBroken(f"After a crash {len(lost)} record(s) were lost, the first being\n  {lost[0]!r:.500}\n{cause}")
+        raise ContractBroken(
+            f"After a crash {len(lost)} record(s) were lost, the first being\n  {lost[0]!r:.500}\n{cause}"
+        )

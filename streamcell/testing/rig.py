@@ -57,7 +57,10 @@ class PassOn(Operator):
 
 
 async def run(
-    flow: Flow, store: Store | None = None, stop: asyncio.Event | None = None, budget: MemoryBudget | None = None
+    flow: Flow,
+    store: Store | None = None,
+    stop: asyncio.Event | None = None,
+    budget: MemoryBudget | None = None,
 ) -> None:
     """Until the sources end, `stop` is set, or a simulated crash."""
     await warm_up([flow])
@@ -72,7 +75,9 @@ def require_same(found: Sequence[Record], expected: Sequence[Record], what: str,
     for number, (one, other) in enumerate(zip_longest(found, expected)):
         # The text is for NaN, which equals nothing.
         if one != other and repr(one) != repr(other):
-            raise ContractBroken(f"{what}, record {number} was\n  {one!r:.500}\nand should be\n  {other!r:.500}\n{cause}")
+            raise ContractBroken(
+                f"{what}, record {number} was\n  {one!r:.500}\nand should be\n  {other!r:.500}\n{cause}"
+            )
 
 
 def without_bookkeeping(records: Sequence[Record]) -> list[Record]:

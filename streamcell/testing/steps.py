@@ -41,7 +41,9 @@ class _RaisesOnce(Operator):
 
 
 class _Trials:
-    def __init__(self, make: Callable[[], Operator], records: Sequence[Record], options: dict[str, Any]) -> None:
+    def __init__(
+        self, make: Callable[[], Operator], records: Sequence[Record], options: dict[str, Any]
+    ) -> None:
         self._make, self._records, self._options = make, records, options
         self._points = [len(records) * number // (_TRIALS + 1) for number in range(1, _TRIALS + 1)]
         self._sinks: dict[str, MemorySink] = {}
@@ -54,7 +56,8 @@ class _Trials:
         for size in (1, 3):
             await run(self._flow(size))
             self._compare(
-                f"in batches of {size}", "A result must depend on the order of the records alone, not on their batch."
+                f"in batches of {size}",
+                "A result must depend on the order of the records alone, not on their batch.",
             )
         await self._crashes()
         await self._restarts()
@@ -62,7 +65,8 @@ class _Trials:
         await self._queries()
         await run(self._flow(3), budget=MemoryBudget(limit=0))
         self._compare(
-            "with idle keys spilled to disk", "Finish with one key's value before asking for the next. " + _ON_SELF
+            "with idle keys spilled to disk",
+            "Finish with one key's value before asking for the next. " + _ON_SELF,
         )
         return self._expected["results"].records
 
@@ -87,7 +91,9 @@ class _Trials:
     async def _rollbacks(self) -> None:
         ids = self._expected["results"].column("_id")
         await run(self._flow(3, later=_RaisesOnce(set(ids[:: max(1, len(ids) // 10)]))))
-        self._compare("after a later step raised", f"Write only to `state[key]`, never to `state.peek(key)`. {_ON_SELF}")
+        self._compare(
+            "after a later step raised", f"Write only to `state[key]`, never to `state.peek(key)`. {_ON_SELF}"
+        )
 
     async def _queries(self) -> None:
         """Each record comes again as a query, right after an earlier one."""
@@ -95,7 +101,9 @@ class _Trials:
         asked = MemorySource(list(self._records)[::-1], 3, ranks=ranks)
         await run(self._flow(3, queries=FlowInput(asked, sink=MemorySink())))
         self._sinks["dead letters"].records[:] = [
-            letter for letter in self._sinks["dead letters"].records if not letter["_id"].startswith("queries:")
+            letter
+            for letter in self._sinks["dead letters"].records
+            if not letter["_id"].startswith("queries:")
         ]
         self._compare("with queries between the records", f"A query must leave no trace. {_ON_SELF}")
 
@@ -106,7 +114,11 @@ class _Trials:
         return list(range(len(self._records)))
 
     def _flow(
-        self, size: int, crash_at: int | None = None, later: Operator | None = None, queries: FlowInput | None = None
+        self,
+        size: int,
+        crash_at: int | None = None,
+        later: Operator | None = None,
+        queries: FlowInput | None = None,
     ) -> Flow:
         operator, options = self._make(), dict(self._options)
         for name in operator.side_outputs:
@@ -115,7 +127,9 @@ class _Trials:
         source = MemorySource(self._records, size, crash_at=crash_at, ranks=self._ranks())
         if labels := options.get("labels"):
             options["labels"] = replace(labels)
-        return Flow("check", source, steps, dead_letters=self._sink("dead letters"), queries=queries, **options)
+        return Flow(
+            "check", source, steps, dead_letters=self._sink("dead letters"), queries=queries, **options
+        )
 
     def _sink(self, name: str) -> MemorySink:
         return self._sinks.setdefault(name, MemorySink())

@@ -27,11 +27,6 @@ async def outputs(source, **options):
     return sink.records
 
 
-@pytest.fixture
-def eager_commits(monkeypatch):
-    monkeypatch.setattr(FileStore, "commit_interval", 0.0)
-
-
 async def test_records_get_ids_and_keep_their_own():
     records = await outputs(MemorySource([{"x": 1, "_id": "theirs", "_time": 5}], times=[7]))
     assert records == [

@@ -1,0 +1,408 @@
+"""What a step may do, written in the obvious way, and what the task then sees to."""
+
+import asyncio
+import runpy
+from collections import Counter, defaultdict, deque
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from streamcell import (
+    Batch,
+    FileSink,
+    Flow,
+    FlowInput,
+    InputError,
+    MemorySink,
+    MemorySource,
+    Pipeline,
+    QualityFlags,
+    SimulatedCrash,
+    Step,
+    StreamcellError,
+)
+from streamcell.connectors.codecs import JSONCodec
+from streamcell.stream.quality import GOOD, STALE, SUSPECT, WARMING_UP
+from tests.stream.rig import built, count, invert, ran, step, stored_keys, units
+from tests.stream.trace import Trace, samples
+
+OWN_BATCHES = {
+    "the same dicts": lambda batch, state: Batch.of(batch.records),
+    "copies": lambda batch, state: Batch.of([{**record, "y": 1} for record in batch.records]),
+    "new dicts without ids": lambda batch, state: Batch.of([{"x": x} for x in batch.column("x")]),
+    "emitted": lambda batch, state: batch.emit(range(len(batch)), [{"x": x} for x in batch.column("x")]),
+}
+
+
+def reject_2(batch, state):
+    return batch.reject({row: "two" for row, x in enumerate(batch.column("x")) if x == 2})
+
+
+@pytest.mark.parametrize("rebuild", OWN_BATCHES.values(), ids=OWN_BATCHES)
+async def test_a_batch_of_a_steps_own_making_keeps_its_keys_and_later_rejections(rebuild):
+    made = await ran([step(rebuild), step(reject_2), step(count)], units(*"ababa"), key="unit")
+    assert [(record["unit"], record["n"]) for record in made.out.records] == [
+        ("a", 1),
+        ("b", 1),
+        ("b", 2),
+        ("a", 2),
+    ]
+    assert [(letter["_id"].partition("#")[0], letter["reason"]) for letter in made.dead.records] == [
+        ("samples:2", "two")
+    ]
+
+
+async def test_labels_keep_their_places_past_a_batch_of_a_steps_own_making():
+    def flow(*first):
+        labels = FlowInput(MemorySource(samples(5), times=range(5, 105, 20)))
+        return ran(
+            [*first, Trace()], MemorySource(samples(10), times=range(0, 100, 10)), key="unit", labels=labels
+        )
+
+    for rebuild in OWN_BATCHES.values():
+        assert (await flow(step(rebuild))).out.column("trace") == (await flow()).out.column("trace")
+
+
+async def test_rejections_count_wherever_they_are_made():
+    def forgets_the_result(batch, state):
+        reject_2(batch, state)
+        return batch
+
+    for rejecting in (forgets_the_result, lambda batch, state: reject_2(Batch.of(batch.records), state)):
+        made = await ran([step(rejecting)], samples(4))
+        assert (made.out.column("x"), made.dead.column("_id")) == ([0, 1, 3], ["samples:2"])
+
+
+async def test_records_that_are_held_back_keep_their_keys():
+    def delay(batch, state):
+        released = []
+        for record in batch.records:
+            released += state[None].get("held", [])
+            state[None]["held"] = [record]
+        return Batch.of(released)
+
+    holding = step(delay, finish=lambda self, state: Batch.of(state[None]["held"]))
+    made = await ran([holding, step(count)], MemorySource(units(*"aabab"), 2), key="unit")
+    assert [(r["_id"][-1], r["unit"], r["n"]) for r in made.out.records] == list(
+        zip("01234", "aabab", [1, 2, 1, 3, 2], strict=True)
+    )
+
+
+async def test_a_query_changes_nothing_whatever_the_step_does():
+    peak = runpy.run_path(str(Path(__file__).parents[2] / "examples/own_operator.py"))["Peak"]
+
+    def careless(batch, state):
+        for key in batch.keys if batch.is_query else ():
+            state.peek(key)["n"] = state[None]["n"] = 99
+            del state[key]
+        return count(batch, state)
+
+    answers = MemorySink()
+    asked = MemorySource(
+        [{"unit": unit, "temperature": t} for unit, t in (("a", 500), ("a", 1), ("new", 2))], times=[15] * 3
+    )
+    records = MemorySource([{"unit": "a", "temperature": t} for t in (10, 20, 15)], times=[0, 10, 20])
+    made = await ran([peak(), step(careless)], records, key="unit", queries=FlowInput(asked, sink=answers))
+    assert [(record["peak"], record["n"]) for record in made.out.records] == [(10, 1), (20, 2), (20, 3)]
+    assert answers.column("peak") == [500, 20, 2]
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 1000])
+@pytest.mark.parametrize("model_megabytes", [1024, 0.001])
+async def test_a_record_that_makes_a_step_raise_is_a_dead_letter_and_leaves_no_trace(
+    batch_size, model_megabytes
+):
+    records = [
+        record | {"x": 0 if row % 97 in (5, 6) else row + 1} for row, record in enumerate(samples(300))
+    ]
+    options = {"key": "unit", "model_megabytes": model_megabytes}
+    made = await ran([Trace(), step(count), step(invert)], MemorySource(records, batch_size), **options)
+    clean = await ran(
+        [Trace(), step(count), step(invert)], [record for record in records if record["x"]], **options
+    )
+    for name in ("trace", "n"):
+        assert made.out.column(name) == clean.out.column(name)
+    assert made.dead.column("_id") == [f"samples:{row}" for row in range(300) if row % 97 in (5, 6)]
+    assert set(made.dead.column("reason")) == {"step invert raised ZeroDivisionError: division by zero"}
+    assert not any(made.dead.column("was_learned"))
+
+
+async def test_an_earlier_steps_sink_never_sees_that_record_and_meters_count_the_rest_once():
+    first, counted = MemorySink(), []
+
+    def metered(batch, state):
+        batch.on_success(lambda: counted.extend(batch.column("x")))
+        return batch
+
+    flow = Flow(
+        "f",
+        MemorySource(samples(9)[::-1]),
+        [Step(step(metered), first), Step(step(invert))],
+        dead_letters=MemorySink(),
+    )
+    await Pipeline(name="p", flows=[flow]).run()
+    assert first.column("x") == counted == [8, 7, 6, 5, 4, 3, 2, 1]
+
+
+async def test_a_label_and_a_query_that_make_a_step_raise_are_dead_letters_too():
+    def flow(labels, asked):
+        labels = FlowInput(MemorySource(labels, times=[15] * len(labels)))
+        queries = FlowInput(MemorySource(asked, times=[25] * len(asked)), sink=MemorySink())
+        return ran([Trace()], MemorySource(samples(4), times=[0, 10, 20, 30]), labels=labels, queries=queries)
+
+    made, clean = (
+        await flow([{"x": 1}, {}, {"x": 2}], [{}, {"x": 3}]),
+        await flow([{"x": 1}, {"x": 2}], [{"x": 3}]),
+    )
+    assert made.dead.column("_id") == ["labels:1", "queries:0"]
+    assert made.out.records == clean.out.records
+    assert made.flow.queries.sink.column("trace") == clean.flow.queries.sink.column("trace")
+
+
+async def test_of_the_rows_that_a_step_emits_only_the_guilty_one_is_set_aside():
+    def twice(batch, state):
+        count(batch, state)
+        rows = [
+            (row, {"x": x - shift, "seen": n})
+            for row, (x, n) in enumerate(zip(batch.column("x"), batch.column("n"), strict=True))
+            for shift in (1, 10)
+        ]
+        return batch.emit(*zip(*rows, strict=True))
+
+    made = await ran([step(twice), step(count), step(invert)], samples(3))
+    assert [(record["seen"], record["n"]) for record in made.out.records] == [
+        (1, 1),
+        (1, 2),
+        (2, 3),
+        (3, 4),
+        (3, 5),
+    ]
+    assert [(letter["_id"], letter["was_learned"]) for letter in made.dead.records] == [("samples:1#0", True)]
+
+
+async def test_recovery_agrees_with_what_was_set_aside_though_the_step_no_longer_raises(
+    tmp_path, eager_commits
+):
+    def fussy(batch, state):
+        assert 3 not in batch.column("x") or batch.is_replay
+        return batch
+
+    made = built([step(count), step(fussy)], MemorySource(samples(20), 2, crash_at=10), state_dir=tmp_path)
+    with pytest.raises(SimulatedCrash):
+        await made.pipeline.run()
+    await made.pipeline.run()
+    assert (made.out.column("n"), made.dead.column("_id")) == (list(range(1, 20)), ["samples:3"])
+
+
+@pytest.mark.parametrize("records", [5, 500])
+async def test_a_step_that_raises_on_everything_stops_a_new_flow_with_its_own_error(tmp_path, records):
+    made = built([step(invert)], [{"x": 0}] * records, state_dir=tmp_path)
+    with pytest.raises(ZeroDivisionError, match="Nothing was committed") as raised:
+        await made.pipeline.run()
+    assert "invert" in [entry.name for entry in raised.traceback]
+    assert not made.dead.records
+    assert len((await ran([step(count)], [{"x": 0}] * records, state_dir=tmp_path)).out.records) == records
+
+
+async def test_one_that_comes_to_raise_on_everything_stops_the_flow_but_not_every_restart(tmp_path):
+    made = built(
+        [step(invert)], MemorySource([{"x": 1}] + [{"x": 0}] * 150 + [{"x": 2}], 10), state_dir=tmp_path
+    )
+    with pytest.raises(ZeroDivisionError, match="100 records in a row"):
+        await made.pipeline.run()
+    await made.pipeline.run()
+    assert (made.out.column("x"), len(made.dead.records)) == ([1, 2], 150)
+
+
+async def test_a_cancelled_look_up_in_a_step_is_a_fault_like_any_other():
+    class LooksUp(Trace):
+        async def process(self, batch, state):
+            if 5 in batch.column("x"):
+                (look_up := asyncio.ensure_future(asyncio.sleep(9))).cancel()
+                await look_up
+            return batch
+
+    made = await ran([LooksUp()], samples(10))
+    assert (len(made.out.records), made.dead.column("_id")) == (9, ["samples:5"])
+
+
+@pytest.mark.parametrize("field", ["n", "x_status", "other"])
+async def test_a_value_nested_1000_deep_is_one_dead_letter(tmp_path, field):
+    from streamcell import RBFStep
+
+    deep = []
+    for _ in range(1000):
+        deep = [deep]
+    good = [{"n": k, "x": k, "y": k} for k in range(3)]
+    text = [
+        b'{"n":1,"x":1}',
+        b'{"x":1,"%b":%b}' % (field.encode(), b"[" * 1000 + b"]" * 1000),
+        b'{"n":2,"x":2}',
+    ]
+    for number, source in enumerate(
+        (MemorySource([good[0], good[1] | {field: deep}, good[2]]), MemorySource(text, codec=JSONCodec()))
+    ):
+        path, dead = tmp_path / f"{number}.csv", MemorySink()
+        options = {"labels": FlowInput(MemorySource([]), id="n"), "quality": QualityFlags(field="{}_status")}
+        steps = [Step(RBFStep(inputs=["x"], target="y"), FileSink(path=path))]
+        await Pipeline(name="p", flows=[Flow("f", source, steps, dead_letters=dead, **options)]).run()
+        assert (dead.column("_id"), len(path.read_text().splitlines())) == (["samples:1"], 3)
+
+
+async def test_state_comes_back_as_it_was_stored(tmp_path):
+    kept = {
+        ("a", 1): (1, (2, 3)),
+        "kinds": [{1, 2}, deque([1], 5), Counter("aab"), defaultdict(list, a=[1]), 2**80, b"\0"],
+    }
+    found = []
+
+    def keeps(batch, state):
+        found.append(repr(state[""]))
+        state[""].update(kept)
+        return batch
+
+    for records in (1, 2):
+        await ran([step(keeps)], samples(records), state_dir=tmp_path)
+    assert found == ["{}", repr(kept)]
+
+
+async def test_state_that_cannot_be_stored_is_named(tmp_path):
+    with pytest.raises(StreamcellError, match=r"step 'lambda' cannot be stored \(cannot store a object\)"):
+        await ran(
+            [step(lambda batch, state: state[""].update(a=object()) or batch)], samples(1), state_dir=tmp_path
+        )
+
+
+@pytest.mark.parametrize("model_megabytes", [1024, 0.001])
+async def test_deleted_state_stays_deleted(tmp_path, model_megabytes):
+    def forgets(batch, state):
+        for key, x in zip(batch.keys, batch.column("x"), strict=True):
+            state[key]["seen"] = True
+            if x >= 4:
+                del state[key]
+        return batch
+
+    for names, left in (("abcd", "abcd"), ("abcdbde", "ac")):
+        made = await ran(
+            [step(forgets)], units(*names), key="unit", state_dir=tmp_path, model_megabytes=model_megabytes
+        )
+        assert await stored_keys(made, "forgets") == list(left)
+
+
+async def test_state_migrates_by_version_and_a_newer_one_is_refused(tmp_path):
+    def migrate_state(self, key, dumped, version):
+        return {"n": dumped["n"] * 100 + version}
+
+    await ran([step(count)], samples(2), state_dir=tmp_path)
+    with pytest.raises(StreamcellError, match="has version 1, and the step has no migrate_state"):
+        await ran([step(count, state_version=2)], samples(3), state_dir=tmp_path)
+    made = await ran(
+        [step(count, state_version=2, migrate_state=migrate_state)], samples(3), state_dir=tmp_path
+    )
+    assert made.out.column("n") == [202]
+    with pytest.raises(StreamcellError, match="has version 2, and the step reads up to 1"):
+        await ran([step(count)], samples(4), state_dir=tmp_path)
+
+
+async def test_a_step_sees_missing_and_quality():
+    def reads(batch, state):
+        batch.add(
+            "seen", list(zip(batch.column("x"), batch.numbers(["x"])[:, 0] > 0, batch.raw("x"), strict=True))
+        )
+        batch.add_at("why", batch.faults("x"))
+        batch.add("tags", batch.column("tag"))
+        return batch
+
+    records = [
+        {"x": x, "status": status, "tag": "T"} for x, status in ((1, "Good"), (-200, "Good"), (3, "Bad"))
+    ]
+    made = await ran([step(reads)], records, missing=[-200], quality=QualityFlags(field="status"))
+    assert made.out.column("seen") == [(1, True, 1), (None, False, -200), (None, False, 3)]
+    assert made.out.column("why") == [
+        None,
+        "x is -200, which marks a missing value",
+        "x has the quality flag 'Bad'",
+    ]
+    assert made.out.column("tags") == ["T"] * 3
+
+
+async def test_a_dead_letter_says_whether_an_earlier_step_has_learned_from_it():
+    for first, was_learned in ((count, True), (lambda batch, state: batch, False)):
+        made = await ran([step(first), step(reject_2)], samples(4))
+        assert made.dead.column("was_learned") == [was_learned]
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, dict])
+async def test_a_memory_source_takes_a_table(table):
+    times = [pd.Timestamp(f"2024-01-0{day}", tz="UTC").to_pydatetime() for day in (1, 2)]
+    columns = {"t": times, "unit": ["a", "b"], "x": np.array([1.5, np.nan]), "note": ["hi", None]}
+    made = await ran([step(count)], table(columns), key="unit", time="t")
+    assert [(r["_time"], r["unit"], r["x"], r["note"]) for r in made.out.records] == [
+        (1704067200000, "a", 1.5, "hi"),
+        (1704153600000, "b", None, None),
+    ]
+
+
+async def test_qualities_and_suspicion_follow_their_rows():
+    def doubts(batch, state):
+        xs = batch.column("x")
+        batch.qualities["x"] = np.array([{2: STALE, 4: WARMING_UP}.get(x, GOOD) for x in xs])
+        batch.mark_suspect({row: "frozen" for row, x in enumerate(xs) if x in (3, 4)})
+        return batch.keep(np.array(xs) > 0)
+
+    def inherits(batch, state):
+        codes, reasons = batch.inherited_quality(["x"])
+        batch.add("quality", codes)
+        batch.add_at("reason", reasons)
+        return batch
+
+    made = await ran([step(doubts), step(inherits)], samples(5))
+    assert made.out.column("quality") == [GOOD, STALE, SUSPECT, WARMING_UP]
+    assert made.out.column("reason") == [None, "x is stale", "frozen", "x is warming_up"]
+    assert made.flow.meter.filtered == 1
+
+
+async def test_all_sinks_and_side_outputs_commit_together(tmp_path, eager_commits):
+    def scores(batch, state):
+        batch.send("scores", [{"_id": id_, "score": 1} for id_ in batch.ids])
+        return count(batch, state)
+
+    sinks, side = [MemorySink(), MemorySink(fields=["n"])], MemorySink()
+    steps = [Step(step(scores, side_outputs=("scores",), scores=side), sinks)]
+    flow = Flow("f", MemorySource(samples(20), 3, crash_at=10), steps, dead_letters=MemorySink())
+    pipeline = Pipeline(name="p", flows=[flow], state_dir=tmp_path)
+    with pytest.raises(SimulatedCrash):
+        await pipeline.run()
+    await pipeline.run()
+    assert sinks[0].column("n") == sinks[1].column("n") == list(range(1, 21))
+    assert side.column("_id") == sinks[0].column("_id")
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+async def test_new_keys_past_the_limit_are_refused_and_known_ones_go_on(batch_size):
+    made = await ran([step(count)], MemorySource(units(*"abacdbcea"), batch_size), key="unit", max_keys=3)
+    assert made.out.column("unit") == list("abacbca")
+    assert ["key_expiry" in reason for reason in made.dead.column("reason")] == [True, True]
+
+
+def test_a_flow_splits_only_if_all_its_parts_can():
+    class Parallel(MemorySource):
+        is_parallel = True
+
+    class Shared(MemorySink):
+        is_parallel = True
+
+    def is_parallel(source=None, sink=Shared, **attributes):
+        return Flow(
+            "f", source or Parallel([]), [Step(step(count, **attributes), sink())], key="unit"
+        ).is_parallel
+
+    assert is_parallel()
+    assert not any(
+        (is_parallel(sink=MemorySink), is_parallel(one_task=True), is_parallel([Parallel([])] * 2))
+    )
+    with pytest.raises(InputError, match="list of sources is empty"):
+        Flow("f", [], [])
