@@ -75,7 +75,7 @@ class Checkpoint:
 
     def pack(self) -> bytes:
         content = vars(self) | {
-            "positions": [[*lane, offset] for lane, offset in self.positions.items()],
+            "positions": [[*name, offset] for name, offset in self.positions.items()],
             "order": None if self.order is None else zlib.compress(self.order.astype("<u2").tobytes(), 1),
         }
         return stored.pack("checkpoint", FORMAT_VERSION, content)
@@ -83,7 +83,7 @@ class Checkpoint:
     @classmethod
     def unpack(cls, data: bytes, origin: str) -> "Checkpoint":
         content = stored.unpack(data, "checkpoint", FORMAT_VERSION, origin)
-        content["positions"] = {(role, lane): offset for role, lane, offset in content["positions"]}
+        content["positions"] = {(feed, name): offset for feed, name, offset in content["positions"]}
         if content["order"] is not None:
             content["order"] = np.frombuffer(zlib.decompress(content["order"]), "<u2")
         content["set_aside"] = list(map(tuple, content.get("set_aside", ())))

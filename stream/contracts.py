@@ -84,6 +84,8 @@ class Source(ABC):
     """Its partitions want `acknowledge` called, and what they were not told of comes again after a crash."""
     is_parallel = False
     """Several tasks may each read a share of it."""
+    joins_transaction = False
+    """Its positions commit in Kafka's transaction, so its flow keeps its state there."""
 
     @property
     def is_live(self) -> bool:
@@ -247,7 +249,12 @@ class Sink(ABC):
     is_parallel = False
     """Several tasks may write to it at once."""
     joins_transaction = False
-    """What it writes commits together with the checkpoint."""
+    """What it writes commits in Kafka's transaction, so its flow keeps its state there."""
+
+    @property
+    def identity(self) -> str | None:
+        """What is written, as a source that reads it would name it. A flow may not write what it reads."""
+        return None
 
     @property
     def gate(self) -> Operator | None:

@@ -27,6 +27,10 @@ class Backend(ABC):
     async def prepare(self) -> None:  # noqa: B027
         """Checks and set-up that can go on while kernels compile."""
 
+    async def check(self) -> list[str]:
+        """Try all that a run needs, changing nothing. Returns the topics that a run would create."""
+        return []
+
     @abstractmethod
     async def run(self, budget: MemoryBudget, stop: asyncio.Event, overwrite: bool) -> None: ...
 

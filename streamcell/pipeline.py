@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, InstanceOf, PositiveFloat
 
-from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
+from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.state_file import FileBackend
 from streamcell.monitoring.settings import Http, Logging
 from streamcell.process import collecting_rarely
@@ -39,11 +39,12 @@ class Pipeline:
         for flow in self.flows:
             if uses_kafka(flow) and not self.kafka:
                 raise InputError(f"flow {flow.name} uses a topic, so kafka.brokers is required")
-            sources = [feed.source.topic for feed in flow.feeds if isinstance(feed.source, OnKafka)]
-            if loops := [
-                sink.topic for sink in flow.sinks if isinstance(sink, OnKafka) and sink.topic in sources
-            ]:
-                raise InputError(f"flow {flow.name} writes to {loops[0]}, which it reads; use another topic")
+            read = {feed.source.identity for feed in flow.feeds}
+            if loops := [sink.identity for sink in flow.sinks if sink.identity in read]:
+                kind, _, name = str(loops[0]).rpartition(" ")
+                raise InputError(
+                    f"flow {flow.name} writes to {name}, which it reads; use another {kind or 'sink'}"
+                )
 
     @property
     def is_finite(self) -> bool:
@@ -79,4 +80,4 @@ class Pipeline:
 
 
 def uses_kafka(flow: Flow) -> bool:
-    return any(isinstance(end, OnKafka) for end in (*flow.sinks, *(feed.source for feed in flow.feeds)))
+    return any(s.joins_transaction for s in flow.sinks) or any(f.source.joins_transaction for f in flow.feeds)

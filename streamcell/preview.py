@@ -9,8 +9,6 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from streamcell.connectors.codecs import as_text, written_records
-from streamcell.connectors.kafka.backend import KafkaBackend
-from streamcell.connectors.kafka.settings import OnKafka
 from streamcell.connectors.memory import MemorySource
 from streamcell.pipeline import Pipeline
 from streamcell.stream.batch import Batch, Record
@@ -76,7 +74,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
     for flow in pipeline.flows:
         backend = pipeline.backend(flow)
         print(f"flow {flow.name}: reads {', '.join(source.identity for source in flow.sources)}")
-        can_read = await _check_topics(backend) if isinstance(backend, KafkaBackend) else True
+        can_read = await _check_topics(backend)
         states, tasks = await backend.read(), await backend.task_count()
         models = sum(
             key is not None and not is_internal(step) for state in states for step, key in state.entries
@@ -103,7 +101,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
     )
 
 
-async def _check_topics(backend: KafkaBackend) -> bool:
+async def _check_topics(backend: Backend) -> bool:
     """Whether the samples' topic exists. Labels and queries whose topics do not are taken to be empty."""
     missing = await backend.check()
     if missing:
@@ -111,7 +109,7 @@ async def _check_topics(backend: KafkaBackend) -> bool:
     absent = [
         feed
         for feed in backend.flow.feeds
-        if isinstance(feed.source, OnKafka) and feed.source.topic in missing
+        if feed.source.joins_transaction and feed.source.identity.removeprefix("topic ") in missing
     ]
     for feed in absent:
         feed.source = MemorySource([])

@@ -30,6 +30,10 @@ class KafkaSink(RecordSink, OnKafka):
         if codec.encode is Codec.encode and codec.open is Codec.open:
             raise InputError("its format can be read, but not written")
 
+    @property
+    def identity(self) -> str:
+        return f"topic {self.topic}"
+
     @asynccontextmanager
     async def open(self, task: TaskContext, position: Any) -> AsyncIterator[Writer]:
         store = task.store

@@ -47,7 +47,7 @@ class KafkaSource(Source, OnKafka):
     format: CodecSetting = "msgpack"
     start: Literal["earliest", "latest"] = "earliest"
 
-    is_parallel = True
+    is_parallel = joins_transaction = True
 
     @property
     def is_finite(self) -> bool:
