@@ -49,6 +49,10 @@ class Codec:
         """For each record its message, or why there is none."""
         raise NotImplementedError(f"{type(self).__name__} cannot be written")
 
+    def self_contained(self, values: list[Any], headers: Sequence[Headers]) -> list[Any]:
+        """The messages as they could be read without their headers, which a dead letter does not keep."""
+        return values
+
     def rows(self, values: list[Any]) -> Rows | None:
         """A faster `decode` that keeps the bytes and reads only the fields that are asked for, if these allow it."""
         return None

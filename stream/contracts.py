@@ -261,6 +261,9 @@ class Sink(ABC):
         """A step that only this sink's records pass."""
         return None
 
+    async def check(self) -> None:  # noqa: B027
+        """For a dry run: raise what would stop the writer, and write nothing."""
+
     @abstractmethod
     def open(self, task: TaskContext, position: Any, /) -> AbstractAsyncContextManager[Writer]:
         """A writer. If it can, it undoes what was written after `position`, which is None in a new flow."""

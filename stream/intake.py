@@ -104,10 +104,11 @@ class Intake:
             items = await each_or_why_not(
                 lambda part: codec.decode(values[part], chunk.headers and chunk.headers[part]), len(values)
             )
+        kept = codec.self_contained(values, chunk.headers) if codec and chunk.headers else values
         if set(map(type, items)) == {dict}:
-            return RecordRows(items, values if codec else None), {}, None, ids
+            return RecordRows(items, kept if codec else None), {}, None, ids
         messages, own_ids, records, originals = [], [], [], []
-        for number, (id_, item, value) in enumerate(zip(ids, items, values, strict=True)):
+        for number, (id_, item, value) in enumerate(zip(ids, items, kept, strict=True)):
             is_several = bool(codec) and isinstance(item, list)
             for part, record in enumerate(item if is_several else [item]):
                 messages.append(number)

@@ -80,6 +80,8 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
             key is not None and not is_internal(step) for state in states for step, key in state.entries
         )
         stand_ins = {route.name: _StandIn(route.sink, _title_of(route), shown) for route in flow.routes}
+        for sink in flow.sinks:
+            await sink.check()
         if can_read:
             await warm_up([flow])
             await _dry_run(backend, [*states, *[TaskState()] * tasks][:tasks], stand_ins, shown)

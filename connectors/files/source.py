@@ -26,6 +26,7 @@ from streamcell.connectors.files.order import (
 )
 from streamcell.connectors.files.piece_rows import PieceRows, Pieces
 from streamcell.connectors.tables import Piece, Table
+from streamcell.connectors.tables.table import is_parquet
 from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
 from streamcell.stream.errors import InputError, StreamcellError, UnreadableRecord
 from streamcell.stream.flow import Flow, FlowInput
@@ -194,6 +195,11 @@ class _FilePartition(SourcePartition):
         for piece in self._table.pieces():
             end = piece.first + len(piece)
             if piece.first < before <= end and self.start not in (before, _position_after(piece, before)):
+                if is_parquet(self._table.path):
+                    raise StreamcellError(
+                        f"the rows of {self._table.path} that were read before have changed or moved; a new file's "
+                        "name must come after the others', or give the flow a new name to start afresh"
+                    )
                 self._rows_read = before - 1
             yield piece
         self._end = _position_after(piece, end) if piece else 0

@@ -52,7 +52,7 @@ def writer(schema: Schema) -> Callable[[Record], bytes]:
     fit = _fitting(parsed)
 
     def encode(record: Record) -> bytes:
-        fitted = fit(plain(record))
+        fitted = fit(_renamed(plain(record)))
         try:
             # The writer itself would take any text for true.
             validate(fitted, parsed)
@@ -82,19 +82,8 @@ def grown(text: str | None, shape: Fields) -> str | None:
 
 
 def own_writer(schema: Schema, shape: Fields) -> Callable[[Record], bytes]:
-    """Finding a union's branch takes most of fastavro's time. The shape tells it, so it is written as a constant."""
-    given = {identifier(name): (name, kind) for name, kind in shape.fields}
-    fields: list[dict[str, Any]] = []
-    for field in orjson.loads(schema.text)["fields"]:
-        name, kind = given.get(field["name"], ("", "null"))
-        branch = _branch(field["type"], kind)
-        fields.append({"name": f"\0{len(fields)}", "type": "int", "default": field["type"].index(branch)})
-        if kind != "null":
-            fields.append({"name": name, "type": branch})
-    parsed = parse_schema({"type": "record", "name": "Record", "namespace": OWN_MARK, "fields": fields})
-    if all(isinstance(kind, str) for _, kind in shape.fields):
-        return lambda record: _written(parsed, record)
-    return lambda record: _written(parsed, {name: _renamed(value) for name, value in record.items()})
+    parsed = _parsed(schema)
+    return lambda record: _written(parsed, _renamed(record))
 
 
 def _written(parsed: Any, record: Record) -> bytes:

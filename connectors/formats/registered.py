@@ -12,8 +12,6 @@ from streamcell.stream.codec import Codec
 from streamcell.stream.errors import InputError
 from streamcell.stream.settings import FieldName, LocalPath, settings
 
-FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
-"""By the registry's names for them."""
 PATIENCE = 10.0
 """How many seconds a command waits for a registry that is away."""
 
@@ -38,12 +36,17 @@ class RegistryCodec(Codec):
             raise InputError(f'schema must be "latest" or a file, and {self.schema} is none')
 
     @asynccontextmanager
-    async def open(self, connector: Any, patience: float = math.inf) -> AsyncIterator[Codec]:
+    async def open(self, connector: Any, patience: float = math.inf) -> AsyncIterator[Any]:
         from streamcell.connectors.formats.registry import open_registry
-        from streamcell.connectors.formats.wire import WireCodec
+        from streamcell.connectors.formats.wire import Subject
+        from streamcell.connectors.formats.wire_codec import WireCodec
 
         async with open_registry(self.registry_of(connector), patience) as registry:
-            yield WireCodec(self, registry, self.subject or f"{connector.topic}-value")
+            yield WireCodec(Subject(self, registry, self.subject or f"{connector.topic}-value"))
+
+    async def check(self, sink: Any) -> None:
+        async with self.open(sink, PATIENCE) as codec:
+            await codec.check()
 
     def registry_of(self, connector: Any) -> SchemaRegistry:
         registry: SchemaRegistry | None = getattr(getattr(connector, "kafka", None), "schema_registry", None)

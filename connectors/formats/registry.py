@@ -14,7 +14,7 @@ import aiohttp
 import orjson
 
 from streamcell.connectors.kafka.settings import SchemaRegistry, secret
-from streamcell.stream.errors import StreamcellError
+from streamcell.stream.errors import InputError, StreamcellError
 
 log = logging.getLogger("streamcell")
 
@@ -157,6 +157,15 @@ class Registry:
             ) from None
         except (aiohttp.ClientError, OSError) as error:
             raise _Unavailable(f"cannot be reached ({str(error) or 'it does not answer'})") from None
+        except (
+            ValueError
+        ) as error:  # a login or a certificate that cannot be used; it must not blame a record
+            cause = (
+                str(error).replace("kafka.tls", "its tls")
+                if isinstance(error, InputError)
+                else "it is malformed"
+            )
+            raise _Unavailable(f"cannot be sent the login: {cause}", True) from None
         try:
             answer = dict(orjson.loads(data))
         except (ValueError, TypeError):

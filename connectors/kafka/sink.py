@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from streamcell.connectors.codecs import Encoded, encode_batch
+from streamcell.connectors.formats.registered import RegistryCodec
 from streamcell.connectors.kafka.publish import Publisher
 from streamcell.connectors.kafka.settings import OnKafka, TopicName
 from streamcell.connectors.kafka.store import KafkaStore
@@ -33,6 +34,10 @@ class KafkaSink(RecordSink, OnKafka):
     @property
     def identity(self) -> str:
         return f"topic {self.topic}"
+
+    async def check(self) -> None:
+        if isinstance(codec := codec_of(self.format), RegistryCodec):
+            await codec.check(self)
 
     @asynccontextmanager
     async def open(self, task: TaskContext, position: Any) -> AsyncIterator[Writer]:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
 from numpy.typing import NDArray
 
@@ -53,7 +52,10 @@ class FramePiece(Piece):
         return list(pl.DataFrame(list(map(_as_values, self._frame))).to_dicts())
 
     def as_written(self) -> Iterator[bytes]:
-        return (orjson.dumps(row, default=str) for row in self._frame.iter_rows(named=True))
+        return map(_as_written, self._frame.iter_rows(named=True))
+
+    def row_as_written(self, row: int) -> bytes:
+        return _as_written(self._frame.row(row, named=True))
 
     def _series(self, name: str) -> pl.Series:
         path = _path(self._schema, name)
@@ -116,6 +118,13 @@ def instants(series: pl.Series, time: TimeField) -> list[int] | None:
     if np.abs(found).max() > _CENTURIES:
         return None
     return found.tolist() if is_utc or series.dtype.time_zone else time.of_local(found)
+
+
+def _as_written(row: Record) -> bytes:
+    """The same after a writer has added a column, or has widened one to floats or to text."""
+    return repr(
+        [(name, str(value).removesuffix(".0")) for name, value in row.items() if value is not None]
+    ).encode()
 
 
 def _as_values(series: pl.Series) -> pl.Series:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -81,7 +81,7 @@ class AssembleStep(Operator):
     """How long a row stays open for messages that come out of order."""
     name: FieldName = "rows"
 
-    state_version: ClassVar[int] = 2
+    state_version = 2
 
     def __post_init__(self) -> None:
         self._tags = self.tags if isinstance(self.tags, dict) else {tag: tag for tag in self.tags}

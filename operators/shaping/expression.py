@@ -4,15 +4,12 @@ Records have no declared types, and a type taken from a batch's values would mak
 So the expression alone says how each field is read: as a number in `a + 1`, as text in `grade = 'A'`.
 """
 
-import difflib
 import operator
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any
 
 import polars as pl
-import sqlglot
 from polars import Expr
 from sqlglot import exp
 
@@ -20,7 +17,6 @@ from streamcell.operators.shaping.functions import (
     COUNT,
     FIELD,
     FUNCTIONS,
-    MILLISECONDS,
     NUMBER,
     TEXT,
     TIME,
@@ -30,13 +26,22 @@ from streamcell.operators.shaping.functions import (
     in_zone,
     whole,
 )
+from streamcell.operators.shaping.syntax import (
+    Node,
+    branches_of,
+    common_kind,
+    field_name,
+    interval_of,
+    kind_of,
+    parsed,
+    why_no_function,
+    why_not,
+)
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.times import TimeField
 
-LONGEST = 10_000
 TYPES = {NUMBER: pl.Float64, TIME: pl.Float64, TEXT: pl.String, TRUTH: pl.Boolean, FIELD: pl.Int32}
 
-Node = Any
 _ARITHMETIC: dict[type, Callable[[Expr, Expr], Expr]] = {
     exp.Add: operator.add,
     exp.Sub: operator.sub,
@@ -54,22 +59,7 @@ _COMPARISONS: dict[type, Callable[[Expr, Expr], Expr]] = {
     exp.GT: operator.gt,
     exp.GTE: operator.ge,
 }
-_OF_THE_CLOCK = re.compile(r"now|today|random|rand|uuid|getdate|sysdate|current_\w+|localtime(stamp)?")
-_OF_THE_BATCH = re.compile(
-    r"sum|avg|mean|min|max|count|median|std\w*|var\w*|first\w*|last\w*|lag|lead|row_number"
-)
 _QUOTED_TIMES = TimeField(field="time", zone="UTC")
-_SAME_ON_REPLAY = "a result must be the same when its record is run again"
-
-
-class _PlainSQL(sqlglot.Dialect):
-    """Functions stay as they are written, and are not turned into those of some database."""
-
-    class Parser(sqlglot.parser.Parser):
-        FUNCTIONS: ClassVar[dict[str, Any]] = {}
-        FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
-            name: sqlglot.parser.Parser.FUNCTION_PARSERS[name] for name in ("CAST", "TRY_CAST", "EXTRACT")
-        }
 
 
 class Expression:
@@ -80,22 +70,14 @@ class Expression:
         self._passed_over: dict[tuple[str, Kind], None] = {}
         self._tested: set[str] = set()
         self._is_passing_over = self._is_testing = False
-        if len(text) > LONGEST:
-            raise InputError(f"it is longer than the limit of {LONGEST:,} characters")
         try:
-            tree = sqlglot.parse_one(text, dialect=_PlainSQL)
-            self.kind = kind or self._kind(tree) or FIELD
+            tree = parsed(text)
+            self.kind = kind or kind_of(tree) or FIELD
             self.polars = self._as(tree, self.kind)
             example = {
                 column_name(*reading): pl.Series([1]).cast(TYPES[reading[1]]) for reading in self.readings
             }
             pl.DataFrame(example).select(self.polars)
-        except sqlglot.errors.SqlglotError as error:
-            place = next((own["highlight"] for own in getattr(error, "errors", [])), None)
-            raise InputError(
-                f"it is not an SQL expression{f' at {place!r}' if place else ''}; put text in single quotes, and a "
-                'field\'s name in double ones if it has spaces or signs, as in "FIC-101"'
-            ) from None
         except RecursionError:
             raise InputError("it is nested too deeply") from None
         except (pl.exceptions.PolarsError, ValueError) as error:
@@ -105,42 +87,6 @@ class Expression:
     def passed_over(self) -> list[tuple[str, Kind]]:
         """The readings whose null may give a value unasked, as that of a CASE's condition gives the ELSE."""
         return [reading for reading in self._passed_over if reading[0] not in self._tested]
-
-    def _kind(self, node: Node) -> Kind | None:
-        """None for a field or a null, which are whatever their place needs."""
-        match node:
-            case exp.Paren():
-                return self._kind(node.this)
-            case exp.Column() | exp.Dot():
-                return TIME if _field_name(node) == "_time" else None
-            case exp.Null():
-                return None
-            case exp.Literal():
-                return TEXT if node.is_string else NUMBER
-            case exp.Add() | exp.Sub():
-                sides = [node.this, node.expression]
-                is_moved = any(isinstance(side.unnest(), exp.Interval) for side in sides)
-                return TIME if is_moved or list(map(self._kind, sides)).count(TIME) == 1 else NUMBER
-            case exp.Cast():
-                return _kind_of_type(node.to)
-            case exp.AtTimeZone():
-                return TIME
-            case exp.DPipe():
-                return TEXT
-            case exp.Case() | exp.If():
-                return self._common([result for _, result in _branches(node)])
-            case exp.Anonymous() if node.name.lower() in ("coalesce", "ifnull"):
-                return self._common(node.expressions)
-            case exp.Anonymous() if node.name.lower() in ("nullif", "greatest", "least"):
-                return self._common(node.expressions) or NUMBER
-            case exp.Anonymous():
-                name = node.name.lower()
-                return TEXT if name == "concat" else FUNCTIONS[name].result if name in FUNCTIONS else NUMBER
-        return TRUTH if isinstance(node, exp.Predicate | exp.Connector | exp.Not | exp.Boolean) else NUMBER
-
-    def _common(self, nodes: Sequence[Node]) -> Kind | None:
-        kinds = set(map(self._kind, nodes))
-        return next((kind for kind in (TIME, NUMBER, TRUTH, TEXT) if kind in kinds), None)
 
     def _as(self, node: Node, kind: Kind) -> Any:
         """A value of this kind. A number that is not finite is null, for NaN would pass any lower limit."""
@@ -152,12 +98,12 @@ class Expression:
     def _unchecked(self, node: Node, kind: Kind) -> Any:
         while isinstance(node, exp.Paren):
             node = node.this
-        own = self._kind(node)
+        own = kind_of(node)
         if kind in (WORD, COUNT):
             if isinstance(node, exp.Literal) and (node.is_string if kind is WORD else node.is_int):
                 return node.this if kind is WORD else min(int(node.this), 2**31)
         elif isinstance(node, exp.Column | exp.Dot):
-            return self._field(_field_name(node), kind)
+            return self._field(field_name(node), kind)
         elif isinstance(node, exp.Null):
             return pl.lit(None, TYPES[kind])
         elif isinstance(node, exp.Literal) and node.is_string and kind is TIME:
@@ -171,8 +117,6 @@ class Expression:
         raise InputError(f"{shown(node.sql())} is {(own or FIELD).value}, where {kind.value} is needed")
 
     def _field(self, name: str, kind: Kind) -> Expr:
-        if name.lower() in ("localtime", "localtimestamp", "sysdate"):
-            raise InputError(f"{name} depends on the clock, and {_SAME_ON_REPLAY}; use _time")
         if name not in self.fields:
             self.fields.append(name)
         self.readings[name, kind] = None
@@ -209,12 +153,12 @@ class Expression:
             case exp.Neg():
                 return -self._unchecked(node.this, NUMBER)
             case exp.Interval():
-                return pl.lit(_interval(node), pl.Float64)
+                return pl.lit(interval_of(node), pl.Float64)
             case _ if type(node) in _ARITHMETIC:
                 # A field is a time beside an interval, and where one time is taken from another.
                 left, right = node.this, node.expression
                 is_time = isinstance(right.unnest(), exp.Interval) or (
-                    isinstance(node, exp.Sub) and self._kind(right) is TIME
+                    isinstance(node, exp.Sub) and kind_of(right) is TIME
                 )
                 return _ARITHMETIC[type(node)](
                     self._operand(left, TIME if is_time else NUMBER), self._operand(right)
@@ -236,7 +180,7 @@ class Expression:
             case exp.Is():
                 with self._within("_is_testing"):
                     if isinstance(node.expression, exp.Null):
-                        test = self._as(node.this, self._kind(node.this) or FIELD).is_null()
+                        test = self._as(node.this, kind_of(node.this) or FIELD).is_null()
                     else:
                         test = self._as(node.this, TRUTH).eq_missing(self._as(node.expression, TRUTH))
                 return ~test if node.args.get("negate") else test
@@ -260,11 +204,11 @@ class Expression:
                 return in_zone(self._as(node.this, TIME), self._as(node.args["zone"], WORD))
             case exp.Anonymous():
                 return self._call(node.name.lower(), node.expressions, kind)
-        raise InputError(_why_not(node))
+        raise InputError(why_not(node))
 
     def _compare(self, how: type, left: Node, right: Node) -> Expr:
         """Two fields are compared as numbers; for equality, as text if either is no number."""
-        compare, kind = _COMPARISONS[how], self._common([left, right])
+        compare, kind = _COMPARISONS[how], common_kind([left, right])
         if kind or how not in (exp.EQ, exp.NEQ):
             return compare(self._as(left, kind or NUMBER), self._as(right, kind or NUMBER))
         as_texts = compare(self._as(left, TEXT), self._as(right, TEXT))
@@ -275,7 +219,7 @@ class Expression:
 
     def _case(self, node: Node, kind: Kind) -> Any:
         chain: Any = pl
-        for condition, result in _branches(node):
+        for condition, result in branches_of(node):
             if condition is None:
                 return chain.otherwise(self._as(result, kind))
             with self._within("_is_passing_over"):
@@ -284,13 +228,13 @@ class Expression:
         return chain.otherwise(None)
 
     def _text(self, node: Node) -> Any:
-        own = self._kind(node) or TEXT
+        own = kind_of(node) or TEXT
         value = self._as(node, own).cast(pl.String)
         return value.str.strip_suffix(".0") if own in (NUMBER, TIME) else value
 
     def _cast(self, node: Node, kind: Kind) -> Any:
         """What cannot be cast is null."""
-        own = self._kind(node.this)
+        own = kind_of(node.this)
         if kind is TEXT:
             return self._text(node.this)
         if kind is NUMBER and own is TEXT:
@@ -319,7 +263,7 @@ class Expression:
             return pl.max_horizontal(values) if name == "greatest" else pl.min_horizontal(values)
         function = FUNCTIONS.get(name)
         if not function:
-            raise InputError(_why_no_function(name))
+            raise InputError(why_no_function(name))
         if not 0 <= len(function.arguments) - len(arguments) <= function.optional:
             takes = ", ".join(kind.value for kind in function.arguments) or "nothing"
             raise InputError(f"{name} takes {takes}" + "; or use ln or log10" * (name == "log"))
@@ -331,77 +275,3 @@ class Expression:
 
 def column_name(field: str, kind: Kind) -> str:
     return f"{kind.name} {field}"
-
-
-def _field_name(node: Node) -> str:
-    parts = node.parts
-    if not all(isinstance(part, exp.Identifier) for part in parts):
-        raise InputError(
-            f"{shown(node.sql())} is no field's name; if it is meant as one, put it in double quotes"
-        )
-    return ".".join(part.name for part in parts)
-
-
-def _branches(node: Node) -> list[tuple[Node | None, Node]]:
-    """The conditions and their results; None for ELSE."""
-    if isinstance(node, exp.If):
-        branches, other = [(node.this, node.args["true"])], node.args.get("false")
-    else:
-        branches, other = (
-            [(when.this, when.args["true"]) for when in node.args["ifs"]],
-            node.args.get("default"),
-        )
-        if node.this:
-            branches = [
-                (exp.EQ(this=node.this.copy(), expression=v.copy()), result) for v, result in branches
-            ]
-    return [*branches, (None, other)] if other else [*branches]
-
-
-def _kind_of_type(kind: Node) -> Kind:
-    types = exp.DataType
-    for names, found in (
-        (types.NUMERIC_TYPES, NUMBER),
-        (types.TEXT_TYPES, TEXT),
-        ({types.Type.BOOLEAN}, TRUTH),
-    ):
-        if kind.this in names:
-            return found
-    if kind.this.name.startswith(("TIMESTAMP", "DATE")):
-        return TIME
-    raise InputError(f"a cast can be to DOUBLE, INTEGER, TEXT, BOOLEAN, TIMESTAMP or DATE, not {kind.sql()}")
-
-
-def _interval(node: Node) -> float:
-    unit = node.text("unit").lower().removesuffix("s")
-    if unit not in MILLISECONDS or not isinstance(node.this, exp.Literal):
-        raise InputError(
-            f"an interval is a number and one of {', '.join(MILLISECONDS)}, as in INTERVAL '5 minutes'"
-        )
-    return float(node.this.this) * MILLISECONDS[unit]
-
-
-def _why_not(node: Node) -> str:
-    if type(node).__name__.startswith(("Current", "Localtime")):
-        return _why_no_function(node.sql().lower())
-    if isinstance(node, exp.Window | exp.Subquery | exp.Select | exp.In):
-        return f"{shown(node.sql())} depends on other records, and {_SAME_ON_REPLAY} in any batch"
-    if isinstance(node, exp.BitwiseXor):
-        return "^ is no power in SQL; write power(a, b)"
-    if isinstance(node, exp.Alias):
-        return (
-            f"{shown(node.alias)} is not expected there; put a field's name in double quotes if it has spaces"
-        )
-    return f"{shown(node.sql())} cannot be used in an expression"
-
-
-def _why_no_function(name: str) -> str:
-    if _OF_THE_CLOCK.match(name):
-        return f"{name} depends on the clock or on chance, and {_SAME_ON_REPLAY}; the record's time is _time"
-    if _OF_THE_BATCH.fullmatch(name):
-        other = {"min": "least(a, b)", "max": "greatest(a, b)"}.get(name, "an `assemble` step")
-        return f"{name} depends on other records, and {_SAME_ON_REPLAY} in any batch; use {other}"
-    near = difflib.get_close_matches(
-        name, [*FUNCTIONS, "coalesce", "nullif", "greatest", "least", "concat"], n=1
-    )
-    return f"there is no function {name}" + (f"; did you mean {near[0]}?" if near else "")

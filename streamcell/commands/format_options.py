@@ -19,7 +19,7 @@ Registry = Annotated[
 
 
 def with_registry(kafka: Kafka, url: str | None, format: str | None) -> Kafka:
-    from streamcell.connectors.formats.registered import FORMATS
+    from streamcell.connectors.formats import FORMATS
     from streamcell.connectors.kafka.settings import SchemaRegistry
 
     if url:

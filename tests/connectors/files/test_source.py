@@ -1,11 +1,14 @@
 import asyncio
 
+import polars as pl
 import pytest
 
 from streamcell.connectors.files import order
+from streamcell.connectors.files.sink import FileSink
 from streamcell.connectors.files.source import FileSource
 from streamcell.connectors.memory import MemorySink
 from streamcell.connectors.tables import text
+from streamcell.connectors.tables.grid import GridPiece
 from streamcell.pipeline import Pipeline
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import StreamcellError
@@ -183,3 +186,28 @@ async def test_files_without_times_advance_together(file, every):
     sink = await run(file("id,x", ["0,0"] * 600), labels=FlowInput(labels, id="id"))
     assert arrivals(sink) == {row: every * (row + 1) for row in range(600 // every - 1)}
     assert set(sink.column("_time")) == {None}
+
+
+async def test_a_folder_of_parquet_goes_on_with_new_files_and_notices_one_out_of_order(tmp_path):
+    (folder := tmp_path / "history").mkdir()
+    sink, source = MemorySink(), FileSource(path=folder)
+    for name, rows in (("b", range(150)), ("d", range(150, 160))):
+        pl.DataFrame({"X": rows}).write_parquet(folder / f"{name}.parquet")
+        await run(source, "x", sink=sink, state_dir=tmp_path)
+    assert sink.column("x") == list(range(160))
+    pl.DataFrame({"X": [-1]}).write_parquet(folder / "c.parquet")
+    with pytest.raises(StreamcellError, match="must come after the others"):
+        await run(source, "x", sink=sink, state_dir=tmp_path)
+
+
+async def test_a_table_stays_in_columns_until_records_are_asked_for(file, monkeypatch):
+    class Sum(Operator):
+        async def process(self, batch, state):
+            batch.add("sum", batch.numbers(["a", "absent", "b"])[:, ::2].sum(axis=1))
+            return batch
+
+    monkeypatch.setattr(GridPiece, "records", None)
+    source = file("t,unit,a,b", [f"{60 - row},u{row % 3},{row},0.5" for row in range(60)])
+    sink = FileSink(path=source.path.with_name("out.csv"), fields=["unit", "sum"])
+    await Pipeline(name="p", flows=[Flow("f", source, [Step(Sum(), sink)], key="unit", time=SECONDS)]).run()
+    assert sink.path.read_text().split()[1:3] == ["u2,59.5", "u1,58.5"]

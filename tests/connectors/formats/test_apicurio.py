@@ -48,7 +48,7 @@ def opened(codec, url, topic):
     )
 
 
-@pytest.mark.parametrize("kind", [Avro, JsonSchema, Protobuf])
+@pytest.mark.parametrize("kind", [Avro, JsonSchema])
 async def test_it_takes_a_growing_schema_as_backward_compatible(url, kind, name):
     with SchemaRegistryClient({"url": url}) as client:
         client.set_compatibility(level="BACKWARD")
@@ -65,6 +65,13 @@ async def test_it_takes_a_growing_schema_as_backward_compatible(url, kind, name)
                 AvroDeserializer(client)(messages[1], SerializationContext(name, MessageField.VALUE))
                 == records[1]
             )
+
+
+async def test_a_protobuf_schema_that_it_holds_as_text(url, name, tmp_path):
+    (file := tmp_path / "result.proto").write_text('syntax = "proto3"; message Result { double v = 1; }')
+    for schema in (file, "latest"):
+        async with opened(Protobuf(schema=schema), url, name) as codec:
+            assert await codec.decode(await codec.encode([{"v": 1.5}]), None) == [{"v": 1.5}]
 
 
 async def test_confluents_messages_are_read_and_an_unknown_id_is_no_outage(url, name):

@@ -82,3 +82,12 @@ def test_line_protocol_brings_its_own_time(capsys, tmp_path, name, brokers, regi
         AssertionError, match='line protocol, as Telegraf sends it; set the source\'s format = "influx"'
     ):
         command(capsys, "check", config(tmp_path, name, brokers, registry, "json", '"json"'))
+
+
+def test_check_tries_a_sinks_subject_and_registers_nothing(capsys, tmp_path, name, brokers, registry):
+    path = config(tmp_path, name, brokers, registry, "json", '"avro"')
+    command(capsys, "check", path)
+    assert not registry.subjects
+    registry.answer("POST", f"/subjects/{name}-out-value/versions", {}, {"schema": '"string"'})
+    with pytest.raises(AssertionError, match="a schema of another program's"):
+        command(capsys, "check", path)

@@ -25,8 +25,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamcell import TLS, Avro, InputError, JsonSchema, Protobuf, SchemaRegistry, StreamcellError
-from streamcell.connectors.formats import avro, descriptors, json_schema, protobuf, shapes, wire
+from streamcell.connectors.formats import avro, descriptors, json_schema, protobuf, shapes, wire_reader
 from streamcell.connectors.formats import registry as registry_module
+from streamcell.connectors.formats.avro_columns import column_writer
 from streamcell.stream.codec import Message
 from tests.connectors.formats.registry import StandInRegistry
 
@@ -37,7 +38,7 @@ IN_HEADER = {"schema.id.serializer": header_schema_id_serializer}
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(registry_module, "FIRST_PAUSE", 0.005)
-    monkeypatch.setattr(wire, "SECONDS_TO_APPEAR", 0.05)
+    monkeypatch.setattr(wire_reader, "SECONDS_TO_APPEAR", 0.05)
 
 
 def opened(codec, registry, **settings):
@@ -97,6 +98,12 @@ async def test_avro_with_references_and_logical_types(registry, client, conf):
     expected = {"local": "2024-03-01T12:00:00", "day": "2024-03-01", "lot": str(UUID(int=1))}
     expected |= {"place": {"area": "north", "price": 1.25}}
     assert await decoded(Avro(), registry, sent(serializer, given)) == [given | expected]
+
+
+async def test_a_dead_letter_can_be_read_again_without_its_header(registry, client):
+    value, headers = sent(AvroSerializer(client, record_schema(temp="double"), conf=IN_HEADER), {"temp": 1.5})
+    async with opened(Avro(), registry) as codec:
+        assert await codec.decode(codec.self_contained([value], [headers]), None) == [{"temp": 1.5}]
 
 
 async def test_each_message_is_read_with_its_own_version(registry, client):
@@ -320,6 +327,19 @@ def test_any_records_fit_the_schema_that_grew_from_them(records):
                 assert without_nulls(read) == without_nulls(record)
 
 
+@given(
+    st.dictionaries(
+        st.sampled_from(["a", "b.c", "_time", "d"]), SCALARS | st.text() | st.integers(-(2**63), 2**63 - 1)
+    )
+)
+def test_writing_by_columns_gives_fastavros_bytes(record):
+    shape = shapes.kind_of(record)
+    text = avro.grown(None, shapes.kind_of({"a": "text", "absent": 1.5}))
+    schema = registry_module.Schema("", avro.grown(text, shape) or text, {})
+    expected = avro.own_writer(schema, shape)(record)
+    assert column_writer(json.loads(schema.text), record)([record] * 2) == [expected] * 2
+
+
 async def test_a_sink_writes_in_a_given_schema(registry, client, tmp_path):
     fields = {"v": "double", "count": "long", "on": "boolean", "at": logical("long", "timestamp-micros")}
     (tmp_path / "result.avsc").write_text(record_schema(**fields))
@@ -388,6 +408,8 @@ async def test_logins(registry, tmp_path, caplog):
     assert await decoded(Avro(), registry, first, token="s3cret") == [{"a": 1.5}]
     with pytest.raises(StreamcellError, match="HTTP 401"):
         await decoded(Avro(), registry, first, token="wrong")
+    with pytest.raises(StreamcellError, match="cannot be sent the login"):
+        await decoded(Avro(), registry, first, token="s3cret\npasted twice")
     registry.login = "Basic " + base64.b64encode("ann:pä:ss".encode()).decode()
     (file := tmp_path / "password").write_text("pä:ss\n")
     async with opened(Avro(), registry, username="ann", password_file=file) as codec:
