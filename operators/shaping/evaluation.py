@@ -52,6 +52,7 @@ class Evaluator:
 class Results:
     def __init__(self, batch: Batch, inputs: dict[Reading, pl.Series], outputs: list[pl.Series]) -> None:
         self._batch, self._inputs, self.outputs = batch, inputs, outputs
+        self._floats = [output.to_numpy() if output.dtype == pl.Float64 else None for output in outputs]
         self.has_gaps = any(series.has_nulls() for series in inputs.values())
 
     def values(self, place: int, expression: Expression) -> Any:
@@ -61,10 +62,14 @@ class Results:
             return [
                 None if field is None else columns[field][row] for row, field in enumerate(output.to_list())
             ]
-        return output.to_numpy() if output.dtype == pl.Float64 else output.to_list()
+        return output.to_list() if self._floats[place] is None else self._floats[place]
+
+    def nulls(self, place: int) -> NDArray[np.bool_]:
+        floats = self._floats[place]
+        return _nulls(self.outputs[place]) if floats is None else ~np.isfinite(floats)
 
     def gaps(self, reading: Reading) -> NDArray[np.bool_]:
-        return nulls(self._inputs[reading])
+        return _nulls(self._inputs[reading])
 
     def reasons(self, reading: Reading, rows: list[int], is_added: bool) -> dict[int, str]:
         """Why these rows of a reading are null. An earlier step of the flow may have said why, if it `is_added`."""
@@ -82,7 +87,7 @@ class Results:
         return {row: faults.get(row) or reason(row) for row in rows}
 
 
-def nulls(series: pl.Series) -> NDArray[np.bool_]:
+def _nulls(series: pl.Series) -> NDArray[np.bool_]:
     return series.is_null().to_numpy() if series.has_nulls() else np.zeros(len(series), bool)
 
 

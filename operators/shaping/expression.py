@@ -73,7 +73,8 @@ class Expression:
         try:
             tree = parsed(text)
             self.kind = kind or kind_of(tree) or FIELD
-            self.polars = self._as(tree, self.kind)
+            self.polars = self._unchecked(tree, self.kind)
+            """A number that it gives may not be finite."""
             example = {
                 column_name(*reading): pl.Series([1]).cast(TYPES[reading[1]]) for reading in self.readings
             }
@@ -135,8 +136,16 @@ class Expression:
         setattr(self, mode, before)
 
     def _operand(self, node: Node, kind: Kind = NUMBER) -> Expr:
-        value: Expr = self._unchecked(node, kind).cast(pl.Float64)
-        return value
+        """As a float. Polars plans each cast and each check anew for every batch, so none is added without need."""
+        node = node.unnest()
+        if isinstance(node, exp.Literal) and not node.is_string:
+            return pl.lit(float(node.this), pl.Float64)
+        value: Expr = self._unchecked(node, kind)
+        function = isinstance(node, exp.Anonymous) and FUNCTIONS.get(node.name.lower())
+        is_float = isinstance(node, exp.Column | exp.Add | exp.Sub | exp.Mul | exp.Div) or (
+            function and function.arguments[:1] == (NUMBER,)
+        )
+        return value if is_float else value.cast(pl.Float64)
 
     def _build(self, node: Node, kind: Kind) -> Any:
         match node:
@@ -221,10 +230,10 @@ class Expression:
         chain: Any = pl
         for condition, result in branches_of(node):
             if condition is None:
-                return chain.otherwise(self._as(result, kind))
+                return chain.otherwise(self._unchecked(result, kind))
             with self._within("_is_passing_over"):
                 is_met = self._as(condition, TRUTH)
-            chain = chain.when(is_met).then(self._as(result, kind))
+            chain = chain.when(is_met).then(self._unchecked(result, kind))
         return chain.otherwise(None)
 
     def _text(self, node: Node) -> Any:
@@ -268,9 +277,7 @@ class Expression:
             takes = ", ".join(kind.value for kind in function.arguments) or "nothing"
             raise InputError(f"{name} takes {takes}" + "; or use ln or log10" * (name == "log"))
         pairs = zip(arguments, function.arguments, strict=False)
-        return function.apply(
-            *(self._as(a, k).cast(pl.Float64) if k is NUMBER else self._as(a, k) for a, k in pairs)
-        )
+        return function.apply(*(self._operand(a) if k is NUMBER else self._as(a, k) for a, k in pairs))
 
 
 def column_name(field: str, kind: Kind) -> str:

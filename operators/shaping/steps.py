@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from streamcell.operators.shaping.evaluation import Evaluator, Results, nulls
+from streamcell.operators.shaping.evaluation import Evaluator, Results
 from streamcell.operators.shaping.expression import Expression
 from streamcell.operators.shaping.functions import TRUTH, Kind
 from streamcell.stream.batch import Batch
@@ -130,10 +130,10 @@ class ComputeStep(_ExpressionStep):
         self, batch: Batch, results: Results, place: int, name: str, expression: Expression
     ) -> tuple[Any, dict[int, str]]:
         """The worst of the inputs that have a value. One that has none counts if the result shows it or hides it."""
-        if not (results.has_gaps or results.outputs[place].has_nulls()):
+        is_null = results.nulls(place)
+        if not (results.has_gaps or is_null.any()):
             return batch.inherited_quality(expression.fields)
         quality, reasons = batch.inherited_quality(())
-        is_null = nulls(results.outputs[place])
         is_explained = np.zeros(len(batch), bool)
         for reading in expression.readings:
             field, is_gap = reading[0], results.gaps(reading)

@@ -95,6 +95,10 @@ async def run(source, *operators, **settings):
         ("_time > '2024-03-01' AND sampled < TIMESTAMP '2024-03-01 12:00'", True),
         ("42", 42),
         *[(text, None) for text in ("a / zero", "sqrt(minus)", "exp(1000)", "word + 1", "a % zero")],
+        *[
+            (text, None)
+            for text in ("sqrt(a / zero)", "CASE WHEN a > 1 THEN a / zero END", "upper(a / zero || '')")
+        ],
         # NaN and infinity would both pass a lower limit.
         *[(text, None) for text in ("sqrt(minus) > 5", "a / zero > 5")],
         ("coalesce(a / zero, -1)", -1.0),
