@@ -22,9 +22,9 @@ def check(
 
     pipeline = load_pipeline(config)
     if resources:
-        from streamcell.resources import describe_resources
+        from streamcell.connectors.kafka.resources import describe_resources
 
-        print("\n".join(describe_resources(pipeline)))
+        print("\n".join(describe_resources(map(pipeline.backend, pipeline.flows))))
     else:
         from streamcell.preview import preview
 

@@ -1,28 +1,16 @@
 """Moving a flow past lost input, and moving its models to new partitions."""
 
-import asyncio
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from aiokafka import TopicPartition
-
-from streamcell.connectors.kafka.admin import open_admin
-from streamcell.connectors.kafka.backend import KafkaBackend
-from streamcell.connectors.kafka.clients import offset_range, open_consumer, read_range
+from streamcell.connectors.kafka.inputs import replaced_topics, topic_offsets, unread_keys
 from streamcell.connectors.kafka.publish import PARTITIONERS
-from streamcell.connectors.kafka.source import KafkaSource, partition_name, partition_of
-from streamcell.connectors.kafka.stored_state import inputs_of
-from streamcell.connectors.kafka.topic_watch import replaced_inputs
 from streamcell.state.models import caught_up, drop_log, joint_positions, lay_out, rewrite
-from streamcell.stream.checkpoint import NoStore, PartitionName, TaskState
-from streamcell.stream.codec import codec_of
+from streamcell.stream.checkpoint import NoStore, PartitionName
 from streamcell.stream.contracts import TaskContext
 from streamcell.stream.edits import identity_after
 from streamcell.stream.errors import InputError, StreamcellError
 from streamcell.stream.flow import Flow, FlowInput
-from streamcell.stream.intake import key_text
 from streamcell.stream.recovery import InputLost, check_fit
-from streamcell.stream.values import column_of
 from streamcell.stream.worker import Backend, warm_up
 
 
@@ -33,7 +21,7 @@ async def skip_lost_input(backend: Backend, to_end: bool, same_offsets: bool = F
     """
     flow = backend.flow
     states = await backend.read()
-    replaced, topic_ids = await _replaced_topics(backend, states)
+    replaced, topic_ids = await replaced_topics(backend, states)
     changes = []
     if same_offsets and replaced:
         for checkpoint in (checkpoint for state in states for checkpoint in state.commits):
@@ -84,13 +72,13 @@ async def skip_lost_input(backend: Backend, to_end: bool, same_offsets: bool = F
 async def repartition(backend: Backend, partitioner: str) -> int:
     """Lay the models out for the topic's partitions as they are now. Returns the number of tasks."""
     flow, source = backend.flow, backend.flow.source
-    if not (isinstance(source, KafkaSource) and flow.key):
+    if not (source.joins_transaction and flow.key):
         raise InputError(f"flow {flow.name} does not read a topic by key, so it has nothing to repartition")
     old, tasks = await caught_up(backend), await backend.task_count()
     checkpoints = [state.commits[-1] for state in old if state.commits]
     if not checkpoints:
         raise InputError(f"flow {flow.name} has stored nothing yet")
-    present = await _topic_offsets(source)
+    present = await topic_offsets(source)
     for checkpoint in checkpoints:
         check_fit(checkpoint, flow, len(old))
     positions = {("samples", name): offsets.start for name, offsets in present.items()} | joint_positions(
@@ -101,7 +89,7 @@ async def repartition(backend: Backend, partitioner: str) -> int:
         return PARTITIONERS[partitioner](key.encode()) % tasks
 
     if tasks > 1:
-        async for key, partition in _unread_keys(source, flow.key, positions, present):
+        async for key, partition in unread_keys(source, flow.key, positions, present):
             if place(key) != partition:
                 raise StreamcellError(
                     f"unread records of key {key!r} are in partition {partition}, and {partitioner} sends that key "
@@ -124,54 +112,12 @@ async def repartition(backend: Backend, partitioner: str) -> int:
     return tasks
 
 
-async def _replaced_topics(backend: Backend, states: list[TaskState]) -> tuple[set[str], dict[str, str]]:
-    """The inputs that are no longer the topics that were read, and all inputs' ids. Missing ones are made."""
-    if not isinstance(backend, KafkaBackend):
-        return set(), {}
-    inputs = inputs_of(backend.flow)
-    async with open_admin(backend.kafka) as admin:
-        present = await admin.describe(inputs)
-        lasts = [state.commits[-1] for state in states if state.commits]
-        replaced = {topic for last in lasts for topic in replaced_inputs(last, inputs, present)}
-        await asyncio.gather(*map(admin.ensure, inputs))
-        return replaced, {name: topic.id for name, topic in (await admin.describe(inputs)).items()}
-
-
 async def _partitions_of(
     flow: Flow, flow_input: FlowInput, stored: dict[PartitionName, int]
 ) -> dict[str, range] | dict[str, None]:
     """The input's partitions, with the offsets that each holds where that is known."""
-    if isinstance(flow_input.source, KafkaSource):
-        return await _topic_offsets(flow_input.source)
+    if offsets := await topic_offsets(flow_input.source):
+        return offsets
     own = {name: offset for (read_by, name), offset in stored.items() if read_by == flow_input.name}
     async with flow_input.source.open(TaskContext(flow, NoStore()), flow_input, own) as partitions:
         return dict.fromkeys(partition.name for partition in partitions)
-
-
-async def _topic_offsets(source: KafkaSource) -> dict[str, range]:
-    async with open_admin(source.kafka) as admin, open_consumer(source.kafka) as consumer:
-        partitions = [
-            TopicPartition(source.topic, number) for number in range(await admin.ensure(source.topic))
-        ]
-        return {
-            partition_name(partition): offsets
-            for partition, offsets in (await offset_range(consumer, partitions)).items()
-        }
-
-
-async def _unread_keys(
-    source: KafkaSource, field: str, positions: dict[PartitionName, int], present: dict[str, range]
-) -> AsyncIterator[tuple[str, int]]:
-    async with open_consumer(source.kafka) as consumer, codec_of(source.format).open(source) as codec:
-        for name, offsets in present.items():
-            partition = partition_of(name)
-            unread = range(max(positions["samples", name], offsets.start), offsets.stop)
-            async for messages in read_range(consumer, partition, unread):
-                values, headers = [m.value for m in messages], [m.headers for m in messages]
-                decoded = await codec.decode(values, headers)
-                records = [
-                    record for each in decoded for record in (each if isinstance(each, list) else [each])
-                ]
-                keys = column_of([record for record in records if isinstance(record, dict)], field)
-                for key in set(map(key_text, keys)) - {""}:
-                    yield key, partition.partition

@@ -24,9 +24,9 @@ from streamcell.connectors.kafka import backend, login, store
 from streamcell.connectors.kafka.admin import NO_EXPIRY, open_admin
 from streamcell.connectors.kafka.publish import publish
 from streamcell.connectors.kafka.reading import replay_dead_letters
+from streamcell.connectors.kafka.resources import describe_resources
 from streamcell.connectors.kafka.settings import SASL, TLS, Kafka
 from streamcell.connectors.kafka.tokens import MskIam
-from streamcell.resources import describe_resources
 from streamcell.stream.errors import StreamcellError
 from tests.connectors.kafka.helpers import backend_of
 from tests.kafka.broker import Cluster
@@ -207,7 +207,7 @@ async def allow(brokers, user, table):
 
 
 def listed_acls(path):
-    table = "\n".join(describe_resources(load_pipeline(path))).split("\n\n")[0]
+    table = "\n".join(describe_resources([backend_of(load_pipeline(path))])).split("\n\n")[0]
     return [line.split() for line in table.splitlines()[1:]]
 
 
@@ -248,7 +248,9 @@ async def test_the_listed_acls_are_enough(cluster, config, name, monkeypatch):
     await allow(
         cluster.brokers, "worker", [*replay, ("topic", f"{name}-in", "literal", "Write,DescribeConfigs")]
     )
-    assert f"Read on {name}.f.dead and on the group {name}.f.replay" in " ".join(describe_resources(pipeline))
+    assert f"Read on {name}.f.dead and on the group {name}.f.replay" in " ".join(
+        describe_resources([backend_of(pipeline)])
+    )
     names, inputs = backend_of(pipeline).names, pipeline.flows[0].feeds
     assert await replay_dead_letters(pipeline.kafka, names, inputs, None) == {f"sent to {name}-in": 2}
     assert (await messages(cluster.brokers, f"{name}.f.state"))[0].offset > 0, (

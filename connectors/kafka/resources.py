@@ -1,18 +1,16 @@
 """The topics and the ACLs that a pipeline needs, worked out without a broker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from streamcell.connectors.kafka.admin import NO_EXPIRY
 from streamcell.connectors.kafka.backend import KafkaBackend
 from streamcell.connectors.kafka.settings import OnKafka
 from streamcell.connectors.kafka.stored_state import inputs_of
-from streamcell.pipeline import Pipeline
+from streamcell.stream.worker import Backend
 
 
-def describe_resources(pipeline: Pipeline) -> Iterator[str]:
-    backends = [
-        backend for backend in map(pipeline.backend, pipeline.flows) if isinstance(backend, KafkaBackend)
-    ]
+def describe_resources(all_backends: Iterable[Backend]) -> Iterator[str]:
+    backends = [backend for backend in all_backends if isinstance(backend, KafkaBackend)]
     if not backends:
         yield "This pipeline does not use Kafka."
         return
