@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import pickle
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba import _dynfunc
+from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,16 +22,58 @@ _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (streamcell\.operators[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """A file that a power cut has left empty or cut short is compiled again."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except (EOFError, pickle.UnpicklingError):
+            self.flush()
+            return None
+
+
+class _UnfinishedLibrary(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InnerCompiler(Compiler):  # type: ignore[misc]
+    """Leaves optimisation and machine code to the outermost caller.
+
+    numba would do both anew at each level of calls, for a function and all those below it.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        context = self.state.targetctx
+        self.state.library = _UnfinishedLibrary(context.codegen(), "inner")
+        self.state.targetctx = context.subtarget(get_executable=_uncallable)
+
+
+def _uncallable(library: Any, description: Any, environment: Any) -> Any:
+    return _dynfunc.make_function(
+        description.lookup_module(), description.qualname, "", 0, environment, (library,)
+    )
+
+
 def kernel(**options: Any) -> Callable[[Function], Function]:
     """Compile on first call, without the GIL, and cache on disk. `options` go to `numba.njit`."""
 
     def decorate(function: Function) -> Function:
         folder = _cache_folder(function.__module__)
-        settings: Any = {"nogil": True, "error_model": "numpy", "cache": folder is not None} | options
+        settings: Any = {"nogil": True, "error_model": "numpy"} | options
+        wants_cache = settings.pop("cache", True)
         config: Any = numba.config
         usual, config.CACHE_DIR = config.CACHE_DIR, folder or ""
         try:
-            return cast(Function, numba.njit(**settings)(function))
+            compiled: Any = numba.njit(**settings)(function)
+            if wants_cache and folder:
+                compiled._cache = _Cache(function)
+            return cast(Function, compiled)
         finally:
             config.CACHE_DIR = usual
 
@@ -36,8 +83,14 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
 # Kernels that allocate nothing count no references, so passing an array costs nothing and they compile faster.
 lean = kernel(_nrt=False, no_cfunc_wrapper=True)
 # The same, for calls from other kernels only. Their code is cached within their callers'.
-inner = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, cache=False)
-inlined = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, cache=False, forceinline=True)
+INNER = {
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+    "pipeline_class": _InnerCompiler,
+}
+inner = kernel(**INNER, cache=False)
+inlined = kernel(**INNER, cache=False, forceinline=True)
 
 
 @functools.cache
