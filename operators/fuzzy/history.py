@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from streamcell.operators.jit import inner, lean
-from streamcell.operators.learning.learner import INPUTS, ROW, Floats
+from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.states import checked, require
 
-LABEL = 1  # with ROW and INPUTS, the columns are a receipt's
+ROW, LABEL, INPUTS = range(3)
 RECENT = 2048
 CAPACITY = 2 * RECENT
 UNORDERED = -1.0  # the row number of every row that `fit` was given
@@ -113,7 +113,7 @@ def slot_of(label_number: int) -> int:
 
 
 @lean
-def remember(history: Floats, ledger: Floats, receipt: Floats, label: float) -> None:
+def remember(history: Floats, ledger: Floats, row: float, inputs: Floats, label: float) -> None:
     number = int(ledger[LABELS])
     slot = slot_of(number)
     if number >= CAPACITY:
@@ -122,9 +122,9 @@ def remember(history: Floats, ledger: Floats, receipt: Floats, label: float) -> 
         place = ((number & 0x7FFFFFFF) * 2654435761 >> 11) % places
         for column in range(history.shape[1] if place < RECENT else 0):
             history[place, column] = history[slot, column]
-    for column in range(history.shape[1]):
-        history[slot, column] = receipt[column]
-    history[slot, LABEL] = label
+    for column in range(history.shape[1] - INPUTS):
+        history[slot, INPUTS + column] = inputs[column]
+    history[slot, ROW], history[slot, LABEL] = row, label
     ledger[LABELS] += 1
 
 

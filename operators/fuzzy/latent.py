@@ -1,5 +1,6 @@
 """An approximator that supplies NET1's latent input, together with NET1."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, Self
 
@@ -9,23 +10,26 @@ from streamcell.operators.fuzzy.net1 import Net1
 from streamcell.operators.fuzzy.sentences import Rule
 from streamcell.operators.fuzzy.targets import decoded
 from streamcell.operators.learning.learner import (
+    CONTEXT,
     DECISION,
-    INPUTS,
     LABEL,
-    RECEIPT,
     REPLACES,
     VALUE,
     Floats,
     Learner,
     is_finite,
 )
+from streamcell.operators.learning.setup import Setup
 
 FOLDS = 5
 
 
 class RuleLearner(Learner, Protocol):
     @property
-    def usual_error(self) -> float: ...
+    def inputs_at(self) -> int: ...
+
+    @property
+    def setup(self) -> Setup: ...
 
     def rules(self, input_names: Sequence[Hashable], target_name: Hashable) -> list[Rule]: ...
 
@@ -55,8 +59,12 @@ class DecidingLearner:
             decider,
             classes,
         )
-        self.n_inputs, self.receipt_width = approximator.n_inputs, approximator.receipt_width
-        self.fired = approximator.fired
+        self.n_inputs, self.context_width = approximator.n_inputs, approximator.context_width
+        self.answer_width, self.inputs_at = approximator.answer_width, approximator.inputs_at
+        self.fired, self.values, self.effects = approximator.fired, approximator.values, approximator.effects
+        self.start_unit, self.migrated_contexts = approximator.start_unit, approximator.migrated_contexts
+        self.setup = approximator.setup
+        self.row_ms = self.offset = math.nan
 
     @classmethod
     def trained(
@@ -91,23 +99,23 @@ class DecidingLearner:
         return self._approximator.labels_held
 
     @property
-    def usual_error(self) -> float:
-        return self._approximator.usual_error
+    def outcomes(self) -> Floats:
+        return self._approximator.outcomes
 
-    def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
+    def advance(self, inputs: Floats, contexts: Floats, schedule: Floats, *more: Any, **named: Any) -> Floats:
         if len(schedule):
-            columns = slice(INPUTS, INPUTS + inputs.shape[1])
-            receipts[len(receipts) - len(inputs) :, columns] = inputs
-            samples, schedule = receipts[schedule[:, RECEIPT].astype(np.intp), columns], schedule.copy()
+            columns = slice(self.inputs_at, self.inputs_at + inputs.shape[1])
+            contexts[len(contexts) - len(inputs) :, columns] = inputs
+            samples, schedule = contexts[schedule[:, CONTEXT].astype(np.intp), columns], schedule.copy()
             for column in (LABEL, REPLACES):
                 is_given = is_finite(schedule[:, column])
                 given = schedule[is_given, column]
                 labels = decoded(given, self.classes) if self.classes else given
                 schedule[is_given, column] = self._teacher.latent_values(samples[is_given], labels)
-        return self._decided(inputs, self._approximator.advance(inputs, receipts, schedule))
+        return self._decided(inputs, self._approximator.advance(inputs, contexts, schedule, *more, **named))
 
-    def query(self, inputs: Floats) -> Floats:
-        return self._decided(inputs, self._approximator.query(inputs))
+    def query(self, inputs: Floats, horizons: Floats | None = None) -> Floats:
+        return self._decided(inputs, self._approximator.query(inputs, horizons))
 
     def _decided(self, inputs: Floats, answers: Floats) -> Floats:
         answers[:, DECISION] = self._decider.decide(np.column_stack([inputs, answers[:, VALUE]]))

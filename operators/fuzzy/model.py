@@ -3,33 +3,37 @@
 import math
 import sys
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
 
+from streamcell.operators.fuzzy.history import INPUTS
 from streamcell.operators.fuzzy.latent import FOLDS, DecidingLearner, RuleLearner, out_of_fold
-from streamcell.operators.fuzzy.learner import MOST_RULES, TunedLearner
+from streamcell.operators.fuzzy.learner import TunedLearner
+from streamcell.operators.fuzzy.migration import inherit
 from streamcell.operators.fuzzy.net1 import Net1
 from streamcell.operators.fuzzy.published.boxes import CUTTINGS
-from streamcell.operators.fuzzy.published.learner import PublishedLearner
+from streamcell.operators.fuzzy.published.learner import NetworkLearner
 from streamcell.operators.fuzzy.published.net2 import MEMBERSHIPS
 from streamcell.operators.fuzzy.sentences import Explanation, Firing, Rule
+from streamcell.operators.fuzzy.surface import MOST_RULES, RuleSurface
 from streamcell.operators.fuzzy.targets import class_codes, class_indexes, find_classes
 from streamcell.operators.fuzzy.training import Progress
-from streamcell.operators.learning.learner import (
-    DECISION,
-    INPUTS,
-    QUALITY,
-    QUALITY_NAMES,
-    VALUE,
-    Floats,
-    is_finite,
-)
-from streamcell.operators.learning.model import SampleModel, r_squared
+from streamcell.operators.learning.core import Kind
+from streamcell.operators.learning.learner import DECISION, QUALITY, VALUE, Floats, is_finite
+from streamcell.operators.learning.model import SampleModel, Table, r_squared
+from streamcell.operators.learning.published import require_plain
+from streamcell.operators.learning.restoring import MOST_COLUMNS
 from streamcell.operators.learning.settings import require_choice, require_flag, require_number
+from streamcell.operators.learning.setup import Setup
 from streamcell.operators.learning.states import MISFITS, require
 from streamcell.operators.learning.tables import as_labels, as_matrix, as_sample
+from streamcell.operators.learning.tuning import Tuning
+from streamcell.operators.learning.warm_up import exercise
 from streamcell.stream.errors import InputError
+from streamcell.stream.quality import QUALITY_NAMES
 
 METHODS = ("tuned", "net2", "hlm")
 FEWEST_ROWS = 10
@@ -37,10 +41,12 @@ MOST_INPUTS = 256
 _USERS = dict.fromkeys(("eps", "membership"), ("net2",)) | dict.fromkeys(
     ("planes", "cutting", "fusion", "blend"), ("hlm",)
 )
+_USERS |= dict.fromkeys(("input_range", "output_range", "gains", "ramp"), ("tuned",))
+_BUDGET = 64_000_000  # bytes, of which the archive of labels and the history of inputs take a share
 
 
 class FuzzyApproximator(SampleModel):
-    """Takagi-Sugeno rules, each one soft box and one plane. docs/fuzzy.md describes the settings.
+    """Takagi-Sugeno rules, each one soft box and one plane. docs/fuzzy.md and `SampleModel` describe the settings.
 
     >>> X = np.random.default_rng(0).uniform(0, 10, (500, 2))
     >>> FuzzyApproximator().fit(X, 3 + 2 * X[:, 0]).rules()
@@ -48,6 +54,7 @@ class FuzzyApproximator(SampleModel):
     """
 
     kind = "FuzzyApproximator model"
+    tuning = Tuning()
 
     def __init__(
         self,
@@ -62,6 +69,11 @@ class FuzzyApproximator(SampleModel):
         blend: bool | None = None,
         latent: bool = False,
         classify: bool | None = None,
+        dynamics: str = "auto",
+        input_range: Table | None = None,
+        output_range: Any = None,
+        gains: Table | None = None,
+        ramp: float = 0,
     ) -> None:
         require_choice("method", method, METHODS)
         require_choice("membership", membership, MEMBERSHIPS)
@@ -80,8 +92,8 @@ class FuzzyApproximator(SampleModel):
         self.classify: bool | None = classify
         self.eps, self.membership = eps, membership
         self.planes, self.cutting, self.fusion, self.blend = planes, cutting, fusion, blend
+        super().__init__(dynamics, input_range, output_range, gains, ramp)
         self._refuse_idle("method", _USERS)
-        super().__init__()
 
     # Training
 
@@ -98,7 +110,8 @@ class FuzzyApproximator(SampleModel):
         inputs, input_names = as_matrix(X, None, "input")
         classes = find_classes(y, self.classify) if self.latent else None
         labels, target_names = self._table_labels(y, classes, len(inputs))
-        _check_width(inputs.shape[1])
+        _check_width(inputs.shape[1], MOST_INPUTS)
+        setup = self.setup_for(inputs.shape[1], input_names)
         is_usable = is_finite(labels) & is_finite(inputs).all(axis=1, keepdims=True)
         has_folds = self.latent or wants_values
         fewest, found = FEWEST_ROWS * (1 + has_folds), min(is_usable.sum(axis=0), default=0)
@@ -116,7 +129,7 @@ class FuzzyApproximator(SampleModel):
 
         def fit_rules(inputs: Floats, labels: Floats) -> RuleLearner:
             nonlocal done
-            learner = self._fit_rules(inputs, labels, lambda share: progress((done + share) / fits))
+            learner = self._fit_rules(inputs, labels, setup, lambda share: progress((done + share) / fits))
             done += 1
             progress(done / fits)
             return learner
@@ -147,10 +160,12 @@ class FuzzyApproximator(SampleModel):
             hint = "; for a target of classes, set latent=True" if "must be numbers" in str(error) else ""
             raise InputError(f"{error}{hint * (not self.latent)}") from None
 
-    def _fit_rules(self, inputs: Floats, labels: Floats, progress: Progress) -> RuleLearner:
+    def _fit_rules(self, inputs: Floats, labels: Floats, setup: Setup, progress: Progress) -> RuleLearner:
         if self.method == "tuned":
-            return TunedLearner.trained(inputs, labels, int(self.max_rules), progress)
-        return PublishedLearner.trained(inputs, labels, self.get_params(), progress)
+            return TunedLearner.of_table(
+                self._kind(inputs.shape[1]), self._suited(setup), inputs, labels, progress
+            )
+        return NetworkLearner.trained(inputs, labels, self.get_params(), progress)
 
     def predict_learn(self, X: Any, y: Any, delay: int = 0, return_std: bool = False) -> Any:
         return super().predict_learn(
@@ -215,9 +230,6 @@ class FuzzyApproximator(SampleModel):
     def _learner(self, place: int) -> RuleLearner:
         return cast(RuleLearner, self.learners[place])
 
-    def _deviations(self, learner: Any, answers: Floats) -> Floats:
-        return np.where(np.isnan(answers[:, VALUE]), np.nan, learner.usual_error)
-
     # NET1
 
     @property
@@ -253,26 +265,44 @@ class FuzzyApproximator(SampleModel):
 
     # Learners
 
-    def new_learner(self, n_inputs: int) -> RuleLearner:
-        _check_width(n_inputs)
+    def _kind(self, n_inputs: int) -> Kind:
+        tuning = replace(self.tuning, warm_labels=10 + min(n_inputs, 40))
+        return Kind(partial(RuleSurface, max_rules=int(self.max_rules)), tuning, _BUDGET)
+
+    def _suited(self, setup: Setup) -> Setup:
+        """NET1 takes the inputs as they are, so its latent feature must too."""
+        return replace(setup, dynamics=False) if self.latent else setup
+
+    def new_learner(self, n_inputs: int, setup: Setup | None = None) -> RuleLearner:
+        setup = setup or Setup()
+        _check_width(n_inputs, MOST_COLUMNS if self.method == "tuned" and setup.dynamics else MOST_INPUTS)
         if self.latent and self.learners:
-            return self.restore_learner(self.learners[0].state())
+            return self.restore_learner(self.learners[0].state(), setup)
         if self.latent:
             raise InputError("NET1 cannot start from nothing: fit it on a table, or use train fuzzy --latent")
         if self.method == "tuned":
-            return TunedLearner(n_inputs, int(self.max_rules))
-        return PublishedLearner(n_inputs, self.get_params())
+            return TunedLearner.new(self._kind(n_inputs), n_inputs, setup)
+        require_plain(setup, self.method)
+        return NetworkLearner(n_inputs, self.get_params())
 
-    def restore_learner(self, state: dict[str, Any]) -> RuleLearner:
+    def restore_learner(
+        self, state: dict[str, Any], setup: Setup | None = None, columns: list[int] | None = None
+    ) -> RuleLearner:
         try:
             if "approximator" not in state:
-                _check_width(state["history"].shape[1] - INPUTS)
-                if "network" in state:
-                    return PublishedLearner.restore(
-                        state, FuzzyApproximator(**state["settings"]).get_params()
-                    )
-                return TunedLearner.restore(state)
-            approximator, classes = self.restore_learner(state["approximator"]), state["classes"]
+                stored = (
+                    len(state["core"]["columns"]) if "core" in state else state["history"].shape[1] - INPUTS
+                )
+                _check_width(stored, MOST_COLUMNS if "core" in state else MOST_INPUTS)
+                if "network" not in state:
+                    kind = self._kind(len(columns or ()) or stored)
+                    return self._restore_layered(TunedLearner, kind, inherit, state, setup, columns)
+                require_plain(setup or Setup(), state["settings"]["method"], columns)
+                return NetworkLearner.restore(state, FuzzyApproximator(**state["settings"]).get_params())
+            if columns or (setup and setup.share):
+                raise InputError("a model with a latent feature can neither be shared nor change its inputs")
+            suited = replace(setup or Setup(), dynamics=False)
+            approximator, classes = self.restore_learner(state["approximator"], suited), state["classes"]
             require(classes is None or classes == find_classes(classes, classify=True), "classes")
             teacher, decider = (
                 Net1.restore(state[name], approximator.n_inputs + 1, len(classes or ()))
@@ -288,16 +318,21 @@ class FuzzyApproximator(SampleModel):
 
     def warm_up(self) -> None:
         inputs = np.sin(np.arange(160.0).reshape(80, 2) ** 2)
-        settings: dict[str, Any] = self.get_params() | {"latent": False, "classify": None}
-        FuzzyApproximator(**settings).partial_fit(inputs, np.abs(inputs[:, 0])).rules()
+        plain = FuzzyApproximator(
+            self.method, **{name: getattr(self, name) for name in _USERS if _USERS[name] != ("tuned",)}
+        )
+        if self.method == "tuned":
+            exercise(plain.new_learner(2), plain.restore_learner)
+        plain.partial_fit(inputs, np.abs(inputs[:, 0])).rules()
         for learner in self.learners if self.latent else ():
             sample, label = np.zeros((1, self._n_inputs)), np.array([[1.0, 0.0, 0.0, math.nan]])
-            self.restore_learner(learner.state()).advance(sample, np.empty((1, learner.receipt_width)), label)
+            self.restore_learner(learner.state()).advance(sample, np.empty((1, learner.context_width)), label)
 
 
-def _check_width(n_inputs: int) -> None:
-    if not 1 <= n_inputs <= MOST_INPUTS:
-        raise InputError(f"a fuzzy model takes 1 to {MOST_INPUTS} inputs, not {n_inputs}; choose some")
+def _check_width(n_inputs: int, most: int) -> None:
+    if not 1 <= n_inputs <= most:
+        hint = f", or let a stream choose among up to {MOST_COLUMNS:,}" * (1 <= n_inputs <= MOST_COLUMNS)
+        raise InputError(f"a fuzzy model takes 1 to {most:,} inputs, not {n_inputs:,}; choose some{hint}")
 
 
 def _ignore(_share: float) -> None:

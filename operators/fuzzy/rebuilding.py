@@ -6,8 +6,8 @@ import numpy as np
 
 from streamcell.operators.fuzzy.descent import HASTY, assign, evaluate, tune
 from streamcell.operators.fuzzy.firing import SLOPE, Array, boxes_of
-from streamcell.operators.fuzzy.growth import fit_plane, grow, open_faint_sides, single_rule, with_ones
-from streamcell.operators.fuzzy.history import LABEL
+from streamcell.operators.fuzzy.growth import fit_plane, grow, open_faint_sides, single_rule
+from streamcell.operators.fuzzy.history import INPUTS, LABEL, ROW
 from streamcell.operators.fuzzy.scaling import (
     CEILING,
     FLOOR,
@@ -18,7 +18,6 @@ from streamcell.operators.fuzzy.scaling import (
     to_points,
 )
 from streamcell.operators.fuzzy.training import train
-from streamcell.operators.learning.learner import INPUTS, ROW
 
 _ROWS_FOR_TRAINING = 100_000  # with labels this sparse, there is time to train as `fit` does
 _VISITS_AT_LEAST, _VISITS_PER_ROW, _VISITS_AT_MOST = 4000, 14, 400_000
@@ -29,20 +28,16 @@ _SHORTEST_ERA, _MOST_ERAS = 128, 8
 
 
 class Built(NamedTuple):
-    """Rules, and what their followers start from. Values are in the target's units, relative to `level`."""
+    """Values are in the target's units, relative to `level`."""
 
     frame: Array
     level: float
     rules: Array
     support: Array
-    line: Array  # the best single plane
-    line_covariance: Array
-    lowest: float
-    highest: float
+    """[rule, low or high, input]: the range of the rows in which each rule is strongest."""
 
 
-def finish(frame: Array, level: float, rules: Array, inputs: Array, points: Array, labels: Array) -> Built:
-    """Rules with the support and the line of these rows, of which the latest count most."""
+def finish(frame: Array, level: float, rules: Array, inputs: Array, points: Array) -> Built:
     owners = assign(boxes_of(rules), points)[1]
     order = np.argsort(owners, kind="stable")
     owned = np.flatnonzero(counts := np.bincount(owners))
@@ -51,14 +46,7 @@ def finish(frame: Array, level: float, rules: Array, inputs: Array, points: Arra
     support[:] = [[1e300], [-1e300]]
     support[owned, 0] = np.maximum(np.minimum.reduceat(grouped, starts), frame[FLOOR])
     support[owned, 1] = np.minimum(np.maximum.reduceat(grouped, starts), frame[CEILING])
-
-    design = with_ones(points)
-    weighted = design.T * np.exp(np.arange(-len(labels), 0) / 1000)
-    covariance = np.linalg.inv(weighted @ design + _RIDGE * np.eye(design.shape[1]))
-    line = covariance @ (weighted @ (labels - level))
-    return Built(
-        frame, level, rules, support, line, (covariance + covariance.T) / 2, labels.min(), labels.max()
-    )
+    return Built(frame, level, rules, support)
 
 
 def rebuild(job: dict[str, Any]) -> Built:
@@ -69,7 +57,7 @@ def rebuild(job: dict[str, Any]) -> Built:
     points = to_points(inputs, frame)
     level, unit = float(labels.mean()), float(labels.std())
     if not unit > ROUNDING * abs(level) + 1e-100:
-        return finish(frame, level, single_rule(np.zeros(inputs.shape[1] + 1)), inputs, points, labels)
+        return finish(frame, level, single_rule(np.zeros(inputs.shape[1] + 1)), inputs, points)
     current = reframed(job["rules"], job["frame"], frame)
     current[:, -1, SLOPE] += job["level"] - level
     current[:, :, SLOPE] /= unit
@@ -80,7 +68,7 @@ def rebuild(job: dict[str, Any]) -> Built:
 
     if job["new_rows"] >= _ROWS_FOR_TRAINING:
         trained = train(inputs, unit * targets.astype(np.float64), job["max_rules"], lambda share: None)
-        return finish(trained.frame, level, trained.rules, inputs, to_points(inputs, trained.frame), labels)
+        return finish(trained.frame, level, trained.rules, inputs, to_points(inputs, trained.frame))
 
     # Validation rows are new to every candidate, and come in runs, since neighbours in time are alike.
     new = min(job["new_labels"], count)
@@ -108,7 +96,7 @@ def rebuild(job: dict[str, Any]) -> Built:
     if rules is plane:
         rules = single_rule(fit_plane(points, targets, _RIDGE))
     rules[:, :, SLOPE] *= unit
-    return finish(frame, level, rules, inputs, points, labels)
+    return finish(frame, level, rules, inputs, points)
 
 
 def _cost(rules: Array, points: Array, targets: Array) -> float:

@@ -8,33 +8,41 @@ import os
 import struct
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamcell.operators.learning import restoring
+from streamcell.operators.learning.core import Kind
+from streamcell.operators.learning.layered import LayeredLearner
 from streamcell.operators.learning.learner import (
     ANSWER_WIDTH,
-    DETAIL,
+    DEVIATION,
     LABEL,
+    OFFSET,
     QUALITY,
-    QUALITY_NAMES,
     VALUE,
-    WARMING_UP,
+    Effect,
     Floats,
     Learner,
     is_finite,
 )
-from streamcell.operators.learning.settings import require_number
+from streamcell.operators.learning.settings import require_choice, require_number, require_table
+from streamcell.operators.learning.setup import Setup, gain_bounds, range_bounds
 from streamcell.operators.learning.states import MISFITS, require
 from streamcell.operators.learning.tables import Names, as_labels, as_matrix, as_sample, name_of
 from streamcell.operators.learning.waiting import WaitingLabels
 from streamcell.stream import stored
 from streamcell.stream.errors import InputError, shown
+from streamcell.stream.quality import QUALITY_NAMES, WARMING_UP
 
-# Rows go to a learner in pieces of this many, which bounds the receipts' memory.
+# Rows go to a learner in pieces of this many, which bounds the contexts' memory.
 _PIECE = 2048
+
+Table = Mapping[Any, Any]
 
 _FLOATS, _WHOLE = (float, np.floating), (int, np.integer)
 _PROMPT = np.array([[1.0, 0.0, math.nan, math.nan]])  # a schedule: the label of the one sample, after it
@@ -43,21 +51,82 @@ _PROMPT = np.array([[1.0, 0.0, math.nan, math.nan]])  # a schedule: the label of
 class SampleModel(ABC):
     """A regressor that learns from tables or from one sample at a time.
 
-    A subclass keeps each constructor keyword as an attribute of the same name, and then calls this constructor.
+    A subclass keeps each of its own keywords as an attribute of the same name, and then calls this constructor.
+
+    Args:
+        dynamics: "auto" finds, in a stream, which inputs matter and their dead times and time constants.
+            "off" takes the inputs as they are, as `fit` always does.
+        input_range: [lowest, highest] for some inputs, by name or position. A row outside is suspect.
+        output_range: [lowest, highest] of the value.
+        gains: "+", "-" or [lowest, highest] for some inputs: what their steady-state gain is known to be.
+        ramp: The rows over which the change from a label is spread.
     """
 
     kind: ClassVar[str]  # as stored files and their error messages name it, such as "LocalRBF model"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
 
-    def __init__(self) -> None:
+    def __init__(
+        self, dynamics: str, input_range: Table | None, output_range: Any, gains: Table | None, ramp: float
+    ) -> None:
+        require_choice("dynamics", dynamics, ("auto", "off"))
+        require_table("input_range", input_range, functools.partial(range_bounds, "input_range"))
+        require_table("gains", gains, gain_bounds)
+        require_number("ramp", ramp, 0.0, 1e12)
+        if output_range is not None:
+            range_bounds("output_range", output_range)
+        self.dynamics, self.input_range, self.output_range = dynamics, input_range, output_range
+        self.gains, self.ramp = gains, ramp
         self.adopt([], None, None)
 
     @abstractmethod
-    def new_learner(self, n_inputs: int) -> Learner: ...
+    def new_learner(self, n_inputs: int, setup: Setup | None = None) -> Learner: ...
 
     @abstractmethod
-    def restore_learner(self, state: dict[str, Any]) -> Learner:
-        """The learner that gave `state`. Raises `InputError` if the state is not a valid one."""
+    def restore_learner(
+        self, state: dict[str, Any], setup: Setup | None = None, columns: list[int] | None = None
+    ) -> Learner:
+        """The learner that gave `state`, under this model's settings and `setup`, or else its stored one.
+
+        `columns` gives the stored place of each input, or -1 for a new one. Raises `InputError` if the state is
+        not a valid one.
+        """
+
+    def setup_for(self, n_inputs: int, names: Sequence[Any] | None) -> Setup:
+        def by_place(setting: str, bounds: Callable[[Any], Any]) -> dict[int, Any]:
+            places = {place: place for place in range(n_inputs)} | {
+                name: at for at, name in enumerate(names or ())
+            }
+            given = getattr(self, setting) or {}
+            if unknown := [name for name in given if name not in places]:
+                raise InputError(f"{setting} names {shown(unknown[0])}, which is not one of the inputs")
+            return {places[name]: bounds(value) for name, value in given.items()}
+
+        return Setup(
+            input_ranges=by_place("input_range", functools.partial(range_bounds, "input_range")),
+            output_range=self.output_range and range_bounds("output_range", self.output_range),
+            dynamics=self.dynamics == "auto",
+            gains=by_place("gains", gain_bounds),
+            ramp_ms=float(self.ramp),
+        )
+
+    def _restore_layered(
+        self,
+        cls: type[restoring.Layered],
+        kind: Kind,
+        inherit: Callable[[dict[str, Any]], restoring.Inherited],
+        state: dict[str, Any],
+        setup: Setup | None,
+        columns: list[int] | None,
+    ) -> restoring.Layered:
+        if "core" not in state:  # format 1
+            learner = restoring.inherit(cls, kind, inherit(state), Setup() if columns else setup or Setup())
+            if not columns:
+                return learner
+            state = learner.state()
+        stored = Setup.restore(state["setup"], len(state["core"]["columns"]))
+        return restoring.restore(
+            cls, kind, state, setup or replace(stored, ramp_ms=float(self.ramp)), columns
+        )
 
     @abstractmethod
     def warm_up(self) -> None:
@@ -85,14 +154,40 @@ class SampleModel(ABC):
         self.predict_learn(X, y)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Each row's value as if it were the next sample, or NaN if there is none. Changes nothing."""
-        return self._results(self._query(X), return_std)
+    def predict(self, X: Any, return_std: bool = False, horizon: int = 0) -> Any:
+        """Each row's value if it came next and then stayed for `horizon` rows, or NaN. Changes nothing."""
+        require_number("horizon", horizon, 0, 10**12)
+        if return_std or horizon or not self.learners:
+            return self._results(self._query(X, horizon), return_std)
+        inputs = self._inputs(X)[0]
+        return self._join([learner.values(inputs) for learner in self.learners])
 
     def qualities(self, X: Any) -> NDArray[np.str_]:
-        """For each value of `predict`: "good", "warming_up", "extrapolating" or "bad_input"."""
+        """For each value of `predict`: "good", "extrapolating", "suspect", "warming_up" or "bad_input"."""
         codes = self._column(self._query(X), QUALITY)
         return np.array(QUALITY_NAMES)[codes.astype(np.intp)]
+
+    def extras(self, X: Any, target: Hashable | None = None) -> dict[str, Floats]:
+        """For each value of `predict`: its "offset" and "steady" value, and each input's "gains" and "contributions"."""
+        answers, layout = self._layered(target).query_extras(self._inputs(X)[0])
+        places = {
+            "offset": OFFSET,
+            "steady": layout.steady,
+            "gains": layout.gains,
+            "contributions": layout.contributions,
+        }
+        return {name: answers[:, place] for name, place in places.items()}
+
+    def effects(self, target: Hashable | None = None) -> dict[Any, Effect]:
+        """For each input: whether it is used, its gain, and its dead time and time constant in rows."""
+        found = self._layered(target).effects()
+        return dict(zip(self.input_names or range(len(found)), found, strict=False))
+
+    def _layered(self, target: Hashable | None) -> LayeredLearner:
+        learner = self.learners[self._place_of(target)]
+        if not isinstance(learner, LayeredLearner):
+            raise InputError("only the default method, with no latent feature, knows gains and dead times")
+        return learner
 
     def predict_learn(self, X: Any, y: Any, delay: int = 0, return_std: bool = False) -> Any:
         """Predict row t knowing the labels of rows before t - `delay`. The rest wait for the next call."""
@@ -100,10 +195,11 @@ class SampleModel(ABC):
         inputs, input_names = self._inputs(X)
         labels, target_names = self._labels(y, len(inputs))
         if not self.learners:
-            learners = [self.new_learner(inputs.shape[1]) for _ in labels.T]
+            setup = self.setup_for(inputs.shape[1], input_names)
+            learners = [self.new_learner(inputs.shape[1], setup) for _ in labels.T]
             self._begin(learners, input_names, target_names, y)
         self.input_names = self.input_names or input_names
-        answers = [np.empty((len(inputs), ANSWER_WIDTH)) for _ in self.learners]
+        answers = [np.empty((len(inputs), learner.answer_width)) for learner in self.learners]
         for target, (learner, waiting) in enumerate(zip(self.learners, self._waiting, strict=True)):
             for start in range(0, len(inputs), _PIECE):
                 rows = slice(start, start + _PIECE)
@@ -132,7 +228,7 @@ class SampleModel(ABC):
         if is_ready and (isinstance(y, _FLOATS) or (isinstance(y, _WHOLE) and abs(int(y)) < 2**63)):
             learner, schedule = self.learners[0], _PROMPT.copy()
             schedule[0, LABEL] = y
-            learner.advance(self._row(x), np.empty((1, learner.receipt_width)), schedule)
+            learner.advance(self._row(x), np.empty((1, learner.context_width)), schedule)
         elif isinstance(y, Mapping) and (self.target_names or not self._is_flat):
             labels = {self._place_of(name): label for name, label in y.items()}
             self.predict_learn([as_sample(x)], [[labels.get(place) for place in range(len(self.learners))]])
@@ -306,10 +402,10 @@ class SampleModel(ABC):
                 return row
         return self._inputs([as_sample(x)])[0]
 
-    def _query(self, X: Any) -> list[Floats]:
+    def _query(self, X: Any, horizon: int = 0) -> list[Floats]:
         inputs, _ = self._inputs(X)
         if self.learners:
-            return [learner.query(inputs) for learner in self.learners]
+            return [learner.query(inputs, np.full(len(inputs), float(horizon))) for learner in self.learners]
         nothing = np.full((len(inputs), ANSWER_WIDTH), np.nan)
         nothing[:, QUALITY] = WARMING_UP
         return [nothing]
@@ -322,15 +418,7 @@ class SampleModel(ABC):
 
     def _results(self, answers: list[Floats], return_std: bool) -> Any:
         values = self._column(answers, VALUE)
-        if not return_std:
-            return values
-        if not self.learners:
-            return values, values.copy()
-        return values, self._join(list(map(self._deviations, self.learners, answers)))
-
-    def _deviations(self, learner: Learner, answers: Floats) -> Floats:
-        """The standard deviation of each answer."""
-        return answers[:, DETAIL]
+        return (values, self._column(answers, DEVIATION)) if return_std else values
 
 
 def r_squared(values: Floats, labels: Floats) -> float:
@@ -346,7 +434,7 @@ def r_squared(values: Floats, labels: Floats) -> float:
 
 
 def _value(learner: Learner, row: Floats) -> float | None:
-    value: float = learner.query(row).item(VALUE)
+    value: float = learner.values(row).item()
     return None if math.isnan(value) else value
 
 

@@ -1,6 +1,6 @@
 """Checks on the keywords that a model is made with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,6 +17,14 @@ def require_choice(name: str, value: Any, choices: Sequence[str]) -> None:
 def require_flag(name: str, value: Any) -> None:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not {shown(value)}")
+
+
+def require_table(name: str, table: Any, check: Callable[[Any], object]) -> None:
+    """None, or a dict from inputs to values that pass `check`."""
+    if table is not None and not isinstance(table, Mapping):
+        raise InputError(f"{name} must be a dict from inputs' names or positions, not {shown(table)}")
+    for value in (table or {}).values():
+        check(value)
 
 
 def require_number(name: str, value: Any, least: float, greatest: float) -> None:

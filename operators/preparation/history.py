@@ -44,8 +44,14 @@ class Features:
         self.plan = np.array(plan, np.int64).reshape(-1, 3)
         self.sources: list[int] = [*range(len(inputs)), *self.plan[:, _INPUT].tolist()]
         """For each feature, the input that it comes from."""
-        self.depth = int(np.max(self.plan[:, _ROWS] - (self.plan[:, _KIND] == _AVERAGE), initial=0))
-        """How many earlier rows they reach back."""
+        kinds = np.append(np.full(len(inputs), _LAG), self.plan[:, _KIND])
+        self.is_average: list[bool] = (kinds == _AVERAGE).tolist()
+        self.is_change: list[bool] = (kinds == _CHANGE).tolist()
+        self.depths: list[int] = [0] * len(inputs) + (
+            self.plan[:, _ROWS] - (self.plan[:, _KIND] == _AVERAGE)
+        ).tolist()
+        """For each feature, how many earlier rows it reaches back."""
+        self.depth = max(self.depths, default=0)
         self._inputs = len(inputs)
 
     def new_history(self) -> "History | None":
@@ -82,6 +88,14 @@ class History:
         features = _extend(self.plan, self.past, self.sums, self.rows, inputs)
         self.rows += len(inputs)
         return features
+
+    def extend_ahead(self, inputs: Floats, horizons: Sequence[int]) -> tuple[Floats, Floats]:
+        """The same, and [row, horizon, feature] as they will be if each row's inputs stay."""
+        features, ahead = _extend_ahead(
+            self.plan, self.past, self.sums, self.rows, inputs, np.array(horizons, float)
+        )
+        self.rows += len(inputs)
+        return features, ahead
 
     def suppose(self, inputs: Floats, horizons: Floats) -> Floats:
         """The features if each row came next and then stayed as it is for its horizon. Changes nothing."""
@@ -149,3 +163,20 @@ def _suppose(plan: NDArray[np.int64], past: Floats, seen: int, inputs: Floats, h
             is_change = plan[feature, _KIND] == _CHANGE
             features[row, width + feature] = inputs[row, column] - value if is_change else value
     return features
+
+
+@kernel()
+def _extend_ahead(
+    plan: NDArray[np.int64], past: Floats, sums: Floats, seen: int, inputs: Floats, horizons: Floats
+) -> tuple[Floats, Floats]:
+    width = past.shape[1] + len(plan)
+    features, ahead = np.empty((len(inputs), width)), np.empty((len(inputs), len(horizons), width))
+    for row in range(len(inputs)):
+        for place in range(len(horizons)):
+            supposed = _suppose(plan, past, seen + row, inputs[row : row + 1], horizons[place : place + 1])
+            for column in range(width):
+                ahead[row, place, column] = supposed[0, column]
+        extended = _extend(plan, past, sums, seen + row, inputs[row : row + 1])
+        for column in range(width):
+            features[row, column] = extended[0, column]
+    return features, ahead

@@ -20,8 +20,8 @@ node has noise. These numbers are one flat array, a basis: SCALARS of them, then
 from typing import Any
 
 from streamcell.operators.jit import inlined, lean
+from streamcell.operators.learning.factor import WIDTH, load, spread
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.rbf.factor import WIDTH, load, spread
 from streamcell.operators.simd import absolute, first, fma, load_one, sqrt, store, total
 
 PROJECTIONS = 3

@@ -9,6 +9,7 @@ labels less the trend, A the usual amplitude and n the region's nodes, the loss 
 import math
 
 from streamcell.operators.jit import inner
+from streamcell.operators.learning.factor import WIDTH, extend, inverse_row, load, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf.basis import (
     A0,
@@ -35,7 +36,6 @@ from streamcell.operators.rbf.basis import (
     own_variance,
     roots,
 )
-from streamcell.operators.rbf.factor import WIDTH, extend, inverse_row, load, spread
 from streamcell.operators.simd import first, fma, sqrt, store, total
 
 # How many labels' worth of trust a region puts in the usual amplitude.

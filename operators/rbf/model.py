@@ -5,28 +5,70 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from streamcell.operators.learning.learner import is_finite
-from streamcell.operators.learning.model import SampleModel
+from streamcell.operators.learning.core import Kind
+from streamcell.operators.learning.effects import labelled_points
+from streamcell.operators.learning.layered import LayeredLearner
+from streamcell.operators.learning.learner import Floats, is_finite
+from streamcell.operators.learning.model import SampleModel, Table
+from streamcell.operators.learning.published import require_plain
+from streamcell.operators.learning.restoring import MOST_COLUMNS
 from streamcell.operators.learning.settings import require_choice, require_number
+from streamcell.operators.learning.setup import Setup
 from streamcell.operators.learning.states import MISFITS, require
 from streamcell.operators.learning.tables import as_labels, as_matrix
+from streamcell.operators.learning.tuning import Tuning
+from streamcell.operators.learning.warm_up import exercise
+from streamcell.operators.rbf.migration import inherit
 from streamcell.operators.rbf.published.kernels import KERNELS
 from streamcell.operators.rbf.published.learner import InterpolatingLearner
 from streamcell.operators.rbf.published.network import Method
-from streamcell.operators.rbf.ridge import RidgeLearner
+from streamcell.operators.rbf.relevance import relevance
+from streamcell.operators.rbf.ridge import RidgeSurface
 from streamcell.operators.rbf.tree import Region
 from streamcell.stream.errors import InputError
+
+
+class RidgeLearner(LayeredLearner):
+    """Regions and ranges are in the inputs' own space. An input with several channels shows its first."""
+
+    def regions(self) -> list[Region]:
+        regions = cast(RidgeSurface, self.surface).regions()
+        return [
+            Region(self._by_input(r.low, -np.inf), self._by_input(r.high, np.inf), r.nodes) for r in regions
+        ]
+
+    @property
+    def ranges(self) -> Floats:
+        channels = self.core.arrays.channels
+        return np.column_stack(
+            [self._by_input(channels["low"], np.inf), self._by_input(channels["high"], -np.inf)]
+        )
+
+    def relevance(self) -> Floats:
+        shares, columns = (
+            relevance(self.steady_values, labelled_points(self.core, 500)),
+            np.array(self.channel_inputs),
+        )
+        return np.bincount(columns[columns >= 0], shares[columns >= 0], self.n_inputs).astype(float)
+
+    def _by_input(self, of_channels: Floats, otherwise: float) -> Floats:
+        spread = np.full(self.n_inputs + 1, otherwise)
+        spread[self.channel_inputs[::-1]] = of_channels[::-1]
+        return spread[:-1]
+
 
 RBFLearner = RidgeLearner | InterpolatingLearner
 
 _PUBLISHED = ("hdh", "qhdh")
 _USERS = {"kernel": ("hdh",)} | dict.fromkeys(("region_size", "q", "alpha", "tolerance"), _PUBLISHED)
-_MOST_INPUTS = 1000
+_USERS |= dict.fromkeys(("input_range", "output_range", "gains", "ramp"), ("ridge",))
 _LARGEST_DENSE_REGION = 4096
 
 
 class LocalRBF(SampleModel):
-    """An online regressor that needs no tuning and no scaling, and gives each value a standard deviation.
+    """Local Gaussian process regression: an online regressor that needs no tuning and no scaling.
+
+    Each region of a k-d tree has its own radial basis functions. `SampleModel` gives the other keywords.
 
     >>> import numpy as np
     >>> X = np.random.default_rng(0).uniform(0, 3, (500, 2))
@@ -48,6 +90,7 @@ class LocalRBF(SampleModel):
     """
 
     kind = "LocalRBF model"
+    tuning = Tuning()
 
     def __init__(
         self,
@@ -58,6 +101,12 @@ class LocalRBF(SampleModel):
         q: float = 0.9,
         alpha: float = 0.9,
         tolerance: float = 1e-6,
+        *,
+        dynamics: str = "auto",
+        input_range: Table | None = None,
+        output_range: Any = None,
+        gains: Table | None = None,
+        ramp: float = 0,
     ) -> None:
         require_choice("solver", solver, ("ridge", *_PUBLISHED))
         require_choice("kernel", kernel, KERNELS)
@@ -75,8 +124,8 @@ class LocalRBF(SampleModel):
         self.q: float = q
         self.alpha: float = alpha
         self.tolerance: float = tolerance
+        super().__init__(dynamics, input_range, output_range, gains, ramp)
         self._refuse_idle("solver", _USERS)
-        super().__init__()
 
     def fit(self, X: Any, y: Any) -> Self:
         """Forget everything, then learn a table whose rows may be in any order."""
@@ -85,17 +134,19 @@ class LocalRBF(SampleModel):
         is_usable = is_finite(labels) & is_finite(inputs).all(axis=1, keepdims=True)
         if not is_usable.any(axis=0).all():
             raise InputError("fit needs a row whose inputs and label are all numbers, and there is none")
-        learners = [self.new_learner(inputs.shape[1]) for _ in labels.T]
-        for learner, column, rows in zip(learners, labels.T, is_usable.T, strict=True):
-            learner.fit(inputs[rows], column[rows])
+        setup = self.setup_for(inputs.shape[1], input_names)
+        learners = [
+            self._fitted(inputs[rows], y[rows], setup) for y, rows in zip(labels.T, is_usable.T, strict=True)
+        ]
         self._begin(learners, input_names, target_names, y)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        if return_std or not self.learners:
-            return super().predict(X, return_std)
-        inputs = self._inputs(X)[0]
-        return self._join([cast(RBFLearner, learner).values(inputs) for learner in self.learners])
+    def _fitted(self, inputs: Floats, labels: Floats, setup: Setup) -> RBFLearner:
+        learner = self.new_learner(inputs.shape[1], setup)
+        if isinstance(learner, RidgeLearner):
+            return RidgeLearner.of_table(self._kind, setup, inputs, labels, lambda share: None)
+        learner.fit(inputs, labels)
+        return learner
 
     def regions(self, target: Hashable | None = None) -> list[Region]:
         """Each region's box and number of nodes."""
@@ -115,20 +166,33 @@ class LocalRBF(SampleModel):
             )
         return max(network.bound for network in learner.networks)
 
-    def new_learner(self, n_inputs: int) -> RBFLearner:
-        if n_inputs > _MOST_INPUTS:
-            raise InputError(f"LocalRBF takes up to {_MOST_INPUTS:,} inputs, not {n_inputs:,}; choose fewer")
-        budget = int(self.max_megabytes * 1e6)
+    @property
+    def _kind(self) -> Kind:
+        return Kind(RidgeSurface, self.tuning, int(self.max_megabytes * 1e6))
+
+    def new_learner(self, n_inputs: int, setup: Setup | None = None) -> RBFLearner:
+        if n_inputs > MOST_COLUMNS:
+            raise InputError(f"LocalRBF takes up to {MOST_COLUMNS:,} inputs, not {n_inputs:,}; choose fewer")
         if self.solver == "ridge":
-            return RidgeLearner(n_inputs, budget)
+            return RidgeLearner.new(self._kind, n_inputs, setup or Setup())
+        return self._published(n_inputs, setup, None)
+
+    def _published(
+        self, n_inputs: int, setup: Setup | None, columns: list[int] | None
+    ) -> InterpolatingLearner:
+        require_plain(setup or Setup(), self.solver, columns)
         numbers = float(self.q), float(self.alpha), float(self.tolerance)
         method = Method(self.solver == "qhdh", KERNELS.index(self.kernel), *numbers)
-        return InterpolatingLearner(n_inputs, budget, method, int(self.region_size))
+        return InterpolatingLearner(n_inputs, self._kind.budget, method, int(self.region_size))
 
-    def restore_learner(self, state: dict[str, Any]) -> RBFLearner:
+    def restore_learner(
+        self, state: dict[str, Any], setup: Setup | None = None, columns: list[int] | None = None
+    ) -> RBFLearner:
         try:
-            require(state["n_inputs"] >= 1, "inputs")
-            learner = self.new_learner(state["n_inputs"])
+            if self.solver == "ridge":
+                return self._restore_layered(RidgeLearner, self._kind, inherit, state, setup, columns)
+            require(state["n_inputs"] in range(1, MOST_COLUMNS + 1), "inputs")
+            learner = self._published(state["n_inputs"], setup, columns)
             learner.restore(state)
         except InputError:
             raise
@@ -139,11 +203,11 @@ class LocalRBF(SampleModel):
         return learner
 
     def warm_up(self) -> None:
-        inputs = np.indices((4, 4)).reshape(2, -1).T.astype(float, order="C")
-        model = self.clone().partial_fit(inputs, inputs[:, 0]).fit(inputs, inputs[:, 0])
-        learner = model.learners[0]
-        correction = np.array([[1.0, 0.0, 0.0, 1.0]])
-        learner.advance(inputs[:1].copy(), np.empty((1, learner.receipt_width)), correction)
+        if self.solver == "ridge":
+            exercise(self.new_learner(2), self.restore_learner)
+        else:
+            inputs = np.indices((4, 4)).reshape(2, -1).T.astype(float, order="C")
+            self.clone().partial_fit(inputs, inputs[:, 0]).fit(inputs, inputs[:, 0])
 
     def _learner(self, target: Hashable | None) -> RBFLearner:
         return cast(RBFLearner, self.learners[self._place_of(target)])

@@ -10,6 +10,7 @@ Each region has a stretch of one heap: its weights, points, nodes and factor, in
 # mypy: warn-return-any=False
 
 from streamcell.operators.jit import inlined, inner, lean
+from streamcell.operators.learning.factor import WIDTH, extend, load, solve, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf.basis import (
     AMPLITUDE,
@@ -22,7 +23,6 @@ from streamcell.operators.rbf.basis import (
     locate,
     own_variance,
 )
-from streamcell.operators.rbf.factor import WIDTH, extend, load, solve, spread
 from streamcell.operators.rbf.likelihood import CONFIDENCE
 from streamcell.operators.rbf.tree import AXIS, CUT_WIDTH, LOWER, POSITION, UPPER
 from streamcell.operators.simd import larger, largest
@@ -178,14 +178,30 @@ def insert(
 
 
 @lean
-def relabel(
-    tree: Floats, heap: Floats, width: int, row: float, old: float, new: float, changed: Floats
-) -> float:
-    """Replace a label wherever it is stored, marking those regions. Returns its serial number, or -1."""
-    serial = -1.0
+def insert_all(
+    tree: Floats,
+    heap: Floats,
+    bases: Floats,
+    nodes: Floats,
+    start: int,
+    reach: float,
+    limit: float,
+    scratch: Floats,
+) -> int:
+    """From `start` on, until a region is full. Returns where to go on."""
+    for index in range(start, len(nodes)):
+        node = nodes[index]
+        row, label, serial = node[NODE_ROW], node[NODE_LABEL], node[NODE_SERIAL]
+        if insert(tree, heap, bases, node[NODE_INPUTS:], row, label, serial, reach, limit, scratch):
+            return index + 1
+    return len(nodes)
+
+
+@lean
+def relabel(tree: Floats, heap: Floats, width: int, row: float, change: float, changed: Floats) -> None:
+    """Move a row's label wherever it is stored, marking those regions."""
     for index in range(len(changed)):
         start = int(tree[index, NODES])
         for at in range(start, start + int(tree[index, COUNT]) * width, width):
-            if heap[at + NODE_ROW] == row and heap[at + NODE_LABEL] == old:
-                heap[at + NODE_LABEL], changed[index], serial = new, 1.0, heap[at + NODE_SERIAL]
-    return serial
+            if heap[at + NODE_ROW] == row:
+                heap[at + NODE_LABEL], changed[index] = heap[at + NODE_LABEL] + change, 1.0

@@ -7,11 +7,11 @@ Adam descends the regions' loss, one block of neighbouring nodes a step, so the 
 
 import numpy as np
 
+from streamcell.operators.learning.factor import WIDTH, factor_size, padded
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.refit import Job
 from streamcell.operators.rbf import basis as b
 from streamcell.operators.rbf.descent import LOGS, apply, block_loss, descend
-from streamcell.operators.rbf.factor import WIDTH, factor_size, padded
 from streamcell.operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
 from streamcell.operators.simd import aligned_zeros
 

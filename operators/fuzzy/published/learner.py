@@ -12,34 +12,12 @@ from streamcell.operators.fuzzy.published.hlm import Hlm
 from streamcell.operators.fuzzy.published.layers import Network
 from streamcell.operators.fuzzy.published.net2 import Net2
 from streamcell.operators.fuzzy.sentences import Rule
-from streamcell.operators.learning.guard import (
-    CONFIRMED,
-    HELD,
-    HELD_COUNT,
-    HELD_LABEL,
-    HELD_RECEIPT,
-    new_guard,
-    prime,
-    screen,
-)
-from streamcell.operators.learning.learner import (
-    ANSWER_WIDTH,
-    BAD_INPUT,
-    DETAIL,
-    EXTRAPOLATING,
-    GOOD,
-    INPUTS,
-    LARGEST_NUMBER,
-    QUALITY,
-    ROW,
-    SERVED,
-    VALUE,
-    WARMING_UP,
-    Floats,
-    is_finite,
-)
+from streamcell.operators.learning import published as guard
+from streamcell.operators.learning.learner import HELD, LEARNED, QUALITY, ROW, RULE, VALUE, Floats
+from streamcell.operators.learning.published import INPUTS, PublishedLearner
 from streamcell.operators.learning.refit import Refit
 from streamcell.operators.learning.states import checked, require
+from streamcell.stream.quality import EXTRAPOLATING, GOOD
 
 
 def fit_network(
@@ -57,17 +35,17 @@ def _rebuild(settings: dict[str, Any], job: dict[str, Any]) -> Network:
     return fit_network(history[:, INPUTS:], history[:, past.LABEL], settings, lambda share: None)
 
 
-class PublishedLearner:
+class NetworkLearner(PublishedLearner):
     """Until its first network is built, it serves the mean label."""
 
-    usual_error = math.nan  # the published methods estimate none
+    _rows_ahead = 256
 
     def __init__(self, n_inputs: int, settings: dict[str, Any]) -> None:
         self.network: Network | None = None
-        self.n_inputs, self.receipt_width = n_inputs, INPUTS + n_inputs
+        super().__init__(n_inputs)
         self._settings = settings
         self._history, self._ledger = past.new_history(n_inputs), np.zeros(past.LEDGER_SIZE)
-        self._guard = new_guard(self.receipt_width)
+        self._rows = 0.0
         self._rebuild: Refit[Network] | None = None
 
     @classmethod
@@ -77,7 +55,7 @@ class PublishedLearner:
         self = cls(inputs.shape[1], settings)
         self.network = fit_network(inputs, labels, settings, progress)
         self._history, self._ledger = past.history_of(inputs, labels)
-        prime(self._guard, labels, float(labels.var()))
+        guard.prime(self._guard, labels, float(labels.var()))
         return self
 
     @property
@@ -93,41 +71,20 @@ class PublishedLearner:
     def labels_learned(self) -> int:
         return int(self._ledger[past.LABELS])
 
-    @property
-    def labels_held(self) -> int:
-        return int(self._guard[HELD_COUNT])
+    def _take(self, context: Floats, label: float, replaces: float) -> tuple[int, bool]:
+        network, self._ledger[past.ROWS] = self.network, self._rows
+        verdict = guard.screen(self._guard, context, label)
+        if verdict == guard.CONFIRMED:
+            self._remember(self._guard[guard.HELD_CONTEXT :], float(self._guard[guard.HELD_LABEL]), True)
+        if verdict != guard.HELD:
+            self._remember(context, label, not math.isnan(replaces))
+        return HELD if verdict == guard.HELD else LEARNED, network is None or network is not self.network
 
-    def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
-        answers, own = np.empty((len(inputs), ANSWER_WIDTH)), receipts[len(receipts) - len(inputs) :]
-        first_row, ready = self._ledger[past.ROWS], 0
-        own[:, ROW], own[:, INPUTS:] = first_row + np.arange(len(inputs)), inputs
-        for due, receipt, label, replaces in [*schedule.tolist(), (len(inputs), 0, math.nan, math.nan)]:
-            if due > ready:  # answer well ahead, and again if a label changes the network
-                ahead = slice(ready, ready := max(int(due), min(ready + 256, len(inputs))))
-                answers[ahead] = self.query(inputs[ahead])
-                own[ahead, SERVED] = answers[ahead, VALUE]
-            self._ledger[past.ROWS] = first_row + due
-            network = self.network
-            if abs(label) <= LARGEST_NUMBER:
-                self._learn(receipts[int(receipt)], label, not math.isnan(replaces))
-            if network is None or network is not self.network:
-                ready = int(due)
-        return answers
-
-    def _learn(self, receipt: Floats, label: float, is_correction: bool) -> None:
-        if not is_finite(receipt[INPUTS:]).all():
-            return
-        verdict = screen(self._guard, receipt, label, 0.0)
-        if verdict == CONFIRMED:
-            self._remember(self._guard[HELD_RECEIPT:], float(self._guard[HELD_LABEL]), True)
-        if verdict != HELD:
-            self._remember(receipt, label, is_correction)
-
-    def _remember(self, receipt: Floats, label: float, may_correct: bool) -> None:
-        if may_correct and (slot := past.find(self._history, self._ledger, receipt[ROW])) >= 0:
+    def _remember(self, context: Floats, label: float, may_correct: bool) -> None:
+        if may_correct and (slot := past.find(self._history, self._ledger, context[ROW])) >= 0:
             self._history[slot, past.LABEL] = label
             return
-        past.remember(self._history, self._ledger, receipt, label)
+        past.remember(self._history, self._ledger, context[ROW], context[INPUTS:], label)
         self._history = past.with_room(self._history, self.labels_learned)
         if not past.needs_attention(self._history, self._ledger):
             return
@@ -137,13 +94,11 @@ class PublishedLearner:
             job = past.start_rebuild(self._history, self._ledger)
             self._rebuild = Refit(partial(_rebuild, self._settings), job, int(self._ledger[past.DUE]))
 
-    def query(self, inputs: Floats) -> Floats:
-        answers = np.full((len(inputs), ANSWER_WIDTH), np.nan)
-        is_usable = is_finite(inputs).all(axis=1)
-        answers[:, QUALITY] = np.where(is_usable, WARMING_UP, BAD_INPUT)
+    def query(self, inputs: Floats, horizons: Floats | None = None) -> Floats:
+        answers, is_usable = self._no_answers(inputs)
         if self.network:
             values, strongest, is_outside = self.network.answer(inputs[is_usable])
-            answers[is_usable, VALUE], answers[is_usable, DETAIL] = values, strongest
+            answers[is_usable, VALUE], answers[is_usable, RULE] = values, strongest
             answers[is_usable, QUALITY] = np.where(is_outside, EXTRAPOLATING, GOOD)
         elif self.labels_learned:
             answers[is_usable, VALUE] = self._history[: self.labels_learned, past.LABEL].mean()
@@ -166,6 +121,7 @@ class PublishedLearner:
         return weights[0], self.network.in_units(self.network.rule_values(points[0]))
 
     def state(self) -> dict[str, Any]:
+        self._ledger[past.ROWS] = self._rows
         return {
             "settings": self._settings,
             "network": self.network and self.network.state(),
@@ -180,6 +136,7 @@ class PublishedLearner:
         n_inputs = state["history"].shape[1] - INPUTS
         self = cls(n_inputs, settings)
         self._history, self._ledger = past.restore_history(state, n_inputs)
+        self._rows = self._ledger[past.ROWS]
         self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
         if state["network"]:
             self.network = (Net2 if self._settings["method"] == "net2" else Hlm)(**state["network"])

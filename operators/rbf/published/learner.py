@@ -5,46 +5,42 @@ from typing import Any
 
 import numpy as np
 
-from streamcell.operators.learning import guard
+from streamcell.operators.learning import published as guard
 from streamcell.operators.learning.learner import (
-    ANSWER_WIDTH,
-    BAD_INPUT,
-    DETAIL,
-    EXTRAPOLATING,
-    GOOD,
-    INPUTS,
-    LARGEST_NUMBER,
+    CORRECTED,
+    DEVIATION,
+    HELD,
+    LEARNED,
     QUALITY,
-    ROW,
     SERVED,
     VALUE,
-    WARMING_UP,
     Floats,
-    is_finite,
 )
+from streamcell.operators.learning.published import INPUTS, PublishedLearner
 from streamcell.operators.learning.states import checked, require
 from streamcell.operators.rbf import tree as kd
 from streamcell.operators.rbf.published import network as n
 from streamcell.operators.rbf.published.network import Method, Network
 from streamcell.operators.rbf.relevance import relevance
 from streamcell.stream.errors import InputError
+from streamcell.stream.quality import EXTRAPOLATING, GOOD
 
 _NEXT_ROW, _LEARNED, _STORED, _SCORED, _SQUARED_ERROR = range(5)
 _WARM, _ERROR_MEMORY = 20, 200  # labels
 _REGION_BYTES = 400  # beside its nodes
 
 
-class InterpolatingLearner:
+class InterpolatingLearner(PublishedLearner):
     """A label retrains only its box. Once the budget is spent, it takes the place of that box's oldest node."""
 
     def __init__(self, n_inputs: int, budget: int, method: Method, region_size: int) -> None:
-        self.n_inputs, self.receipt_width = n_inputs, INPUTS + n_inputs
+        super().__init__(n_inputs)
         self.ranges = np.tile([np.inf, -np.inf], (n_inputs, 1))
         self.networks = [Network(method, np.empty((0, n.INPUTS + n_inputs)))]
         self._budget, self._method, self._region_size = budget, method, region_size
         self._tree = np.array([[0.0, 0.0, ~0, 0.0]])
         self._counters = np.zeros(5)
-        self._guard = guard.new_guard(self.receipt_width)
+        self._rows = 0.0
 
     @property
     def nbytes(self) -> int:
@@ -60,39 +56,18 @@ class InterpolatingLearner:
     def labels_learned(self) -> int:
         return int(self._counters[_LEARNED])
 
-    @property
-    def labels_held(self) -> int:
-        return int(self._guard[guard.HELD_COUNT])
-
-    def advance(self, inputs: Floats, receipts: Floats, schedule: Floats) -> Floats:
-        answers, own, done = np.empty((len(inputs), ANSWER_WIDTH)), receipts[len(receipts) - len(inputs) :], 0
-        own[:, ROW], own[:, INPUTS:] = self._counters[_NEXT_ROW] + np.arange(len(inputs)), inputs
-        self._counters[_NEXT_ROW] += len(inputs)
-        for due, receipt, label, replaces in [*schedule.tolist(), (len(inputs), 0, math.nan, math.nan)]:
-            if due > done:
-                rows, done = slice(done, int(due)), int(due)
-                answers[rows] = self.query(inputs[rows])
-                own[rows, SERVED] = answers[rows, VALUE]
-            if abs(label) <= LARGEST_NUMBER and is_finite(receipts[int(receipt), INPUTS:]).all():
-                self._take(receipts[int(receipt)], label, replaces)
-        return answers
-
-    def query(self, inputs: Floats) -> Floats:
-        answers, is_usable = np.full((len(inputs), ANSWER_WIDTH), np.nan), is_finite(inputs).all(axis=1)
-        answers[:, QUALITY] = np.where(is_usable, WARMING_UP, BAD_INPUT)
+    def query(self, inputs: Floats, horizons: Floats | None = None) -> Floats:
+        answers, is_usable = self._no_answers(inputs)
         if not self.labels_learned:
             return answers
         for region, rows in self._route(inputs, np.flatnonzero(is_usable)):
             answers[rows, VALUE] = self.networks[region].values(inputs[rows])
-        answers[is_usable, DETAIL] = math.sqrt(self._counters[_SQUARED_ERROR])
+        answers[is_usable, DEVIATION] = math.sqrt(self._counters[_SQUARED_ERROR])
         if self.labels_learned >= _WARM:
             low, high = self.ranges.T
             is_near = (np.abs(inputs[is_usable] - (low + high) / 2) <= 0.75 * (high - low)).all(axis=1)
             answers[is_usable, QUALITY] = np.where(is_near, GOOD, EXTRAPOLATING)
         return answers
-
-    def values(self, inputs: Floats) -> Floats:
-        return self.query(inputs)[:, VALUE]
 
     def fit(self, inputs: Floats, labels: Floats) -> None:
         """Learn a finite table as a new learner: merge repeated points, cut the boxes, and train each once."""
@@ -140,25 +115,26 @@ class InterpolatingLearner:
     def _home(self, inputs: Floats) -> int:
         return self._route(inputs[None], np.arange(1))[0][0]
 
-    def _take(self, receipt: Floats, label: float, replaces: float) -> None:
+    def _take(self, context: Floats, label: float, replaces: float) -> tuple[int, bool]:
         if not math.isnan(replaces) and self.labels_learned:
-            network = self.networks[self._home(receipt[INPUTS:])]
-            node = network.find(receipt[INPUTS:])
+            network = self.networks[self._home(context[INPUTS:])]
+            node = network.find(context[INPUTS:])
             if node is not None and node[n.LEAST] <= replaces <= node[n.GREATEST]:
                 _relabel(network, node, label, replaces)
-                return
-        verdict = guard.screen(self._guard, receipt, label, 0.0)
+                return CORRECTED, True
+        verdict = guard.screen(self._guard, context, label)
         if verdict == guard.CONFIRMED:
-            self._learn(self._guard[guard.HELD_RECEIPT :], self._guard[guard.HELD_LABEL])
+            self._learn(self._guard[guard.HELD_CONTEXT :], self._guard[guard.HELD_LABEL])
         if verdict != guard.HELD:
-            self._learn(receipt, label)
+            self._learn(context, label)
+        return HELD if verdict == guard.HELD else LEARNED, True
 
-    def _learn(self, receipt: Floats, label: float) -> None:
-        counters, inputs = self._counters, receipt[INPUTS:]
+    def _learn(self, context: Floats, label: float) -> None:
+        counters, inputs = self._counters, context[INPUTS:]
         counters[_LEARNED] += 1
-        if not math.isnan(receipt[SERVED]):
+        if not math.isnan(context[SERVED]):
             counters[_SCORED] += 1
-            change = (label - receipt[SERVED]) ** 2 - counters[_SQUARED_ERROR]
+            change = (label - context[SERVED]) ** 2 - counters[_SQUARED_ERROR]
             counters[_SQUARED_ERROR] += change / min(counters[_SCORED], _ERROR_MEMORY)
         self.ranges = np.column_stack(
             [np.minimum(self.ranges[:, 0], inputs), np.maximum(self.ranges[:, 1], inputs)]
@@ -198,6 +174,7 @@ class InterpolatingLearner:
             pending += [region, new]
 
     def state(self) -> dict[str, Any]:
+        self._counters[_NEXT_ROW] = self._rows
         return {
             "n_inputs": self.n_inputs,
             "tree": self._tree,
@@ -221,6 +198,7 @@ class InterpolatingLearner:
         self.ranges = checked(state["ranges"], self.ranges.shape, "ranges", finite=False)
         self._counters = checked(state["counters"], self._counters.shape, "counters")
         require((self._counters >= 0).all(), "counters")
+        self._rows = self._counters[_NEXT_ROW]
         self._guard = checked(state["guard"], self._guard.shape, "held labels", finite=False)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from streamcell.operators.learning.guard import (
+from streamcell.operators.learning.published import (
     ACCEPTED,
     CONFIRMED,
     HELD,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streamcell.operators.rbf import basis as b
 from streamcell.operators.rbf import factor, regression, tuning
 from streamcell.operators.rbf import regions as r
-from streamcell.operators.rbf.factor import padded
+from streamcell.operators.learning.factor import padded
 from streamcell.operators.rbf.model import LocalRBF
 
 seeded = settings(max_examples=20, deadline=None, derandomize=True, database=None)

@@ -1,4 +1,4 @@
-"""The rules that a sensor serves now, read back out in the user's units."""
+"""Rules read back out in the user's units."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -12,47 +12,30 @@ from streamcell.operators.fuzzy.firing import (
     LOW_STEEPNESS,
     SLOPE,
     Array,
-    from_table,
 )
 from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
 from streamcell.operators.fuzzy.sentences import Condition, Rule, formula, sentence
-from streamcell.operators.fuzzy.serving import (
-    BUILT,
-    HIGHEST,
-    LEVEL,
-    LOWEST,
-    RECIPES,
-    SHARED,
-    SHIFTS,
-    SQUARED_ERROR,
-    Sensor,
-)
-
-
-def served_rules(sensor: Sensor, mix: Array) -> Array:
-    """The rules with every term of the mix folded into their planes."""
-    rules = from_table(sensor.table, len(sensor.support))
-    planes, shares = sensor.planes[:, : rules.shape[1]], RECIPES @ mix
-    rules[:, :, SLOPE] *= shares[BUILT]
-    rules[:, :, SLOPE] += shares[SHIFTS] * planes[SHARED:] + shares[:SHARED] @ planes[:SHARED]
-    rules[:, -1, SLOPE] += sensor.notes[LEVEL]
-    return rules
 
 
 def read_rules(
-    sensor: Sensor, rules: Array, inputs: Array, weights: Array, names: Sequence[Hashable], target: Hashable
+    frame: Array,
+    rules: Array,
+    inputs: Array,
+    weights: Array,
+    names: Sequence[Hashable],
+    target: Hashable,
+    tolerance: float,
 ) -> list[Rule]:
-    """`weights` [row, rule] are those of the remembered `inputs`, which show where each rule is at home."""
-    frame, notes = sensor.frame, sensor.notes
+    """`weights` [row, rule] are those of the remembered `inputs`, which show where each rule is at home.
+
+    A sentence leaves out slopes that together move the value by less than `tolerance`.
+    """
     inputs = np.clip(inputs, frame[FLOOR], frame[CEILING]) - frame[MEAN]
     shares = np.bincount(weights.argmax(axis=1), minlength=len(rules)) / len(inputs)
     weights = weights + 1e-9
     weights /= weights.sum(axis=0)
     centres = weights.T @ inputs
     spreads = np.sqrt(np.maximum(weights.T @ inputs**2 - centres**2, 0))
-    width = notes[HIGHEST] - notes[LOWEST]
-    tolerance = min(max(0.25 * math.sqrt(notes[SQUARED_ERROR]), 1e-4 * width), 0.02 * width)
-    tolerance = max(tolerance, 1e-9 * abs(notes[LEVEL]), 1e-100)
     found = []
     for number, rule in enumerate(rules):
         conditions = tuple(

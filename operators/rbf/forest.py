@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from streamcell.operators.learning.factor import WIDTH, factor_size, inverse_diagonal, padded
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.states import checked, require
 from streamcell.operators.rbf import basis as b
 from streamcell.operators.rbf import regions as r
 from streamcell.operators.rbf import tree as kd
-from streamcell.operators.rbf.factor import WIDTH, factor_size, inverse_diagonal, padded
 from streamcell.operators.rbf.tuning import cut_merit
 from streamcell.operators.simd import aligned_zeros
-from streamcell.stream.errors import InputError
 
 # In nodes.
 _LARGEST_REGION, _SMALLEST_REGION, _FIRST_CAPACITY = 384, 96, 16
@@ -73,7 +72,11 @@ def _layout(n_inputs: int, capacities: tuple[int, ...]) -> tuple[Floats, int]:
     return tree, int(ends[-1])
 
 
-class Surface:
+class OtherBudget(Exception):
+    """Stored regions do not have the sizes that this budget gives."""
+
+
+class Forest:
     """Regions split as they fill until the budget is spent. After that a full region takes the place of an
     idle one, which merges with a neighbour, or else drops its least useful nodes."""
 
@@ -149,13 +152,13 @@ class Surface:
         self._train(region)
         return True
 
-    def relabel(self, row: float, old: float, new: float) -> int:
-        """Replace a node's label. Returns its serial number, or -1 if it is not stored."""
+    def relabel(self, row: float, change: float) -> bool:
+        """Move the label of one row's node. False if it is not stored."""
         changed = np.zeros(self.size)
-        serial = r.relabel(self.tree, self.heap, r.NODE_INPUTS + self.n_inputs, row, old, new, changed)
+        r.relabel(self.tree, self.heap, r.NODE_INPUTS + self.n_inputs, row, change, changed)
         for region in np.flatnonzero(changed).tolist():
             self._train(region)
-        return int(serial)
+        return bool(changed.any())
 
     def make_room(self) -> None:
         """Split or thin the regions that the kernel has marked as full."""
@@ -275,10 +278,13 @@ class Surface:
         nodes = checked(state["nodes"], (None, r.NODE_INPUTS + self.n_inputs), "nodes")
         self.bases = checked(state["bases"], self.bases.shape, "bases", finite=False)
         self.generation, self.size, room = state["generation"], len(tree), state["room"]
-        if self.size > len(self.capacities) or room not in (*self.capacities, 16, 32, 64, 128, 256):
-            raise InputError("the stored model was learned with another max_megabytes; set that back")
-        require(self.generation in (0, 1) and self.size, "regions")
-        require(room in range(WIDTH, self.capacities[0] + 1, WIDTH), "regions")
+        require(
+            type(self.generation) is type(room) is int and self.generation in (0, 1) and self.size, "regions"
+        )
+        rooms = list(self.capacities[self.size - 1 : self.size])
+        rooms += [early for early in (16, 32, 64, 128, 256) if self.size == 1 and early < rooms[0]]
+        if self.size > len(self.capacities) or room not in rooms:
+            raise OtherBudget
         self._allocate(self.capacities if self.size > 1 else (room,))
         counts, rooms = tree[:, r.COUNT], (self.tree[:, r.POINTS] - self.tree[:, r.WEIGHTS])[: self.size]
         require(
@@ -293,3 +299,16 @@ class Surface:
         for region, own in enumerate(np.split(nodes, np.cumsum(counts[:-1]).astype(int))):
             self.nodes(region)[:] = own
             self._train(region)
+
+    def refill(self, state: dict[str, Any]) -> None:
+        """After `restore` has found another budget: cut new regions, by adding the nodes again in their order."""
+        nodes = state["nodes"][np.unique(state["nodes"][:, r.NODE_SERIAL], return_index=True)[1]]
+        self.size, start = 1, 0
+        self._allocate((_FIRST_CAPACITY,))
+        self.tree[0, r.GENERATION] = self.generation
+        while start < len(nodes):
+            space = scratch(self.n_inputs + WIDTH)
+            start = r.insert_all(
+                self.tree, self.heap, self.bases, nodes, start, self.reach, float(self.limit), space
+            )
+            self.make_room()

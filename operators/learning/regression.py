@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from streamcell.operators.jit import inlined, inner, lean
+from streamcell.operators.learning.factor import WIDTH, extend, load, spread
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.rbf.factor import WIDTH, extend, load, spread
 from streamcell.operators.simd import first, fma, larger, load_one, smaller, store, total
 
 # The first row holds these.

@@ -1,0 +1,114 @@
+"""The kernel that takes a call's rows and labels in order, and returns to `LayeredLearner` for the slow work."""
+
+import math
+from typing import Any
+
+from streamcell.operators.jit import inlined
+from streamcell.operators.learning import checks
+from streamcell.operators.learning import learner as a
+from streamcell.operators.learning import state as s
+from streamcell.operators.learning.extras import add_extras, gain
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.learning.screening import presume, receive
+from streamcell.operators.learning.serving import answer_row, offset_of, start_ramp, steady_value, take_row
+from streamcell.operators.learning.state import Call, Shared, Unit
+from streamcell.operators.learning.teaching import recentre, teach_first
+
+# A query's `times` are its horizons. From REPLAY on the inputs are points, and a replay's `times` their rows.
+# STEADY_VALUES gives the steady value at each, and GAINS the gains after it.
+ADVANCE, QUERY, VALUES_ONLY, REPLAY, STEADY_VALUES, GAINS, RECENTRE = range(7)
+FINISHED, PAUSED, SURFACE_DUE, CORRECTION = range(4)
+
+
+@inlined
+def run(
+    shared: Shared, unit: Unit, surface: Any, call: Call, scratch: Floats, mode: int, sample: int, entry: int,
+    as_new: int,
+) -> tuple[int, int, int]:  # fmt: skip
+    """Go on from `sample` and from `entry` of the schedule. Returns why it stopped, and where.
+
+    It stops before a correction, unless that is entry number `as_new`.
+    """
+    model, own, schedule, count = shared.model[0], unit.own[0], call.schedule, len(call.inputs)
+    if mode == RECENTRE:
+        recentre(shared, unit, surface, scratch)
+    for row in range(count if mode >= STEADY_VALUES else 0):
+        call.answers[row, 0] = steady_value(shared, unit, surface, call.inputs[row], 1.0, scratch)
+        for source in range(int(model.settings.inputs) if mode == GAINS else 0):
+            call.answers[row, 1 + source] = gain(
+                shared, unit, surface, source, call.inputs[row], 1.0, scratch
+            )
+    if mode >= STEADY_VALUES:
+        return FINISHED, count, 0
+
+    is_real = mode == ADVANCE or mode == REPLAY
+    while True:
+        if is_real:
+            while own.run.ready:
+                if teach_first(shared, unit, surface, mode == ADVANCE, scratch):
+                    return SURFACE_DUE, sample, entry
+                if model.archived == len(shared.entries) and mode == ADVANCE:
+                    return PAUSED, sample, entry
+            is_full = model.archived == len(shared.entries) and mode == ADVANCE
+            if is_full or model.labels.count >= model.pause or own.row >= own.pause_row or own.wants_refit:
+                return PAUSED, sample, entry
+            if own.run.waiting and not own.run.is_provisional:
+                presume(shared, unit)
+            if model.settings.ramp:
+                start_ramp(shared, unit, surface, scratch)
+            if entry and math.isnan(call.outcomes[entry - 1, a.LABEL_OFFSET]):
+                call.outcomes[entry - 1, a.LABEL_OFFSET] = offset_of(shared, unit, own.offset_base)
+        if entry < len(schedule) and (schedule[entry, a.DUE] <= sample or sample == count):
+            if not math.isnan(schedule[entry, a.REPLACES]) and entry != as_new:
+                return CORRECTION, sample, entry
+            context, label = call.contexts[int(schedule[entry, a.CONTEXT])], schedule[entry, a.LABEL]
+            span = schedule[entry, a.SPAN] if schedule.shape[1] > a.SPAN else 1.0
+            call.outcomes[entry, a.OUTCOME] = receive(shared, unit, surface, context, label, span, scratch)
+            call.outcomes[entry, a.LABEL_OFFSET] = math.nan
+            entry += 1
+        elif sample == count:
+            return FINISHED, sample, entry
+        else:
+            _serve(shared, unit, surface, call, scratch, mode, sample)
+            sample += 1
+
+
+@inlined
+def _serve(
+    shared: Shared, unit: Unit, surface: Any, call: Call, scratch: Floats, mode: int, sample: int
+) -> None:
+    model, own, answer = shared.model[0], unit.own[0], call.answers[sample]
+    is_real, horizon, elapsed = mode == ADVANCE or mode == REPLAY, 0.0, own.clock.interval or 1.0
+    context = (
+        call.contexts[len(call.contexts) - len(call.inputs) + sample] if is_real else scratch[s.CONTEXT_SPACE]
+    )
+    for column in range(len(context) if is_real else 0):
+        context[column] = 0.0
+    for column in range(len(answer)):
+        answer[column] = math.nan
+    if mode == REPLAY:
+        own.row = own.first_row = model.tick = call.times[sample]
+        for index in range(len(shared.channels)):
+            context[s.POINT + index] = call.inputs[sample, index]
+    else:
+        if len(call.times) and is_real:
+            passed = call.times[sample] - own.clock.time
+            elapsed = max(passed, 0.0) if own.clock.scans and not math.isnan(passed) else elapsed
+            checks.tick(own.clock, call.times[sample], model.tuning)
+        elif len(call.times) and call.times[sample] >= 1.0:
+            horizon = math.floor(min(call.times[sample], 1e9))
+        take_row(shared, unit, call, sample, horizon, is_real, context, scratch)
+    answer_row(
+        shared, unit, surface, horizon, elapsed * (1.0 + horizon), is_real, mode != VALUES_ONLY, context, answer,
+        scratch,
+    )  # fmt: skip
+    if len(answer) > a.ANSWER_WIDTH and not math.isnan(answer[a.VALUE]):
+        ahead = call.ahead[sample] if len(call.ahead) else call.inputs[:0]
+        add_extras(shared, unit, surface, ahead, horizon, is_real, context, answer, scratch)
+    if is_real:
+        own.last_value = own.last_value if answer[a.VALUE] == answer[a.VALUE] else math.nan
+        own.row, model.tick, own.clock.since_gap = own.row + 1.0, model.tick + 1.0, own.clock.since_gap + 1.0
+        for at in range(
+            len(unit.checks) if mode == ADVANCE and own.row - own.first_row == checks.FIRST_ROWS else 0
+        ):
+            checks.review_start(unit.checks[at], unit.ring, at, int(own.first_row))

@@ -1,0 +1,263 @@
+"""Decides what a label means before anything learns it.
+
+A label near its prediction is learned at once. A surprise waits, in a run, while the next labels weigh three
+hypotheses, as a sequential test for a change point does (Page, 1954; Adams and MacKay, 2007):
+
+    wild   the next label is back at the prediction. The surprise is dropped, or cut to a plausible size.
+    jump   three labels err alike. The unit's offset takes the shift, and the surface never sees it.
+    idle   three labels stand still, at a level or at inputs never seen, as in a shutdown. Nothing is learned.
+
+Meanwhile the served value follows the likeliest hypothesis, from levels that can be taken back.
+"""
+
+import math
+from typing import Any
+
+from streamcell.operators.jit import inlined, inner
+from streamcell.operators.learning import learner as a
+from streamcell.operators.learning import limits, offset
+from streamcell.operators.learning import state as s
+from streamcell.operators.learning.checks import CONFIRMING_ROWS, weigh_rest
+from streamcell.operators.learning.dynamics import SPEEDS, point_at
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.learning.records import Record
+from streamcell.operators.learning.serving import look, steady_candidates, unit_variance
+from streamcell.operators.learning.state import Shared, Unit
+from streamcell.operators.learning.surface import STEADY_VALUE, VARIANCE
+
+_FEWEST_TESTED = 5
+_MOST_ABSURD = 10  # labels in a row, after which the target has really changed its scale
+
+
+@inlined
+def receive(
+    shared: Shared, unit: Unit, surface: Any, context: Floats, label: float, span: float, scratch: Floats
+) -> int:
+    """Queue a label, and decide those that can now be decided. Returns its outcome so far."""
+    model, own = shared.model[0], unit.own[0]
+    run, tuning, slot = own.run, model.tuning, int(own.run.waiting)
+    if not (abs(label) <= a.LARGEST_NUMBER and context[s.DOUBT] <= a.FROZEN):
+        return a.IGNORED
+    queued = unit.queue[slot]
+    for column in range(len(queued)):
+        queued[column] = context[column]
+    own.delay = max(0.99 * own.delay, own.row - queued[a.ROW])
+    if queued[s.GENERATION] != model.generation:
+        queued[a.SERVED], queued[s.SERIAL] = math.nan, -1.0
+        if point_at(shared.channels, unit.ring, own.row, math.floor(queued[a.ROW]), queued[s.POINT :]) > 0.1:
+            return a.IGNORED
+    take_back(unit)
+    own.serial = -1.0
+    error, deviation, noise, is_far = _test(shared, unit, surface, queued, label, scratch)
+    if queued[s.DOUBT] > a.SPIKE:
+        if 0.0 <= queued[s.DOUBTED] < len(unit.checks):
+            weigh_rest(unit.checks[int(queued[s.DOUBTED])], error / deviation, tuning)
+        return a.IGNORED
+
+    is_surprise = abs(error) > tuning.surprise * deviation
+    if is_surprise and _is_absurd(model, label) and (run.absurd < _MOST_ABSURD or label == run.last_label):
+        run.absurd, run.last_label, own.held = run.absurd + 1.0, label, own.held + 1.0
+        run.dispute = model.labels.highest - model.labels.lowest if run.absurd > 1.0 else run.dispute
+        return a.HELD
+    run.last_label, run.absurd = label, run.absurd * is_surprise
+    if run.idle and (is_surprise or is_far) and abs(label - run.idle_label) <= run.idle_tolerance:
+        return a.IGNORED
+    run.was_idle, run.idle = max(run.was_idle, run.idle) * (is_surprise or is_far), s.NOT_IDLE
+    if slot:
+        before = run.errors[slot - 1]
+        is_surprise |= abs(before) > tuning.surprise * run.deviations[slot - 1] and abs(error - before) < abs(
+            error
+        )
+        if slot == 1 and _is_familiar(model, own, run.labels[0]) and not run.is_far[0]:
+            model.screening.confirmed += 0.1 * ((error / before > 0.4) - model.screening.confirmed)
+    run.labels[slot], run.errors[slot], run.deviations[slot] = label, error, deviation
+    run.spans[slot], run.is_far[slot] = span, is_far
+    run.waiting, own.held, run.dispute = slot + 1.0, own.held + 1.0, 0.0
+
+    is_unconfirmed = queued[s.DOUBT] > 0.0 and own.row - queued[a.ROW] < CONFIRMING_ROWS
+    if not (is_surprise or is_far or is_unconfirmed):
+        _release(model, own, slot + 1)
+        return a.LEARNED
+    if slot + 1 >= CONFIRMING_ROWS and _is_run(run, slot + 1 - CONFIRMING_ROWS, tuning):
+        return _conclude(shared, unit, noise)
+    if slot + 1 == s.QUEUE:
+        _release(model, own, 1)
+    if abs(error) > tuning.dispute * deviation:
+        run.dispute = min(abs(error), model.labels.highest - model.labels.lowest)
+    return a.HELD
+
+
+@inlined
+def _test(
+    shared: Shared, unit: Unit, surface: Any, queued: Floats, label: float, scratch: Floats
+) -> tuple[float, float, float, bool]:
+    """A label's error under what is known now, that error's deviation, the usual one, and whether it lies far out."""
+    model, own, point, found = shared.model[0], unit.own[0], queued[s.POINT :], queued[s.ESTIMATE :]
+    if queued[s.SERIAL] != model.serial:
+        look(shared, surface, point, queued[s.TICK], True, found, scratch)
+    if not model.labels.count:
+        return 0.0, math.inf, math.inf, False
+    candidates, screening = scratch[s.TRIAL_CANDIDATES], model.screening
+    steady_candidates(shared, unit, point, found, candidates, scratch)
+    error = label - offset.combine(model.mix.steady_shares, candidates, offset.STEADY)
+    if screening.tested < _FEWEST_TESTED:
+        return error, math.inf, math.inf, False
+    noise = (1.0 + 4.0 / screening.tested) * math.sqrt(screening.variance) + 1e-9 * abs(label - error)
+    usual = noise * max(limits.shape(model.calibration, found[VARIANCE], model.tuning), 0.8)
+    added, farthest, channel = limits.distance(model.labels, shared.channels, point, usual)
+    if not own.learned:
+        added += unit_variance(model) + (model.labels.variance if screening.firsts < _FEWEST_TESTED else 0.0)
+    elif model.settings.is_fleet:
+        added += usual * usual / own.levels.count
+    is_far = farthest > model.tuning.far_ranges * (1.0 + 40.0 / model.labels.count)
+    is_far &= model.labels.count >= model.tuning.warm_labels
+    if is_far and shared.columns[int(shared.channels[channel].column)].is_indicator:
+        is_far, own.wants_refit = False, 1.0
+    return error, math.sqrt(usual * usual + added), noise, is_far
+
+
+@inlined
+def _is_absurd(model: Record, label: float) -> bool:
+    labels = model.labels
+    size = max(labels.highest - labels.lowest, 0.1 * abs(labels.mean))
+    return bool(size > 0.0 and abs(label - labels.mean) > model.tuning.absurd_ranges * size)
+
+
+@inlined
+def _is_familiar(model: Record, own: Record, label: float) -> bool:
+    labels = model.labels
+    margin = (model.tuning.familiar_margin + 3.0 / labels.count) * (labels.highest - labels.lowest)
+    # Labels that have never varied give no scale to judge by, so there the second exception is believed.
+    is_second = margin == 0.0 and own.held > own.run.waiting
+    return bool(is_second or labels.lowest - margin <= label <= labels.highest + margin)
+
+
+@inner
+def _release(model: Record, own: Record, count: int) -> None:
+    """The first `count` waiting labels are no run."""
+    run = own.run
+    for slot in range(int(run.ready), count):
+        error, deviation = run.errors[slot], run.deviations[slot]
+        limit = max(model.tuning.clip * deviation, 0.05 * math.sqrt(model.labels.variance))
+        if run.is_far[slot] or (abs(error) > limit and not _is_familiar(model, own, run.labels[slot])):
+            run.labels[slot] = math.nan
+        elif abs(error) > limit and model.labels.variance > 0.0:
+            run.errors[slot] = math.copysign(limit, error)
+            run.labels[slot] += run.errors[slot] - error
+    run.ready = count
+
+
+@inlined
+def _is_run(run: Record, first: int, tuning: Record) -> bool:
+    """Whether the labels from `first` on all lie far out, or all err to one side."""
+    is_far = is_alike = True
+    for slot in range(first, int(run.waiting)):
+        is_far &= run.is_far[slot] > 0.0
+        is_alike &= run.errors[slot] * run.errors[first] > 0.0 and not run.is_far[slot]
+    return bool(
+        is_far or (is_alike and abs(run.errors[first]) > 0.5 * tuning.surprise * run.deviations[first])
+    )
+
+
+@inlined
+def _extent(numbers: Floats, first: int, end: int) -> tuple[float, float]:
+    """Their mean and their range."""
+    total, low, high = 0.0, math.inf, -math.inf
+    for slot in range(first, end):
+        total, low, high = total + numbers[slot], min(low, numbers[slot]), max(high, numbers[slot])
+    return total / (end - first), high - low
+
+
+@inner
+def _conclude(shared: Shared, unit: Unit, noise: float) -> int:
+    model, own = shared.model[0], unit.own[0]
+    run, end = own.run, int(own.run.waiting)
+    first = end - CONFIRMING_ROWS
+    _release(model, own, first)
+    run.ready = end
+    level, label_range = _extent(run.labels, first, end)
+    error_range, is_far = _extent(run.errors, first, end)[1], run.is_far[first] > 0.0
+    tolerance = max(6.0 * noise, 0.25 * math.sqrt(model.labels.variance))
+    is_new = not _is_familiar(model, own, level) and model.labels.variance > 0.0
+    is_stuck = not is_far and (
+        (is_new and label_range == 0.0) or error_range > 4.0 * max(label_range, 2.0 * noise)
+    )
+    is_stuck &= not model.labels.lowest <= level <= model.labels.highest or label_range == 0.0
+    if is_stuck or (is_far and is_new and label_range < tolerance and run.was_idle != s.IDLE_AWAY):
+        run.idle, run.idle_label = s.IDLE_STUCK if is_stuck else s.IDLE_AWAY, level
+        run.idle_tolerance = tolerance if label_range or is_far else 0.0
+        for slot in range(first, end):
+            run.labels[slot] = math.nan
+        return a.IGNORED
+    if is_far:
+        own.wants_refit, own.jump_row = 1.0, own.row
+        own.levels.count, own.segment = 0.0, own.segment + 1.0
+    elif _is_jump(model, run, first, end):
+        jump = _start_jump(unit, first, end)
+        # A plant that goes back to where it was gets its old offset, which more labels stand behind.
+        if abs(own.levels.errors[0] - own.previous_jump) < 1.5 * noise < abs(jump - own.previous_jump):
+            own.levels.errors[0] = own.previous_jump
+        own.previous_jump, own.jump_row, own.segment = jump, own.row, own.segment + 1.0
+        for slot in range(first, end):
+            run.errors[slot] = math.nan
+    model.screening.runs += not model.settings.is_fleet
+    return a.LEARNED
+
+
+@inlined
+def _is_jump(model: Record, run: Record, first: int, end: int) -> bool:
+    error, error_range = _extent(run.errors, first, end)
+    is_level = error_range < 3.0 * run.deviations[first] + 0.3 * abs(error)
+    return bool(is_level and model.screening.runs < model.tuning.restless_runs)
+
+
+@inner
+def _start_jump(unit: Unit, first: int, end: int) -> float:
+    """Start the levels again, with the jump that the run shows. Returns the one before."""
+    levels, run = unit.own[0].levels, unit.own[0].run
+    before, levels.errors[0] = levels.errors[0], 0.0
+    for slot in range(first, end):
+        found = unit.queue[slot, s.ESTIMATE :]
+        error = run.labels[slot] - found[STEADY_VALUE] if found[VARIANCE] else before + run.errors[slot]
+        levels.errors[0] += error / (end - first)
+    levels.count, levels.is_settling = 0.0, 1.0
+    return float(before)
+
+
+@inlined
+def presume(shared: Shared, unit: Unit) -> None:
+    """Let the levels follow the waiting labels, as far as they are likely to be borne out."""
+    model, own = shared.model[0], unit.own[0]
+    run, end = own.run, int(own.run.waiting)
+    own.saved, run.is_provisional = own.levels, 1.0
+    for state in unit.filters:
+        for speed in range(SPEEDS):
+            state.saved[speed] = state.smoothed[speed]
+    first = end
+    if not own.learned or run.is_far[end - 1]:
+        return
+    if end >= 2 and _is_run(run, end - 2, model.tuning):
+        first = end - 2
+        if _is_jump(model, run, first, end):
+            _start_jump(unit, first, end)
+    elif model.screening.confirmed > 0.5 and _is_familiar(model, own, run.labels[end - 1]):
+        first = end - 1
+    for slot in range(first, end):
+        queued, label = unit.queue[slot], run.labels[slot]
+        error = surface_error(queued, label, own.levels.errors[0])
+        offset.follow(own.levels, unit.filters, queued[s.POINT :], label, error, queued[a.ROW], 0.0)
+
+
+@inlined
+def surface_error(context: Floats, label: float, jump: float) -> float:
+    return float(label - context[s.ESTIMATE + STEADY_VALUE] if context[s.ESTIMATE + VARIANCE] else jump)
+
+
+@inlined
+def take_back(unit: Unit) -> None:
+    own = unit.own[0]
+    if own.run.is_provisional:
+        own.levels, own.run.is_provisional = own.saved, 0.0
+        for state in unit.filters:
+            for speed in range(SPEEDS):
+                state.smoothed[speed] = state.saved[speed]

@@ -1,0 +1,112 @@
+"""All that the layers' kernels read and write: what a model's units share, and what each has of its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcell.operators.learning.checks import CLOCK, CONFIRMING_ROWS, TAP_STAGES, Ring
+from streamcell.operators.learning.learner import Doubts, Floats
+from streamcell.operators.learning.limits import CALIBRATION, LABELS
+from streamcell.operators.learning.offset import CANDIDATES, LEVELS, MIX
+from streamcell.operators.learning.plane import PLANE
+from streamcell.operators.learning.records import Records, record_type
+from streamcell.operators.learning.setup import MOST_FORECASTS
+from streamcell.operators.learning.surface import ESTIMATE_WIDTH
+from streamcell.operators.learning.transients import TRANSIENTS
+from streamcell.operators.learning.tuning import TUNING
+
+QUEUE = CONFIRMING_ROWS + 1  # labels that can wait
+RECENT = 16  # labels that a unit keeps, to find its levels again under a new surface
+
+# Columns of a context, after ROW and SERVED. TICK is the row's number among those of all units. DOUBT is the
+# gravest fault of an input that matters, and DOUBTED that input. The point is in the channels of GENERATION, and
+# the surface's ESTIMATE is as it was at SERIAL. The autoregression's features follow the room for the point.
+TICK, SERVED_DEVIATION, SHAPE, DOUBT, DOUBTED, GENERATION, SERIAL, TRUST, LOG_AGE, ESTIMATE = range(2, 12)
+CANDIDATE_VALUES = ESTIMATE + ESTIMATE_WIDTH
+POINT = CANDIDATE_VALUES + CANDIDATES
+
+# Columns of a unit's recent labels.
+RECENT_ROW, RECENT_TICK, RECENT_LABEL, RECENT_POINT = range(4)
+
+# From the `Setup`. The last four are columns of an answer, or 0.
+SETTINGS = record_type(
+    "is_fleet", "ramp", "inputs", "features_at", "horizon_count",
+    "steady_at", "gains_at", "contributions_at", "forecast_at", horizons=MOST_FORECASTS,
+)  # fmt: skip
+
+# `variance` is that of a label about the steady value, where the surface is as sure as usual. `first_variance` is
+# the same for a unit's first label. `runs` counts recent runs of surprises, and `confirmed` is the share of
+# surprises that the next label bore out.
+SCREENING = record_type("tested", "variance", "firsts", "first_variance", "mean_jump", "runs", "confirmed")
+
+# `serial` counts all changes to the surface. The loop returns to its caller when
+# `labels.count` reaches `pause`. `spacing` is the rows between a unit's labels. `archived` labels are in the
+# archive, which takes one every `stride` ticks at most.
+MODEL = record_type(
+    "tick", "serial", "generation", "pause", "spacing", "spacings", "archived", "stride", "reach",
+    labels=LABELS, screening=SCREENING, plane=PLANE, mix=MIX, calibration=CALIBRATION, transients=TRANSIENTS,
+    settings=SETTINGS, tuning=TUNING,
+)  # fmt: skip
+
+# Labels that wait, of which the first `ready` are decided. A label of NaN is one to drop. While `is_provisional`,
+# the unit's levels include the waiting ones, and `saved` holds those from before.
+RUN = record_type(
+    "waiting", "ready", "is_provisional", "dispute", "absurd", "last_label",
+    "idle", "idle_label", "idle_tolerance", "was_idle",
+    labels=QUEUE, errors=QUEUE, deviations=QUEUE, spans=QUEUE, is_far=QUEUE,
+)  # fmt: skip
+NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
+
+# `bump` is added to the value and falls by `bump_rate` in each unit of time. `last_value` is the last row's, without
+# it. Rows before `jump_row` were served before the last jump was known. The loop returns at row `pause_row`.
+UNIT = record_type(
+    "number", "row", "first_row", "learned", "held", "recent", "segment", "jump_row", "previous_jump", "delay",
+    "pause_row", "wants_refit", "version", "generation", "offset_base", "has_taps",
+    "bump", "bump_rate", "last_value", "serial",
+    clock=CLOCK, run=RUN, levels=LEVELS, saved=LEVELS, taps=TAP_STAGES,
+)  # fmt: skip
+
+# A label in the archive. It arrived at its unit's row `arrival`, when that had `count` labels since its last jump.
+ENTRY = record_type("unit", "segment", "row", "tick", "arrival", "span", "label", "jump", "count")
+
+
+class Shared(NamedTuple):
+    """An array of moments is empty until it is of use."""
+
+    model: Records
+    columns: Records
+    channels: Records
+    plane_moments: Floats
+    drift_covariances: Floats
+    regression_moments: Floats
+    entries: Records
+    points: Floats
+
+
+class Unit(NamedTuple):
+    own: Records
+    checks: Records
+    ring: Ring
+    filters: Records
+    queue: Floats
+    """The contexts of the labels that wait."""
+    recent: Floats
+
+
+class Call(NamedTuple):
+    """The arguments and results of `Learner.advance`. An argument that was not given is empty."""
+
+    inputs: Floats
+    contexts: Floats
+    schedule: Floats
+    times: Floats
+    doubts: Doubts
+    ahead: Floats
+    answers: Floats
+    outcomes: Floats
+
+
+# Rows of the scratch matrix. NumPy's integers, since numba compiles a kernel anew for each constant of Python's.
+(
+    NOW, BOUNDED, FAULTS, CONTEXT_SPACE, CONFINED, MASKED, TRIAL, TRIAL_ESTIMATE, TRIAL_CANDIDATES, WORK,
+) = map(np.intp, range(10))  # fmt: skip

@@ -1,0 +1,229 @@
+"""The slow work on a model, each at fixed counts of labels: audits, searches for dynamics, and a fleet's refits."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamcell.operators.learning import relearning
+from streamcell.operators.learning.audit import wild_rows
+from streamcell.operators.learning.core import FEWEST_FOR_MOMENTS, Core
+from streamcell.operators.learning.dynamics import Path
+from streamcell.operators.learning.effects import note_effects
+from streamcell.operators.learning.fleet import stretches, without_offsets
+from streamcell.operators.learning.identification import Finding, identify
+from streamcell.operators.learning.refit import Job, Refit
+from streamcell.operators.learning.state import Unit
+from streamcell.operators.learning.states import checked, require
+
+# Counts of labels.
+_AUDITS = (2, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, math.inf)
+_FIRST_SEARCH, _FIRST_DENSE_SEARCH, _LONGEST_INTERVAL = 28, 96, 20_000
+_FIRST_EFFECTS, _FIRST_FLEET_REFIT = 32, 64
+
+_FEW_COLUMNS, _FEW_DENSE_COLUMNS = (
+    12,
+    64,
+)  # up to which the surface keeps the inputs that the search passes over
+
+
+class Upkeep:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._due = {
+            "audit": 2.0,
+            "effects": _FIRST_EFFECTS,
+            "search": _FIRST_SEARCH,
+            "fleet": _FIRST_FLEET_REFIT,
+        }
+        self._search: Refit[Finding] | None = None
+        self.publish()
+
+    @property
+    def _total(self) -> int:
+        return self._core.lost + self._core.count
+
+    def skip_youth(self) -> None:
+        """After a table."""
+        self._due = {name: self._total + due for name, due in self._due.items()} | {
+            "effects": self._total + 1000
+        }
+        self.publish()
+
+    def hasten(self) -> None:
+        """The plant or the setup has changed, so inputs that were idle may now matter."""
+        self._core.forget_effects()
+        for name in ("effects", "search"):
+            self._due[name] = min(
+                self._due[name], self._total + (_FIRST_SEARCH if name == "search" else _FIRST_EFFECTS)
+            )
+        self.publish()
+
+    def publish(self) -> None:
+        due = self._due | ({"search": self._search.due} if self._search else {})
+        self._core.model["pause"] = min(due.values()) - self._core.lost
+
+    def work(self, unit: Unit) -> list[Path] | None:
+        """Do what is due. Returns the channels with which the model must learn its archive again, if it must."""
+        core, due, total, paths = self._core, self._due, self._total, None
+        core.fit_reach()
+        core.add_transients()
+        if total >= due["audit"]:
+            due["audit"] = next(count for count in _AUDITS if count > total)
+            is_unfitted = not len(core.arrays.plane_moments) and core.model["archived"] >= FEWEST_FOR_MOMENTS
+            paths = core.paths if self._audit(unit) or is_unfitted else None
+        if total >= due["effects"]:
+            due["effects"] = total + min(total * (3 if core.is_dense else 0.7), _LONGEST_INTERVAL) // 1
+            note_effects(core, unit)
+        if self._search is None and total >= due["search"]:
+            self._start_search(unit)
+        if self._search and total >= self._search.due and not unit.own[0]["run"]["waiting"]:
+            self._found, self._search = self._search.result(), None
+            paths = self._chosen(self._found, unit) or paths
+        elif self._search and total >= self._search.due:
+            self._search.due += 1
+        if total >= due["fleet"]:
+            due["fleet"] = total + min(total // 2, core.archive_room) if core.setup.share else math.inf
+            paths = paths or (core.paths if core.setup.share else None)
+        self.publish()
+        return paths
+
+    def after_restart(self) -> None:
+        self._note_ranges()
+        self._due["effects"] = min(self._due["effects"], self._total + 1)
+        self.publish()
+
+    def _note_ranges(self) -> None:
+        ranges = self._found.dead_time_ranges if hasattr(self, "_found") else {}
+        for channel, path in zip(self._core.arrays.channels, self._core.paths, strict=True):
+            channel["earliest"], channel["latest"] = ranges.get(
+                path, (channel["earliest"], channel["latest"])
+            )
+
+    def _audit(self, unit: Unit) -> bool:
+        core, count = self._core, int(self._core.model["archived"])
+        if count < 4 or count != self._total:
+            return False
+        is_wild = wild_rows(core.archive.points[:count], core.archive.entries["label"][:count])
+        if core.archive.entries["segment"][:count].any() or not is_wild.any():
+            return False
+        core.model["archived"] = core.archive.keep(np.flatnonzero(~is_wild), len(core.archive.entries))
+        core.lost -= is_wild.sum().item()
+        unit.own["held"] += is_wild.sum()
+        unit.own["learned"] = max(unit.own[0]["learned"] - is_wild.sum(), 1)
+        self._due["audit"] = min(self._due["audit"], count)
+        return True
+
+    def _start_search(self, unit: Unit) -> None:
+        core, total, count = self._core, self._total, int(self._core.model["archived"])
+        growth = 3 if core.is_dense else 0.3 if total < 300 else 0.7
+        self._due["search"] = total + min(int(growth * total), _LONGEST_INTERVAL)
+        if count < (fewest := _FIRST_DENSE_SEARCH if core.is_dense else _FIRST_SEARCH):
+            self._due["search"] = total + fewest - count
+            return
+        if not core.setup.dynamics and core.paths == [Path(column) for column in range(core.n_columns)]:
+            return
+        core.archive.complete(count, unit.ring, unit.own[0]["row"], core.edges)
+        entries, columns = core.archive.entries[:count], core.arrays.columns
+        groups = stretches(entries)
+        order = np.lexsort((entries["row"], groups))
+        intervals = np.diff(entries["row"][order], prepend=-math.inf)
+        intervals[np.diff(groups[order], prepend=-1) != 0] = math.inf
+        if np.isfinite(intervals).sum() < _FIRST_SEARCH // 2:
+            return
+        job: Job = {
+            "snapshots": core.archive.snapshots[order],
+            "labels": entries["label"][order],
+            "intervals": intervals / max(np.median(intervals[np.isfinite(intervals)]), 1),
+            "reach": int(core.model["reach"]),
+            "paths": np.array(core.paths, float),
+            "may_lag": 1.0 * (columns["depth"] == 0) * core.setup.dynamics,
+            "is_stated": 1.0 * np.isin(columns["source"], list(core.setup.gains)),
+            "most_paths": core.most_channels,
+            "finds_products": core.kind.tuning.finds_products,
+            "least_improvement": core.kind.tuning.least_improvement,
+        }
+        self._search = Refit(identify, job, total + min(total // (8 if core.is_dense else 50), 256))
+
+    def _chosen(self, found: Finding, unit: Unit) -> list[Path] | None:
+        """The channels to change to, if any."""
+        core, columns = self._core, self._core.arrays.columns
+        chosen = found.paths if core.setup.dynamics else []
+        is_few = np.sum(columns["is_indicator"] == 0) <= (
+            _FEW_DENSE_COLUMNS if core.is_dense else _FEW_COLUMNS
+        )
+        is_kept = (columns["is_indicator"] > 0) | np.isin(columns["source"], list(core.setup.gains))
+        is_kept |= is_few or not core.setup.dynamics
+        is_kept[[path.column for path in chosen]] = False
+        paths = sorted([*chosen, *map(Path, np.flatnonzero(is_kept).tolist())][: core.most_channels])
+        self._note_ranges()
+        if paths == sorted(core.paths):
+            return None
+        archived, total = core.model["archived"], self._total
+        is_edited = is_kept[
+            [column for column in range(core.n_columns) if not _has(core.paths, column)]
+        ].any()
+        is_edited |= not core.setup.dynamics
+        # Labels beyond the archive would be lost, so a change must then be a great gain.
+        is_better = found.variance < 0.5 * core.model["screening"]["variance"]
+        is_cheap = archived >= min(
+            0.7 * total, core.archive_room / 2 if is_edited or not core.is_dense else math.inf
+        )
+        return paths if is_cheap or is_better else None
+
+    def relearn_fleet(self, paths: list[Path]) -> None:
+        """Fit the surface anew, to labels less their units' offsets. How errors have run so far still holds."""
+        core, before = self._core, self._core.model.copy()
+        relearning.restart(core, paths)
+        count, model = int(core.model["archived"]), core.model
+        points, entries = core.archive.points[:count], core.archive.entries[:count]
+        labels = (
+            without_offsets(points, entries) if count >= _FIRST_FLEET_REFIT // 2 else entries["label"].copy()
+        )
+        relearning.learn_table(core, points, labels, lambda share: None)
+        core.lost -= core.count
+        seen = model["labels"]
+        seen["lowest"], seen["highest"] = entries["label"].min(), entries["label"].max()
+        # In the table the units were alike, which hides part of the error.
+        screening, offsets = model["screening"], entries["label"] - labels
+        screening["variance"] = max(
+            1.2 * screening["variance"],
+            0.5 * min(before["screening"]["variance"], 10 * screening["variance"]),
+        )
+        screening["firsts"], screening["first_variance"] = 20, screening["variance"] + offsets.var()
+        model["serial"] += 1
+        core.add_transients()
+
+    def state(self) -> dict[str, Any]:
+        due = {name: float(count) for name, count in self._due.items()}
+        return {"due": due, "search": self._search and self._search.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._due = {name: float(state["due"][name]) for name in self._due}
+        require(all(count >= 0 for count in self._due.values()), "counts")
+        if state["search"]:
+            job, core = state["search"]["job"], self._core
+            count = len(checked(job["labels"], (None,), "search"))
+            checked(job["intervals"], (count,), "search", finite=False)
+            paths = checked(job["paths"], (None, 3), "search")
+            require(count > 4 and (job["intervals"] >= 0).all() and job["intervals"][0] == math.inf, "search")
+            require(
+                job["reach"] in 2 ** np.arange(8, 17) and job["most_paths"] == core.most_channels, "search"
+            )
+            require((paths[:, 0] < core.n_columns).all() and (paths[:, 1:] >= 0).all(), "search")
+            shape = count, len(core.edges) - 1, core.n_columns
+            require(
+                job["snapshots"].dtype == np.float32 and job["snapshots"].shape[::2] == shape[::2], "search"
+            )
+            for name in ("may_lag", "is_stated"):
+                checked(job[name], (core.n_columns,), "search")
+            job |= {name: getattr(core.kind.tuning, name) for name in ("finds_products", "least_improvement")}
+            self._search = Refit.restore(identify, state["search"])
+        self.publish()
+
+    def cancel_search(self) -> None:
+        self._search = None
+
+
+def _has(paths: list[Path], column: int) -> bool:
+    return any(path.column == column for path in paths)
