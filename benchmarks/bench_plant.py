@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 from benchmarks.fuzzy_tables import DRIFTING
 from benchmarks.harness import print_table, read_table
 from benchmarks.rivals import RIVER, Floats, hold_last, river_predictions, scored_rmse
-from streamcell.backtest.linear import LinearLearner
+from streamcell.backtesting.linear import LinearLearner
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 from streamcell.operators.learning.learner import VALUE
 from streamcell.operators.learning.model import SampleModel

@@ -25,6 +25,8 @@ _MODULES = {
     "streamcell.operators.shaping.steps": ["ComputeStep", "FilterStep"],
     "streamcell.operators.soft_sensor.fuzzy": ["FuzzyStep"],
     "streamcell.operators.soft_sensor.rbf": ["RBFStep"],
+    "streamcell.operators.soft_sensor.own_model": ["ModelStep"],
+    "streamcell.backtesting.tables": ["backtest"],
     "streamcell.stream.batch": ["Batch"],
     "streamcell.stream.codec": ["Codec", "CodecSetting", "Message", "codec_of"],
     "streamcell.stream.contracts": [

@@ -93,7 +93,7 @@ def live_messages():
             messages.append(
                 (60 * reported, "lab", {"Sampled": moment(sampled).isoformat(), "Butane": result})
             )
-    query = {"request": "r1", "TI101": 78.0, "PI102": 11.2, "FI103": 42, "FI104": 120, "horizon": 20}
+    query = {"request": "r1", "TI101": 78.0, "PI102": 11.2, "FI103": 42, "FI104": 120, "horizon": 120}
     messages.append((60 * MINUTES, "what-if", query))
     return sorted(messages, key=lambda message: message[0])
 

@@ -195,6 +195,8 @@ class AssembleStep(Operator):
             counts["other_tag"] -= len(messages)
             assembly: Assembly = state[key]
             for message in messages:
+                if watermarks[message] == -math.inf:  # it has only begun, maybe after an upgrade
+                    watermarks[message] = assembly.watermark
                 outcome, until = self._fold(assembly, found[message], watermarks[message])
                 if outcome in self.meter.counts:
                     counts[outcome] += 1

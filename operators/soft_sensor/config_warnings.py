@@ -1,4 +1,4 @@
-"""Signs, in a flow's first records, that it is not set up as its owner means it to be."""
+"""Signs, in a flow's first records, that it is not set up as its user means it to be."""
 
 import difflib
 import logging
@@ -12,7 +12,6 @@ from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.contracts import Operator
 from streamcell.stream.flow import Flow, ReadsFields
-from streamcell.stream.values import has_field
 
 log = logging.getLogger("streamcell")
 
@@ -102,8 +101,8 @@ class PoolingWatch:
         if self.is_done or not self._flow:
             return
         before = len(self._records)
-        self._records += map(dict.copy, batch.records[: _RECORDS_FOR_POOLING - before])
-        if any(before < mark <= len(self._records) for mark in (20, 100, _RECORDS_FOR_POOLING)):
+        self._records += batch.select(range(min(len(batch), _RECORDS_FOR_POOLING - before))).to_records()
+        if any(before < count <= len(self._records) for count in (20, 100, _RECORDS_FOR_POOLING)):
             if notice := pooling_notice(self._flow, self._records):
                 log.warning("%s", notice)
             if notice or len(self._records) == _RECORDS_FOR_POOLING:
@@ -130,9 +129,9 @@ class Watch:
         self._pooling.see(batch)
         for is_label, part in ((False, batch), (True, batch.labels)):
             if part:
-                self._names[is_label] = {str(name) for name in part.records[0]}
-                self._targets = {name for name in self._targets if not _has(part, name)}
-        self._fields = {name for name in self._fields if not _has(batch, name)}
+                self._names[is_label] = {str(name) for name in part.record(0)}
+                self._targets = {name for name in self._targets if not part.rows_with(name)}
+        self._fields = {name for name in self._fields if not batch.rows_with(name)}
         self._samples += len(batch)
         self._labels += len(batch.labels or ())
         is_late = self._samples >= _SAMPLES_FOR_FIELDS
@@ -151,9 +150,3 @@ class Watch:
         by_case = {other.casefold(): other for other in self._names[in_labels]}
         near = difflib.get_close_matches(name.casefold(), by_case, n=1)
         return f"; did you mean {by_case[near[0]]!r}?" if near else ""
-
-
-def _has(batch: Batch, name: str) -> bool:
-    if batch.rows_with(name):
-        return True
-    return "." in name and any(has_field(record, name) for record in batch.records)

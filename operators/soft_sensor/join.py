@@ -1,134 +1,125 @@
 """One key's samples that wait for late labels, and its labels that wait for their samples."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streamcell.operators.jit import kernel
-from streamcell.operators.learning.learner import RECEIPT, Floats
-from streamcell.operators.preparation.watermark import new_clock
+from streamcell.operators.learning.learner import Floats
 from streamcell.operators.soft_sensor import matching
-from streamcell.operators.soft_sensor.labels import FIRST, ID, INSTANT, TIME, WINDOW
-from streamcell.operators.soft_sensor.matching import (
-    ARRIVAL,
+from streamcell.operators.soft_sensor.ids import ID_RANGE
+from streamcell.operators.soft_sensor.layouts import (
     AT_TIME,
-    BLOCK,
-    CLAIM_WIDTH,
-    DEADLINE,
-    KIND,
-    MET,
+    BLANK_LABEL,
+    BLANK_SAMPLE,
+    FROZEN,
+    NO_LABELS,
+    NOT_A_NUMBER,
     OF_ROW,
-    OLDEST,
-    SAMPLE_FATE,
-    SAMPLE_WIDTH,
-    SERIAL,
-    STORED_SAMPLE_WIDTH,
-    WAITING,
-    WHERE,
+    OUT_OF_RANGE,
+    PENDING,
+    SAMPLE,
+    SERVED,
+    SUSPECT_SAMPLE,
     WITH_ID,
+    Struct,
+    Structs,
+    blank,
+    filled,
+    joined,
 )
-from streamcell.operators.soft_sensor.meter import LEARNED
 from streamcell.stream.errors import InputError
 
-NO_CLAIMS = np.empty((0, CLAIM_WIDTH))
-# For each target and sample: its label so far, and the value that hold-last had for it.
-GIVEN, HOLD = range(2)
-_ID_RANGE = 2.0**53
+_STORED_OF_SAMPLES = ("time", "id", "watermark", "barred", "has_gap")
+_STORED_OF_LABELS = ("label", "where", "deadline", "serial", "target", "kind", "is_tried", "outcome", "time")
+_NO_SPAN = blank(matching.TIME_SPAN, least=np.inf, greatest=-np.inf)
 _PAGE = 512
 
 
 class Join:
     """Rows `oldest` to `end` of its arrays are waiting. A labelled sample stays, for it may be corrected."""
 
-    def __init__(self, receipt_widths: Sequence[int]) -> None:
-        self.samples = np.empty((0, SAMPLE_WIDTH))
-        self.receipts = [np.empty((0, width)) for width in receipt_widths]
-        self.notes = np.empty((len(receipt_widths), 2, 0))
+    __slots__ = (
+        "_buckets", "_labels_seen", "blocks", "contexts", "end", "first_row", "nbytes", "oldest",
+        "pending", "samples", "served",
+    )  # fmt: skip
+
+    def __init__(self, context_widths: Sequence[int]) -> None:
+        self.samples = np.empty(0, SAMPLE)
+        self.served = [np.empty(0, SERVED) for _ in context_widths]
+        self.contexts = [np.empty((0, width)) for width in context_widths]
+        """For each target, what its learner needs to learn each sample later."""
         self.oldest = self.end = 0
         self.first_row = 0
         """The row number, in its key, of the arrays' first row."""
-        self.clock = new_clock()
-        self.early = NO_CLAIMS
-        self._claims_seen = 0
+        self.pending = NO_LABELS
+        self._labels_seen = 0
         self._make_room(0)
 
-    def take(self, inputs: Floats, facts: Floats, claims: Floats, rules: Floats) -> Floats:
-        """Add samples and claims. Returns the claims that are decided, and maybe others, sorted by MET.
+    def take(self, new: Structs, labels: Structs, rules: Struct, is_last: bool = False) -> Structs:
+        """Add samples, and labels in order of arrival. Returns the labels that are decided, in that order.
 
-        An OF_ROW claim's WHERE is one of these samples. The caller writes their receipts.
+        A label that names a row means one of these samples. The caller writes their contexts and what was served.
         """
-        if self.end + len(facts) > len(self.samples):
-            self._make_room(len(facts))
+        if self.end + len(new) > len(self.samples):
+            self._make_room(len(new))
         start = self.end
-        self.end += len(facts)
-        moments = matching.enter(self.samples, self.clock, rules, self.oldest, start, inputs, facts)
-        matching.index(self.samples, self._blocks, self._buckets, start, self.end)
-        self.oldest = int(moments[-1, OLDEST])
-        if len(claims):
-            claims[:, SERIAL] = np.arange(self._claims_seen, self._claims_seen + len(claims))
-            claims[:, WHERE] += start * (claims[:, KIND] == OF_ROW)
-            self._claims_seen += len(claims)
-        if len(self.early):
-            claims = np.concatenate([self.early, claims]) if len(claims) else self.early
-        if not len(claims):
-            return claims
-        matching.match(claims, self.samples, self._blocks, self._buckets, rules, moments, start)
-        is_waiting = claims[:, MET] == WAITING
-        if is_waiting.all():
-            self.early, claims = claims, NO_CLAIMS
+        self.end += len(new)
+        moments, self.oldest = matching.enter(
+            self.samples, self.blocks, self._buckets, rules, self.oldest, start, new
+        )
+        if len(labels):
+            labels["serial"] = np.arange(self._labels_seen, self._labels_seen + len(labels))
+            labels["where"] += start * (labels["kind"] == OF_ROW)
+            self._labels_seen += len(labels)
+        elif not len(self.pending):
+            return labels
+        labels = joined([self.pending, labels])
+        pending = matching.match(
+            labels, self.samples, self.served[0], self.blocks, self._buckets, rules, moments, start, is_last
+        )
+        if pending == len(labels):
+            self.pending, labels = labels, NO_LABELS
         else:
-            self.early, claims = claims[is_waiting], claims[~is_waiting]
-        self.early[:, ARRIVAL] = 0
-        return claims[np.argsort(claims[:, MET], kind="stable")]
-
-    def mean_receipt(self, target: int, event: Floats, rules: Floats) -> Floats:
-        """The receipt of a label that describes several samples; NaN if none of them can be used."""
-        rows = slice(int(event[FIRST]), int(event[RECEIPT]) + 1)
-        times, is_member = self.samples[rows, TIME], self.samples[rows, SAMPLE_FATE] == LEARNED
-        if not math.isnan(event[INSTANT]):
-            is_member &= (event[INSTANT] - rules[WINDOW] < times) & (times <= event[INSTANT])
-        members = self.receipts[target][rows][is_member]
-        if not len(members):
-            return np.full((1, members.shape[1]), np.nan)
-        mean: Floats = members.mean(axis=0, keepdims=True)
-        return mean
+            is_pending = labels["outcome"] == PENDING
+            self.pending, labels = labels.compress(is_pending), labels.compress(~is_pending)
+        self.pending["arrival"], self.pending["cause"] = 0, -1
+        return labels.take(labels["met"].argsort(kind="stable")) if len(labels) > 1 else labels
 
     def state(self) -> dict[str, Any]:
         rows = slice(self.oldest, self.end)
+        pending = dump_labels(self.pending)
+        pending["where"] = pending["where"] - self.oldest * (pending["kind"] == OF_ROW)
         return {
-            "samples": self.samples[rows, :STORED_SAMPLE_WIDTH],
-            "receipts": [_pages(receipts[rows]) for receipts in self.receipts],
-            "notes": self.notes[:, :, rows],
-            "clock": self.clock,
-            "early": self.early[:, :MET],
-            "claims_seen": self._claims_seen,
+            "samples": {name: self.samples[name][rows] for name in _STORED_OF_SAMPLES},
+            "served": [{name: own[name][rows] for name in SERVED.names or ()} for own in self.served],
+            "contexts": [pages_of(contexts[rows]) for contexts in self.contexts],
+            "pending": pending,
+            "labels_seen": self._labels_seen,
         }
 
     def restore(self, state: dict[str, Any], rows_seen: int) -> None:
-        count = len(state["samples"])
+        count = len(state["samples"]["time"])
         self._make_room(count)
-        self.samples[:count, :STORED_SAMPLE_WIDTH] = state["samples"]
-        for receipts, stored in zip(self.receipts, state["receipts"], strict=True):
-            for first, (is_short, short, long) in zip(range(0, count, _PAGE), stored, strict=True):
-                page = receipts[first : min(first + _PAGE, count)]
-                page[:, is_short], page[:, ~is_short] = short, long
-        self.notes[:, :, :count], self.clock[:] = state["notes"], state["clock"]
-        self.early = np.zeros((len(state["early"]), CLAIM_WIDTH))
-        self.early[:, :MET] = state["early"]
-        self.end, self.first_row, self._claims_seen = count, rows_seen - count, int(state["claims_seen"])
-        kinds, serials = self.early[:, KIND], self.early[:, SERIAL]
-        ids = np.concatenate([self.samples[:count, ID], self.early[kinds == WITH_ID, WHERE]])
+        samples = self.samples[:count]
+        samples[:] = filled(BLANK_SAMPLE, count, **state["samples"])
+        for served, columns in zip(self.served, state["served"], strict=True):
+            for name, column in columns.items():
+                served[name][:count] = column
+        for contexts, pages in zip(self.contexts, state["contexts"], strict=True):
+            contexts[:count] = contexts_of(pages) if count else 0
+        self.pending = load_labels(state["pending"], len(self.served))
+        self.end, self.first_row, self._labels_seen = count, rows_seen - count, int(state["labels_seen"])
+        rows = self.pending["where"][self.pending["kind"] == OF_ROW]
         if not (
-            np.isin(kinds, (AT_TIME, WITH_ID)).all()
-            and not self.early[:, ARRIVAL].any()
-            and not (np.isnan(self.early[:, WHERE]).any() or ((ids < 0) | (ids > _ID_RANGE)).any())
-            and (np.diff(serials, append=self._claims_seen) >= 1).all()
+            np.isin(samples["barred"], (0, FROZEN, SUSPECT_SAMPLE)).all()
+            and not ((samples["id"] < 0) | (samples["id"] > ID_RANGE)).any()
+            and (rows < count).all()
+            and (np.diff(self.pending["serial"], append=self._labels_seen) >= 1).all()
         ):
-            raise InputError("its waiting labels are not valid")
-        matching.index(self.samples, self._blocks, self._buckets, 0, count)
+            raise InputError("its waiting samples are not valid")
+        matching.index(self.samples, self.blocks, self._buckets, 0, count)
 
     def _make_room(self, extra: int) -> None:
         """Move the waiting samples to the front of arrays that have room for `extra` more, and to spare."""
@@ -136,72 +127,61 @@ class Join:
         size = count + extra + max(count // 4, extra // 2, 8)
         if size <= len(self.samples) <= 2 * size:
             size = len(self.samples)
-        samples, notes = np.empty((size, SAMPLE_WIDTH)), np.full((len(self.receipts), 2, size), np.nan)
-        samples[:count], notes[:, :, :count] = self.samples[rows], self.notes[:, :, rows]
-        self.samples, self.notes = samples, notes
-        for target, old in enumerate(self.receipts):
-            if len(old) != size:
-                self.receipts[target] = np.empty((size, old.shape[1]))
-            # Flat views may overlap without a copy being made.
-            self.receipts[target][:count].ravel()[:] = old[rows].ravel()
-        if len(self.early):
-            self.early[:, WHERE] -= self.oldest * (self.early[:, KIND] == OF_ROW)
+        self.samples = _moved(self.samples, rows, size)
+        self.served = [_moved(served, rows, size) for served in self.served]
+        self.contexts = [_moved(contexts, rows, size) for contexts in self.contexts]
+        for served in self.served:
+            served["is_labelled"][count:] = False
+        if len(self.pending):
+            self.pending["where"] -= self.oldest * (self.pending["kind"] == OF_ROW)
         self.first_row += self.oldest
         self.oldest, self.end = 0, count
-        self._blocks = np.full((size // BLOCK + 1, 2), (np.inf, -np.inf))
+        self.blocks = _NO_SPAN.repeat(size // matching.BLOCK + 1)
         self._buckets = np.full(size, -1, np.int32)
-        matching.index(samples, self._blocks, self._buckets, 0, count)
-        self.nbytes = sum(array.nbytes for array in (samples, notes, self._buckets, *self.receipts))
+        matching.index(self.samples, self.blocks, self._buckets, 0, count)
+        self.nbytes = sum(each.nbytes for each in (self.samples, self._buckets, *self.served, *self.contexts))
 
 
-def _pages(receipts: Floats) -> list[object]:
+def _moved(array: Any, rows: slice, size: int) -> Any:
+    new = array if len(array) == size else np.empty((size, *array.shape[1:]), array.dtype)
+    # Flat bytes may overlap without a copy being made.
+    kept = array[rows].reshape(-1).view(np.uint8)
+    new.reshape(-1).view(np.uint8)[: len(kept)] = kept
+    return new
+
+
+def dump_labels(labels: Structs) -> dict[str, Any]:
+    return {name: labels[name] for name in _STORED_OF_LABELS}
+
+
+def load_labels(columns: dict[str, Any], targets: int) -> Structs:
+    labels = filled(BLANK_LABEL, len(columns["label"]), cause=-1, **columns)
+    kinds, where = labels["kind"], labels["where"]
+    is_numbered = np.isin(kinds, (WITH_ID, OF_ROW)) & (where >= 0) & (where <= ID_RANGE)
+    is_known = np.isin(labels["outcome"], (PENDING, OUT_OF_RANGE, NOT_A_NUMBER))
+    is_placed = is_numbered | ((kinds == AT_TIME) & np.isfinite(where))
+    if not (is_known & is_placed & (labels["target"] >= 0) & (labels["target"] < targets)).all():
+        raise InputError("its waiting labels are not valid")
+    return labels
+
+
+def pages_of(contexts: Floats) -> list[object]:
     """Each page is made only as it is packed."""
-    return [partial(_page, receipts[first : first + _PAGE]) for first in range(0, len(receipts), _PAGE)]
+    return [partial(_page, contexts[first : first + _PAGE]) for first in range(0, len(contexts), _PAGE)]
 
 
-def _page(receipts: Floats) -> tuple[Any, Any, Floats]:
+def _page(contexts: Floats) -> tuple[Any, Any, Floats]:
     """Columns that lose nothing by it take four bytes."""
     with np.errstate(over="ignore", invalid="ignore"):
-        short = receipts.astype(np.float32)
-    is_short = (short == receipts).all(axis=0)
-    return is_short, short.compress(is_short, axis=1), receipts.compress(~is_short, axis=1)
+        short = contexts.astype(np.float32)
+    is_short = (short == contexts).all(axis=0)
+    return is_short, short.compress(is_short, axis=1), contexts.compress(~is_short, axis=1)
 
 
-def new_claims(
-    arrivals: Any, kind: int, where: Any, target: Any, labels: Floats, deadlines: Any = math.nan
-) -> Floats:
-    claims = np.zeros((len(labels), CLAIM_WIDTH))
-    for column, values in enumerate((arrivals, kind, where, target, labels)):
-        claims[:, column] = values
-    claims[:, DEADLINE] = deadlines
-    return claims
-
-
-def id_numbers(values: Sequence[Any]) -> Floats:
-    """A 53-bit hash of each id as text, so that 7, 7.0 and "7" are one id. NaN where there is none."""
-    kinds = set(map(type, values))
-    texts = values if kinds == {str} else list(map(str if kinds == {int} else _id_text, values))
-    codes = np.frombuffer(bytearray("".join(texts), "utf-32-le", "surrogatepass"), np.uint32)
-    return _hashes(codes, np.fromiter(map(len, texts), np.int64, len(texts)))
-
-
-def _id_text(value: object) -> str:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else str(int(value) if value.is_integer() else value)
-    return "" if value is None else str(value)
-
-
-@kernel()
-def _hashes(codes: Any, lengths: Any) -> Floats:
-    """Stored state holds these numbers, so the function must never change."""
-    numbers = np.empty(len(lengths))
-    start = 0
-    for row in range(len(lengths)):
-        mixed = np.uint64(0xCBF29CE484222325)
-        for place in range(start, start + lengths[row]):
-            mixed = (mixed ^ np.uint64(codes[place])) * np.uint64(0x9E3779B97F4A7C15)
-            mixed ^= mixed >> np.uint64(29)
-        mixed *= np.uint64(0xBF58476D1CE4E5B9)
-        numbers[row] = mixed >> np.uint64(11) if lengths[row] else math.nan
-        start += lengths[row]
-    return numbers
+def contexts_of(pages: list[Any]) -> Floats:
+    pages = [page() if callable(page) else page for page in pages]
+    contexts = np.empty((sum(len(short) for _, short, _ in pages), len(pages[0][0])))
+    for first, (is_short, short, long) in zip(range(0, len(contexts), _PAGE), pages, strict=True):
+        page = contexts[first : first + _PAGE]
+        page[:, is_short], page[:, ~is_short] = short, long
+    return contexts

@@ -2,19 +2,18 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.learning.learner import Floats
-from streamcell.operators.soft_sensor.join import NO_CLAIMS
-from streamcell.operators.soft_sensor.matching import ARRIVAL, CLAIM_WIDTH, TARGET
+from streamcell.operators.soft_sensor.join import dump_labels, load_labels
+from streamcell.operators.soft_sensor.layouts import NO_LABELS, NO_MODEL, Structs, joined
 from streamcell.stream.state import KeyedState
 
 
-class Shares:
+class KeyGroups:
     """`order` brings each key's rows together, or is None if they are; `spans` gives their places after that."""
 
     def __init__(self, keys: list[str]) -> None:
@@ -30,22 +29,18 @@ class Shares:
             edges = [0, *np.cumsum(np.bincount(codes)).tolist()]
         self.spans: dict[str, tuple[int, int]] = dict(zip(numbers, pairwise(edges), strict=True))
 
-    def gathered(self, rows: Floats) -> Floats:
-        return rows if self.order is None else rows[self.order]
+    def gathered(self, rows: Any, axis: int = 0) -> Any:
+        return rows if self.order is None else rows.take(self.order, axis)
 
-    def scattered(self, rows: Floats) -> Floats:
+    def scattered(self, rows: Any) -> Any:
         """The inverse of `gathered`."""
-        if self.order is None:
-            return rows
-        restored = np.empty_like(rows)
-        restored[self.order] = rows
-        return restored
+        return rows if self.order is None else rows.take(np.argsort(self.order), 0)
 
-    def first_row(self, key: str) -> int:
-        start = self.spans[key][0]
-        return start if self.order is None else int(self.order[start])
+    def batch_rows(self, places: Any) -> Any:
+        """Where the rows at these places of the gathered order are in the batch."""
+        return places if self.order is None else self.order[places]
 
-    def rows_before(self, key: str, places: Floats) -> Any:
+    def rows_before(self, key: str, places: Any) -> Any:
         """How many of the key's rows lie before each of these places in the batch."""
         start, end = self.spans.get(key, (0, 0))
         if self.order is None:
@@ -54,52 +49,100 @@ class Shares:
 
 
 class Strays:
-    """The claims of keys that have no model yet. Their first sample may be on its way, or go to another task."""
+    """The labels of keys that have no model yet. Their first sample may be on its way, or go to another task."""
 
-    def __init__(self, claims: dict[str, list[list[float]]]) -> None:
-        self.claims = OrderedDict(claims)
-        self.count = sum(map(len, claims.values()))
+    def __init__(self) -> None:
+        self.labels: OrderedDict[str, list[Structs]] = OrderedDict()
+        self.count = 0
 
-    def add(self, key: str, claim: list[float], limit: int) -> Iterator[int]:
-        """Yields the targets of the claims that it pushes out."""
-        self.claims.setdefault(key, []).append(claim)
+    def add(self, key: str, label: Structs, limit: int) -> Iterator[tuple[str, Structs]]:
+        """Yields the labels that it pushes out, with their keys."""
+        self.labels.setdefault(key, []).append(label.copy())
         self.count += 1
         while self.count > limit:
-            oldest, waiting = next(iter(self.claims.items()))
-            yield int(waiting.pop(0)[TARGET])
+            oldest, waiting = next(iter(self.labels.items()))
+            lost = waiting.pop(0)
+            lost["outcome"], lost["cause"] = NO_MODEL, label["cause"]
             self.count -= 1
             if not waiting:
-                del self.claims[oldest]
+                del self.labels[oldest]
+            yield oldest, lost
 
-    def take(self, key: str) -> Floats:
-        claims = np.array(self.claims.pop(key, []), np.float64).reshape(-1, CLAIM_WIDTH)
-        claims[:, ARRIVAL] = 0
-        self.count -= len(claims)
-        return claims
+    def take(self, key: str) -> Structs:
+        labels = joined(self.labels.pop(key))
+        labels["arrival"], labels["cause"] = 0, -1
+        self.count -= len(labels)
+        return labels
+
+    def state(self) -> dict[str, Any]:
+        labels = joined([NO_LABELS, *(label for own in self.labels.values() for label in own)])
+        return {"keys": [key for key, own in self.labels.items() for _ in own], "labels": dump_labels(labels)}
+
+    def restore(self, state: dict[str, Any], targets: int) -> None:
+        labels = load_labels(state["labels"], targets)
+        for key, label in zip(state["keys"], labels[:, None], strict=True):
+            self.labels.setdefault(key, []).append(label)
+        self.count = len(labels)
 
 
-def deal_claims(
-    claims: Floats, keys: list[str], shares: Shares, state: KeyedState, limit: int
-) -> tuple[dict[str, Floats], list[int]]:
-    """Each key's claims, with arrivals counted in its own rows, and the targets of the strays given up."""
-    dealt: dict[str, Floats] = {}
+class Turn(NamedTuple):
+    """Some of one key's rows, and the labels that came among them."""
+
+    key: str
+    start: int
+    end: int
+    labels: Structs = NO_LABELS
+
+
+GivenUp = list[tuple[str, Structs]]
+
+
+def turns_by_key(
+    groups: KeyGroups, labels: Structs, keys: list[str], state: KeyedState, limit: int, given_up: GivenUp
+) -> Iterator[Turn]:
+    """One turn for each key, in the gathered order. `labels` arrive at places in the batch, and have `keys`."""
+    dealt: dict[str, Structs] = {}
     # What happens to the strays, in order: (place in the batch, is it a key's first sample, number, key).
     events: list[tuple[int, bool, int, str]] = []
-    by_key = Shares(keys)
-    numbers = np.arange(len(keys)) if by_key.order is None else by_key.order
+    by_key = KeyGroups(keys)
     for key, (start, end) in by_key.spans.items():
-        own = claims[numbers[start:end]]
-        places, own[:, ARRIVAL] = own[:, ARRIVAL].copy(), shares.rows_before(key, own[:, ARRIVAL])
-        strays = 0 if key in state else int(np.count_nonzero(own[:, ARRIVAL] == 0))
-        events += [(int(places[row]), False, int(numbers[start + row]), key) for row in range(strays)]
+        numbers = by_key.batch_rows(np.arange(start, end))
+        own = labels.take(numbers)
+        own["arrival"] = groups.rows_before(key, own["arrival"])
+        strays = 0 if key in state else int(np.count_nonzero(own["arrival"] == 0))
+        events += [
+            (int(labels[number]["arrival"]), False, number, key) for number in numbers[:strays].tolist()
+        ]
         if strays < len(own):
             dealt[key] = own[strays:]
-    given_up: list[int] = []
-    if events or (None in state and state.peek(None).count):
-        events += [(shares.first_row(key), True, 0, key) for key in shares.spans if key not in state]
+    if events or (None in state and state.peek(None).strays.count):
+        firsts = ((key, start) for key, (start, _) in groups.spans.items() if key not in state)
+        events += [(int(groups.batch_rows(start)), True, 0, key) for key, start in firsts]
     for _, is_first_sample, number, key in sorted(events):
         if not is_first_sample:
-            given_up += state[None].add(key, claims[number].tolist(), limit)
-        elif key in state.peek(None).claims:
-            dealt[key] = np.concatenate([state[None].take(key), dealt.get(key, NO_CLAIMS)])
-    return dealt, given_up
+            given_up += state[None].strays.add(key, labels[number : number + 1], limit)
+        elif key in state.peek(None).strays.labels:
+            dealt[key] = joined([state[None].strays.take(key), dealt.get(key, NO_LABELS)])
+    for key, (start, end) in groups.spans.items():
+        yield Turn(key, start, end, dealt.pop(key, NO_LABELS))
+    for key, own in dealt.items():
+        yield Turn(key, 0, 0, own)
+
+
+def turns_in_order(
+    rows: list[str], labels: Structs, keys: list[str], state: KeyedState, limit: int, given_up: GivenUp
+) -> Iterator[Turn]:
+    """Where keys share a model, each sample and label must have its turn in the order of the batch."""
+    strays, start = state[None].strays, 0
+    for number, arrival in enumerate([*labels["arrival"].tolist(), len(rows)]):
+        for key, run in groupby(rows[start:arrival]):
+            end = start + len(list(run))
+            yield Turn(key, start, end, strays.take(key) if key in strays.labels else NO_LABELS)
+            start = end
+        if number < len(labels):
+            label = labels[number : number + 1]
+            label["arrival"] = 0
+            if keys[number] in state:
+                yield Turn(keys[number], start, start, label)
+            else:
+                given_up += strays.add(keys[number], label, limit)

@@ -1,4 +1,4 @@
-"""The kernels that find a late label's sample.
+"""The kernels that find a late label's sample: an as-of join by time, or a hash join by id.
 
 A moment is a count of the samples of one call: at moment m, those before the m-th have been seen. Each label is
 decided from what had been seen by some moment, so the outcome does not depend on where calls begin and end.
@@ -10,101 +10,90 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.jit import kernel
-from streamcell.operators.learning.learner import DUE, LABEL, RECEIPT, REPLACES, Floats
-from streamcell.operators.preparation.watermark import ELAPSED, NOW, tick
-from streamcell.operators.soft_sensor.labels import (
-    DEAD_TIME,
-    DELAY,
-    EVENT_WIDTH,
-    FATE,
-    FIRST,
-    ID,
-    INSTANT,
-    LEARNS,
-    MAX_WAIT,
-    MAX_WAITING,
-    TIME,
-    TOLERANCE,
-    WINDOW,
-    Counts,
-    fate_of,
+from streamcell.operators.soft_sensor.layouts import (
+    AT_TIME,
+    FROZEN,
+    MATCHED,
+    OF_ROW,
+    PENDING,
+    UNMATCHED,
+    WITH_ID,
+    Struct,
+    Structs,
+    layout,
 )
-from streamcell.operators.soft_sensor.meter import BAD_SAMPLE, FROZEN, LEARNED, REPEATED, UNMATCHED
+from streamcell.stream.quality import BAD_INPUT
 
 Rows = NDArray[np.int32]
 
-# A waiting sample has TIME and ID, then the clock's ELAPSED when it came, and the fate of a label for it. The
-# last two columns index the ids: where its run of one id starts, and where the bucket's previous run ends.
-STAMP, SAMPLE_FATE, _RUN_START, _LINK = range(2, 6)
-SAMPLE_WIDTH, STORED_SAMPLE_WIDTH = 6, 4
-
 # Times are indexed by the least and greatest in each block of samples, for they need not be in order.
 BLOCK = 256
-
-# Columns of a claim, which is a label in search of its sample. WHERE is an instant, an id or a row number, as
-# KIND says. MET is the order in which claims met their samples, or one of the two values below.
-ARRIVAL, KIND, WHERE, TARGET, CLAIMED, DEADLINE, SERIAL, TRIED, MET, FROM, TO, WINDOW_END = range(12)
-CLAIM_WIDTH = 12
-AT_TIME, WITH_ID, OF_ROW = range(3)
-WAITING, LOST = -1, -2
-
-# Columns of the moments: the oldest sample still waiting, the clock, and the next moment that is not frozen.
-OLDEST, _CLOCK, _THAW = range(3)
+TIME_SPAN = layout(least=float, greatest=float)
+MOMENT = layout(
+    oldest=int,  # the first sample that still waits
+    watermark=float,
+    thaw=int,  # the next moment that is not frozen
+)
 
 
 @kernel()
-def index(samples: Floats, blocks: Floats, buckets: Rows, start: int, end: int) -> None:
+def index(samples: Structs, blocks: Structs, buckets: Rows, start: int, end: int) -> None:
     for row in range(start, end):
-        time, name, block = samples[row, TIME], samples[row, ID], row // BLOCK
-        if time < blocks[block, 0]:
-            blocks[block, 0] = time
-        if time > blocks[block, 1]:
-            blocks[block, 1] = time
-        if name >= 0:
-            bucket = int(name) % len(buckets)
-            if row and samples[row - 1, ID] == name:
-                samples[row, _RUN_START] = samples[row - 1, _RUN_START]
-                samples[row, _LINK] = samples[row - 1, _LINK]
+        sample, block = samples[row], blocks[row // BLOCK]
+        if sample.time < block.least:
+            block.least = sample.time
+        if sample.time > block.greatest:
+            block.greatest = sample.time
+        if sample.id >= 0:
+            bucket = int(sample.id) % len(buckets)
+            if row and samples[row - 1].id == sample.id:
+                sample.run_start, sample.link = samples[row - 1].run_start, samples[row - 1].link
             else:
-                samples[row, _RUN_START], samples[row, _LINK] = row, buckets[bucket]
+                sample.run_start, sample.link = row, buckets[bucket]
             buckets[bucket] = row
 
 
 @kernel()
-def enter(
-    samples: Floats, clock: Floats, rules: Floats, oldest: int, start: int, inputs: Floats, facts: Floats
-) -> Floats:
-    """Add samples from row `start` on, and let old ones expire. Returns the moments."""
-    count = len(facts)
-    moments = np.empty((count + 1, 3))
-    moments[0, OLDEST], moments[0, _CLOCK] = oldest, clock[NOW]
-    for new in range(count):
-        row = start + new
-        samples[row, TIME], samples[row, ID] = facts[new, TIME], facts[new, ID]
-        samples[row, SAMPLE_FATE] = fate_of(inputs, facts, new)
-        caught_up = tick(clock, facts[new, TIME], rules[MAX_WAIT])
-        for recent in range(max(oldest, row + 1 - max(caught_up, 1)), row + 1):
-            samples[recent, STAMP] = clock[ELAPSED]
-        while oldest < row and (
-            row - oldest >= rules[MAX_WAITING] or clock[ELAPSED] - samples[oldest, STAMP] > rules[MAX_WAIT]
-        ):
-            oldest += 1
-        moments[new + 1, OLDEST], moments[new + 1, _CLOCK] = oldest, clock[NOW]
-    thaw = count + 1
-    for moment in range(count, -1, -1):
-        if start + moment == 0 or samples[start + moment - 1, SAMPLE_FATE] != FROZEN:
-            thaw = moment
-        moments[moment, _THAW] = thaw
-    return moments
+def _has_expired(sample: Struct, watermark: float, max_wait: float) -> bool:
+    """Its own time alone would not do, for that may be wrong; nor the watermark of then, which lags an outage."""
+    return bool(abs(watermark - sample.watermark) > max_wait and not abs(watermark - sample.time) <= max_wait)
 
 
 @kernel()
-def _first_between(samples: Floats, blocks: Floats, row: int, end: int, low: float, high: float) -> int:
+def enter(
+    samples: Structs, blocks: Structs, buckets: Rows, rules: Struct, oldest: int, start: int, new: Structs
+) -> tuple[Structs, int]:
+    """Add samples from row `start` on, and let old ones expire. Returns the moments, and the oldest left."""
+    count = len(new)
+    moments = np.empty(count + 1, MOMENT)
+    moments[0].oldest, moments[0].watermark = oldest, samples[start - 1].watermark if start else -math.inf
+    for place in range(count):
+        row = start + place
+        samples[row] = new[place]
+        if samples[row].watermark == -math.inf:  # it has only begun, maybe after an upgrade
+            samples[row].watermark = moments[place].watermark
+        watermark = samples[row].watermark
+        while oldest < row and (
+            row - oldest >= rules.max_waiting or _has_expired(samples[oldest], watermark, rules.max_wait)
+        ):
+            oldest += 1
+        moments[place + 1].oldest, moments[place + 1].watermark = oldest, watermark
+    thaw = count + 1
+    for moment in range(count, -1, -1):
+        if start + moment == 0 or samples[start + moment - 1].barred != FROZEN:
+            thaw = moment
+        moments[moment].thaw = thaw
+    index(samples, blocks, buckets, start, start + count)
+    return moments, oldest
+
+
+@kernel()
+def _first_between(samples: Structs, blocks: Structs, row: int, end: int, low: float, high: float) -> int:
     """The first row from `row` on with a time from `low` to `high`, or `end`."""
     while row < end:
-        if blocks[row // BLOCK, 1] < low or blocks[row // BLOCK, 0] > high:
+        if blocks[row // BLOCK].greatest < low or blocks[row // BLOCK].least > high:
             row += BLOCK - row % BLOCK
-        elif low <= samples[row, TIME] <= high:
+        elif low <= samples[row].time <= high:
             return row
         else:
             row += 1
@@ -112,163 +101,168 @@ def _first_between(samples: Floats, blocks: Floats, row: int, end: int, low: flo
 
 
 @kernel()
-def _nearest(samples: Floats, blocks: Floats, start: int, end: int, instant: float, tolerance: float) -> int:
-    """The row nearest in time, a usable one before any other, or -1."""
+def _nearest(
+    samples: Structs, served: Structs, blocks: Structs, start: int, end: int, instant: float, tolerance: float
+) -> int:
+    """The row nearest in time, or -1. Given what was `served`, one that had a value goes before any other."""
     best, best_cost = -1, math.inf
     # The blocks around the instant go first, so that most others need no look.
     for is_around in (True, False):
         for block in range(start // BLOCK, (end + BLOCK - 1) // BLOCK):
-            gap = max(blocks[block, 0] - instant, instant - blocks[block, 1])
+            gap = max(blocks[block].least - instant, instant - blocks[block].greatest)
             if (gap <= 0) != is_around or gap > min(tolerance, best_cost):
                 continue
             for row in range(max(start, block * BLOCK), min(end, (block + 1) * BLOCK)):
-                cost = abs(samples[row, TIME] - instant)
+                cost = abs(samples[row].time - instant)
                 if cost <= tolerance:
-                    cost += (tolerance + 1.0) * (samples[row, SAMPLE_FATE] == BAD_SAMPLE)
+                    if len(served) and served[row].quality == BAD_INPUT:
+                        cost += tolerance + 1.0
                     if cost < best_cost or (cost == best_cost and row < best):
                         best, best_cost = row, cost
     return best
 
 
 @kernel()
-def _place(
-    claim: Floats, samples: Floats, blocks: Floats, rules: Floats, start: int, end: int, instant: float
-) -> bool:
-    """Point a claim at the samples among these rows that it describes, if there are any."""
-    tolerance, window = rules[TOLERANCE], rules[WINDOW]
-    if not window:
-        claim[FROM] = claim[TO] = _nearest(samples, blocks, start, end, instant, tolerance)
-        return bool(claim[TO] >= 0)
-    opening = instant - window + 1.0
-    earliest, latest = math.inf, -math.inf
-    claim[FROM] = row = _first_between(samples, blocks, start, end, opening, instant)
-    while row < end:
-        earliest, latest = min(earliest, samples[row, TIME]), max(latest, samples[row, TIME])
-        claim[TO] = row
-        row = _first_between(samples, blocks, row + 1, end, opening, instant)
-    claim[WINDOW_END] = instant
-    # The mean of a small part of the window is not what the label measured.
-    return bool(latest - earliest + 2.0 * tolerance >= 0.5 * window)
+def choose(label: Struct, samples: Structs, served: Structs, blocks: Structs, rules: Struct) -> None:
+    """Of the samples that a label might take, now answered, give it the nearest that the model could use."""
+    if not (rules.window or math.isnan(label.instant)):
+        row = _nearest(samples, served, blocks, label.first, label.last + 1, label.instant, rules.tolerance)
+        label.first = label.last = row
 
 
 @kernel()
-def _runs_with_id(
-    samples: Floats, buckets: Rows, name: float, oldest: int, seen: int
-) -> tuple[int, int, int]:
-    """The first and last row of the latest run with this id before row `seen`, and the id's next row; or -1."""
-    following = -1
+def _place(
+    label: Struct, samples: Structs, served: Structs, blocks: Structs, rules: Struct, start: int, end: int
+) -> bool:
+    """Point a label at the samples among these rows that its instant describes, if there are any."""
+    instant = label.instant
+    if not rules.window:
+        row = _nearest(samples, served[:0], blocks, start, end, instant, rules.tolerance)
+        # Only the model knows whether it needs the input that is missing.
+        label.first, label.last = (start, end - 1) if row >= 0 and samples[row].has_gap else (row, row)
+        return row >= 0
+    opening = instant - rules.window + 1.0
+    earliest, latest = math.inf, -math.inf
+    label.first = row = _first_between(samples, blocks, start, end, opening, instant)
+    while row < end:
+        earliest, latest = min(earliest, samples[row].time), max(latest, samples[row].time)
+        label.last = row
+        row = _first_between(samples, blocks, row + 1, end, opening, instant)
+    # The mean of a small part of the window is not what the label measured.
+    return bool(latest - earliest + 2.0 * rules.tolerance >= 0.5 * rules.window)
+
+
+@kernel()
+def _run_with_id(samples: Structs, buckets: Rows, name: float, oldest: int, seen: int) -> tuple[int, int]:
+    """The first and last row of the id's latest run that starts before row `seen`, else of its next; or -1."""
+    first = last = -1
     row = int(buckets[int(name) % len(buckets)])
     while row >= oldest:
-        if samples[row, ID] == name:
-            first = max(int(samples[row, _RUN_START]), oldest)
+        if samples[row].id == name:
+            first, last = max(int(samples[row].run_start), oldest), row
             if first < seen:
-                return first, min(row, seen - 1), following
-            following = first
-        row = int(samples[row, _LINK])
-    return -1, -1, following
+                break
+        row = int(samples[row].link)
+    return first, last
 
 
 @kernel()
 def match(
-    claims: Floats, samples: Floats, blocks: Floats, buckets: Rows, rules: Floats, moments: Floats, start: int
-) -> None:
-    """Fill in MET for claims in order of arrival, and the samples of those that met theirs.
+    labels: Structs,
+    samples: Structs,
+    served: Structs,
+    blocks: Structs,
+    buckets: Rows,
+    rules: Struct,
+    moments: Structs,
+    start: int,
+    is_last: bool,
+) -> int:
+    """Decide the labels that can be, which are in order of arrival. Returns how many stay PENDING.
 
-    A claim waits for its sample until its deadline, or until `max_waiting` more claims have arrived.
+    A label waits for its sample until its deadline, or until `max_waiting` more labels have arrived.
+    `is_last` says that no more samples will come.
     """
-    count = len(moments) - 1
+    count, pending = len(moments) - 1, 0
     end = start + count
-    latest_time, latest_clock = -math.inf, moments[0, _CLOCK]
-    for new in range(count):
-        if samples[start + new, TIME] > latest_time:
-            latest_time = samples[start + new, TIME]
-        latest_clock = max(latest_clock, moments[new + 1, _CLOCK])
+    latest_time, latest_watermark = -math.inf, moments[0].watermark
+    for place in range(count):
+        if samples[start + place].time > latest_time:
+            latest_time = samples[start + place].time
+        latest_watermark = max(latest_watermark, moments[place + 1].watermark)
 
-    for number in range(len(claims)):
-        claim = claims[number]
-        where, moment = claim[WHERE], int(claim[ARRIVAL])
-        claim[WINDOW_END] = math.nan
-        if claim[KIND] == OF_ROW:
-            ready = max(moment, where + 1 + rules[DELAY] - start)
-            claim[MET], claim[FROM], claim[TO] = 2 * ready if ready <= count else WAITING, where, where
+    for number in range(len(labels)):
+        label = labels[number]
+        where, moment = label.where, int(label.arrival)
+        if label.outcome != PENDING:
+            continue
+        if label.kind == OF_ROW:
+            ready = moment if is_last else max(moment, int(where) + 1 + rules.delay - start)
+            if ready <= count:
+                label.outcome, label.met, label.cause = MATCHED, 2 * ready, -max(ready, 1)
+                label.first = label.last = int(where)
+            pending += ready > count
             continue
 
-        newer = claims[-1, SERIAL] - claim[SERIAL] - rules[MAX_WAITING]
-        limit = int(claims[max(number, len(claims) - 1 - int(newer)), ARRIVAL]) if newer >= 0 else count
-        claim[MET] = LOST if newer >= 0 else WAITING
-        if not claim[TRIED]:
-            moment = int(moments[moment, _THAW])
-            if moment > limit:
-                continue
-            if math.isnan(claim[DEADLINE]):
-                clock = moments[moment, _CLOCK]
-                claim[DEADLINE] = clock + rules[MAX_WAIT] if clock > -math.inf else math.inf
-        oldest, seen = int(moments[moment, OLDEST]), start + moment
-
-        # `decisive` is the sample, yet to be seen at arrival, that settles the claim.
-        decisive, first, last = end, -1, -1
-        if claim[KIND] == WITH_ID:
-            first, last, following = _runs_with_id(samples, buckets, where, oldest, seen)
-            is_decided = last >= 0
-            if not is_decided and following >= 0:
-                decisive = first = last = following
-        else:
-            horizon = where + rules[MAX_WAIT]
-            is_decided = not claim[TRIED] and seen > oldest
-            if is_decided and not where <= samples[seen - 1, TIME] <= horizon:
-                is_decided = _first_between(samples, blocks, oldest, seen, where, horizon) < seen
-            if not is_decided and where <= latest_time:
-                decisive = _first_between(samples, blocks, seen, end, where, horizon)
-        claim[TRIED] = 1
-
-        if not is_decided:
-            if claim[DEADLINE] < latest_clock:
-                for later in range(moment, decisive - start + 1):
-                    if moments[later, _CLOCK] > claim[DEADLINE]:
-                        claim[MET], limit = LOST, -1
+        # It must be decided by the moment `limit`, at which the label `newer` may push it out.
+        excess = labels[-1].serial - label.serial - rules.max_waiting
+        newer = labels[max(number, len(labels) - 1 - max(excess, 0))]
+        limit = int(newer.arrival) if excess >= 0 else count
+        if not label.is_tried:
+            moment = int(moments[moment].thaw)
+        is_decided, decisive, first, last = False, end, -1, -1
+        if moment <= limit:
+            oldest, seen = int(moments[moment].oldest), start + moment
+            if math.isnan(label.deadline):
+                now = moments[moment].watermark
+                label.deadline = now + rules.max_wait if now > -math.inf else math.inf
+            # `decisive` is the sample, yet to be seen at arrival, that decides the label.
+            if label.kind == WITH_ID:
+                first, last = _run_with_id(samples, buckets, where, oldest, seen)
+                is_decided = 0 <= first < seen and (is_last or not label.is_tried)
+                if is_decided:
+                    last = min(last, seen - 1)
+                elif first >= 0:
+                    # A label that came before its lot waits for the whole lot.
+                    decisive = last + 1
+            else:
+                horizon = where + rules.max_wait
+                is_decided = not label.is_tried and seen > oldest
+                if is_decided and not where <= samples[seen - 1].time <= horizon:
+                    is_decided = _first_between(samples, blocks, oldest, seen, where, horizon) < seen
+                if not is_decided and where <= latest_time:
+                    decisive = _first_between(samples, blocks, seen, end, where, horizon)
+            label.is_tried = True
+            if not is_decided and label.deadline < latest_watermark:
+                for later in range(moment, min(decisive - start, limit) + 1):
+                    if moments[later].watermark > label.deadline:
+                        label.outcome, moment = UNMATCHED, later
                         break
-            if decisive - start >= limit:
+
+        if label.outcome == PENDING and not is_decided:
+            if moment > limit or decisive - start >= limit:
+                if excess >= 0:
+                    label.outcome, label.cause = UNMATCHED, newer.cause
+                pending += excess < 0
                 continue
             moment = decisive - start + 1
-            oldest, seen = int(moments[moment, OLDEST]), start + moment
+        if moment > label.arrival:
+            label.cause = -moment
+        if label.outcome == UNMATCHED:
+            continue
 
-        claim[FROM], claim[TO] = first, last
-        if claim[KIND] == AT_TIME or rules[DEAD_TIME] or rules[WINDOW]:
-            instant = where if claim[KIND] == AT_TIME else samples[last, TIME] - rules[DEAD_TIME]
-            if math.isnan(instant) or not _place(claim, samples, blocks, rules, oldest, seen, instant):
-                claim[MET] = LOST
+        # The sample that ends a lot expires none of it.
+        oldest, seen = (
+            int(moments[moment - (label.kind == WITH_ID and not is_decided)].oldest),
+            start + moment,
+        )
+        label.first, label.last, label.outcome = max(first, oldest), last, MATCHED
+        if label.kind == AT_TIME or rules.dead_time or rules.window:
+            label.instant = where if label.kind == AT_TIME else samples[last].time - rules.dead_time
+            if math.isnan(label.instant) or not _place(label, samples, served, blocks, rules, oldest, seen):
+                label.first, label.last, label.outcome = -1, -1, UNMATCHED
                 continue
+        label.needs_answers = label.first != label.last
         # A sample that only showed the label's time to have passed is answered knowing the label.
-        claim[MET] = 2 * moment - (not is_decided and claim[TO] < decisive)
-
-
-@kernel()
-def settle(
-    claims: Floats, target: int, samples: Floats, given: Floats, rules: Floats, counts: Counts
-) -> Floats:
-    """The events of one target's claims, which are sorted by MET. `given` has each sample's label so far."""
-    events = np.empty((len(claims), EVENT_WIDTH))
-    found = 0
-    for claim in claims:
-        if claim[TARGET] != target or claim[MET] == WAITING:
-            continue
-        if claim[MET] == LOST:
-            counts[UNMATCHED] += 1
-            continue
-        first, last, instant = int(claim[FROM]), int(claim[TO]), claim[WINDOW_END]
-        if given[last] == claim[CLAIMED]:
-            counts[REPEATED] += 1
-            continue
-        fate = BAD_SAMPLE if rules[LEARNS] else FROZEN
-        for row in range(first, last + 1):
-            if math.isnan(instant) or instant - rules[WINDOW] < samples[row, TIME] <= instant:
-                if samples[row, SAMPLE_FATE] == FROZEN:
-                    fate = FROZEN
-                elif samples[row, SAMPLE_FATE] == LEARNED and fate != FROZEN:
-                    fate = LEARNED
-        event = events[found]
-        event[DUE], event[RECEIPT], event[LABEL] = claim[MET] // 2, last, claim[CLAIMED]
-        event[REPLACES], event[FIRST], event[INSTANT], event[FATE] = given[last], first, instant, fate
-        given[last] = claim[CLAIMED]
-        found += 1
-    return events[:found]
+        label.met = 2 * moment - (not is_decided and label.last < decisive)
+    return pending

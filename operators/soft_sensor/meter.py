@@ -1,7 +1,9 @@
-"""A sample step's live figures. They are updated per batch, and never while recovery replays records."""
+"""A model step's live figures. They are updated per batch, and never while recovery replays records."""
 
+import math
+import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import add, sub
 from typing import NamedTuple
@@ -9,28 +11,28 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from streamcell.operators.learning.learner import QUALITY_NAMES
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning.learner import Floats
+from streamcell.operators.soft_sensor.layouts import HELD, LEARNED, OUTCOME_NAMES, Struct, Structs, layout
+from streamcell.operators.soft_sensor.new_labels import Counts
+from streamcell.stream.quality import QUALITY_NAMES
 from streamcell.stream.state import KeyedState
 
-# What can become of a label.
-LEARNED, CORRECTED, HELD, REPEATED, FROZEN, OUT_OF_RANGE, NOT_A_NUMBER, BAD_SAMPLE, UNMATCHED, NO_MODEL = (
-    range(10)
-)
-OUTCOME_NAMES = (
-    "learned",
-    "corrected",
-    "held",
-    "repeated",
-    "frozen",
-    "out_of_range",
-    "not_a_number",
-    "bad_input",
-    "unmatched",
-    "unknown_key",
-)
+ERRORS = layout(scored=int, served=float, hold_last=float)
+"""A count of labels, and the sums of squared errors over them."""
+_MOST_COMPARED = 50
 
-# Columns of a target's score: its labels, and the sums of squared errors.
-SCORED, SERVED_ERROR, HOLD_LAST_ERROR = range(3)
+
+class Progress(NamedTuple):
+    """What one turn of one key did for one target."""
+
+    key: str
+    target: int
+    first_row: int
+    """The number, in its key, of the first of these samples."""
+    samples: Structs
+    answers: Floats
+    labels: Structs
 
 
 class Comparison(NamedTuple):
@@ -46,19 +48,24 @@ class Census(NamedTuple):
     """Regions or rules."""
     waiting_samples: int = 0
     early_labels: int = 0
+    drifting_keys: int = 0
 
 
 class Sizes:
     """One task's census, over the keys that have had a record since it started."""
 
     def __init__(self) -> None:
-        self._by_key: dict[str, Census] = {}
+        self._by_key: dict[str | None, Census] = {}
         self.total = Census()
 
-    def note(self, key: str, size: Census) -> None:
+    def note(self, key: str | None, size: Census) -> None:
         if size != (before := self._by_key.get(key, _NOTHING)):
             self._by_key[key] = size
             self.total = Census(*map(add, self.total, map(sub, size, before)))
+
+    def forget(self, key: str | None) -> None:
+        self.note(key, _NOTHING)
+        self._by_key.pop(key, None)
 
 
 _NOTHING = Census()
@@ -70,7 +77,7 @@ class TargetMeter:
 
     target: str
     output: str
-    score: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    errors: Struct = field(default_factory=lambda: np.zeros(1, ERRORS)[0])
     quality_counts: np.ndarray = field(default_factory=lambda: np.zeros(len(QUALITY_NAMES), np.int64))
     label_counts: np.ndarray = field(default_factory=lambda: np.zeros(len(OUTCOME_NAMES), np.int64))
     last_label_at: float | None = None
@@ -78,17 +85,30 @@ class TargetMeter:
     recent: deque[Comparison] = field(default_factory=lambda: deque(maxlen=500))
     """Late labels beside what was served for their samples. A prompt label is in its output record."""
 
+    def count(self, labels: Structs, is_scored: bool) -> None:
+        before = self.label_counts[LEARNED] + self.label_counts[HELD]
+        _tally(labels, self.label_counts, self.errors, is_scored)
+        if self.label_counts[LEARNED] + self.label_counts[HELD] > before:
+            self.last_label_at = time.time()
+
+    def compare(self, key: str, labels: Structs) -> None:
+        for when, label, served, is_scored in labels[-_MOST_COMPARED:][
+            ["time", "label", "value", "is_scored"]
+        ].tolist():
+            if is_scored:
+                self.recent.append(Comparison(key, None if math.isnan(when) else int(when), label, served))
+
     @property
     def scored(self) -> int:
-        return int(self.score[SCORED])
+        return int(self.errors["scored"])
 
     @property
     def squared_error(self) -> float:
-        return float(self.score[SERVED_ERROR])
+        return float(self.errors["served"])
 
     @property
     def hold_last_squared_error(self) -> float:
-        return float(self.score[HOLD_LAST_ERROR])
+        return float(self.errors["hold_last"])
 
     @property
     def qualities(self) -> dict[str, int]:
@@ -102,8 +122,8 @@ class TargetMeter:
 @dataclass
 class SampleMeter:
     targets: list[TargetMeter]
-    bad_clocks: int = 0
-    """Samples whose time lies further than `max_wait` from that of the samples around them."""
+    observers: list[Callable[[list[Progress]], None]] = field(default_factory=list)
+    """Each is told what every batch did, once it has passed all steps."""
     sizes: WeakKeyDictionary[KeyedState, Sizes] = field(default_factory=WeakKeyDictionary)
 
     def census(self, states: Iterable[KeyedState]) -> Census:
@@ -111,3 +131,17 @@ class SampleMeter:
         return Census(
             *map(sum, zip(*(self.sizes.get(state, Sizes()).total for state in states), strict=True))
         )
+
+
+@kernel()
+def _tally(labels: Structs, counts: Counts, errors: Struct, is_scored: bool) -> None:
+    for label in labels:
+        counts[label.outcome] += 1
+        if is_scored and label.is_scored:
+            # A label such as 1e38 from a failed transmitter would swamp the sums for good.
+            usual = max(min(abs(label.label), abs(label.held_last)), abs(label.value))
+            usual += math.sqrt(errors.hold_last / max(errors.scored, 1))
+            if max(abs(label.label), abs(label.held_last)) <= 1000.0 * usual:
+                errors.scored += 1
+                errors.served += (label.value - label.label) ** 2
+                errors.hold_last += (label.held_last - label.label) ** 2

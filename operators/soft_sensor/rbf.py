@@ -4,14 +4,13 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import StrictFloat
 
-from streamcell.operators.learning.learner import DETAIL, Floats
 from streamcell.operators.rbf.model import LocalRBF
-from streamcell.operators.soft_sensor.step import SampleStep
+from streamcell.operators.soft_sensor.layered import LayeredStep
 from streamcell.stream.settings import settings
 
 
 @settings
-class RBFStep(SampleStep):
+class RBFStep(LayeredStep):
     """Adds a local RBF network's prediction and its standard deviation to each record."""
 
     solver: Literal["ridge", "hdh", "qhdh"] | None = None
@@ -23,5 +22,10 @@ class RBFStep(SampleStep):
     def make_model(self) -> LocalRBF:
         return self._load_or_make(LocalRBF, solver=self.solver, max_megabytes=self.max_megabytes)
 
-    def details(self, output: str, answers: Floats) -> dict[str, Any]:
-        return {f"{output}_std": answers[:, DETAIL]}
+    @property
+    def identity(self) -> dict[str, Any]:
+        return super().identity | {"solver": self.template.get_params()["solver"]}
+
+    @property
+    def can_change_inputs(self) -> bool:
+        return bool(self.identity["solver"] == "ridge")

@@ -1,194 +1,283 @@
-"""One key's soft sensor, on arrays: lags, labels and a learner for each target. Steps and backtests drive it."""
+"""One key's soft sensor, on arrays: lags, the label join, and a learner and a drift chart for each target."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamcell.operators.learning.learner import (
-    DUE,
-    LABEL,
-    QUALITY,
-    RECEIPT,
-    SCHEDULE_WIDTH,
+from streamcell.operators.learning.learner import CONTEXT, Floats, Learner
+from streamcell.operators.preparation.history import Features
+from streamcell.operators.soft_sensor.categories import Known
+from streamcell.operators.soft_sensor.drift import BLANK_DRIFT, BLANK_FLEET, follow_drift
+from streamcell.operators.soft_sensor.join import Join
+from streamcell.operators.soft_sensor.layouts import (
+    BLANK_STATE,
+    HELD,
+    LEARNED,
     SERVED,
-    STALE,
-    WARMING_UP,
-    Floats,
-    Learner,
+    Struct,
+    Structs,
+    as_fields,
+    from_fields,
+    joined,
 )
-from streamcell.operators.preparation.history import History
-from streamcell.operators.soft_sensor.join import GIVEN, HOLD, Join, new_claims
-from streamcell.operators.soft_sensor.labels import (
-    ANSWERED,
-    DEAD_TIME,
-    EVENT_WIDTH,
-    FATE,
-    FIRST,
-    MAX_WAIT,
-    SAMPLED_AT,
-    TIME,
-    WINDOW,
-    Counts,
-    follow,
-    is_stale,
-    new_book,
-    sift,
+from streamcell.operators.soft_sensor.matching import choose
+from streamcell.operators.soft_sensor.meter import Census
+from streamcell.operators.soft_sensor.new_labels import Counts, new_labels
+from streamcell.operators.soft_sensor.tracking import (
+    SCHEDULE_WIDTH,
+    limit_qualities,
+    mean_context,
+    schedule_of,
+    track,
 )
-from streamcell.operators.soft_sensor.matching import ARRIVAL, AT_TIME, KIND, OF_ROW, WHERE, settle
-from streamcell.operators.soft_sensor.meter import HELD, LEARNED, Census
 
-Outcome = tuple[Floats, Floats]
-"""One target's answers, and the events of the labels that met their samples."""
+Result = tuple[Floats, Structs]
+"""One target's answers, and its labels that were decided."""
 
-_NO_EVENTS = np.empty((0, EVENT_WIDTH))
+_NOTHING_DUE = np.empty((0, SCHEDULE_WIDTH))
 # What the Python objects around a key's arrays take.
 _OBJECT_BYTES = 4000
 
 
-class Sensor:
-    __slots__ = ("books", "history", "join", "learners", "nbytes", "rows", "rules", "size")
+class Blueprint(NamedTuple):
+    """What all the sensors of a step have in common."""
 
-    def __init__(
-        self, learners: list[Learner], rules: Sequence[Floats], history: History | None, waits: bool
-    ) -> None:
-        """`waits` says whether labels can come after their samples."""
+    rules: Sequence[Struct]
+    features: Features
+    waits: bool
+    """Whether labels can come after their samples."""
+    forecast: tuple[int, ...] = ()
+
+
+class Samples(NamedTuple):
+    inputs: Floats
+    values: Floats
+    """A row for each target, of the labels that the samples carry."""
+    meta: Structs
+    suspect: NDArray[np.bool_] | None = None
+    """The inputs that an earlier step has doubts of."""
+
+    def part(self, start: int, end: int) -> "Samples":
+        inputs, values, meta, suspect = self
+        suspect = suspect if suspect is None else suspect[start:end]
+        return Samples(inputs[start:end], values[:, start:end], meta[start:end], suspect)
+
+
+class _Rows(NamedTuple):
+    """As a learner takes them."""
+
+    features: Floats
+    times: Floats
+    doubts: Any
+    ahead: Any
+
+    def part(self, start: int, end: int) -> "_Rows":
+        return _Rows(*(None if each is None else each[start:end] for each in self))  # type: ignore[arg-type]
+
+
+class Sensor:
+    __slots__ = (
+        "blueprint", "drifts", "fleets", "history", "join", "known", "label_states", "learners", "nbytes", "rows",
+        "size",
+    )  # fmt: skip
+
+    def __init__(self, blueprint: Blueprint, learners: list[Learner], known: Known) -> None:
+        self.blueprint = blueprint
         self.learners = learners
-        self.rules = rules
-        self.history = history
-        self.books = [new_book() for _ in learners]
-        self.join = Join([learner.receipt_width for learner in learners]) if waits else None
+        self.known = known
+        self.history = blueprint.features.new_history()
+        self.label_states: list[Struct] = list(BLANK_STATE.repeat(len(learners)))
+        self.drifts: list[Struct] = list(BLANK_DRIFT.repeat(len(learners)))
+        self.fleets: list[Struct] = list(BLANK_FLEET.repeat(len(learners)))
+        self.join = Join([learner.context_width for learner in learners]) if blueprint.waits else None
         self.rows = 0
         self._measure()
 
     def advance(
-        self, inputs: Floats, labels: Floats, facts: Floats, claims: Floats, counts: Sequence[Counts]
-    ) -> list[Outcome]:
-        """Answer samples, and learn the labels in them (a row for each target) and those that came among them."""
-        cold_rows = 0
-        if self.history:
-            cold_rows = self.history.rows_lacking
-            inputs = self.history.extend(inputs)
-        join = self.join
+        self, samples: Samples, arrived: Structs, counts: Sequence[Counts], is_last: bool = False
+    ) -> list[Result]:
+        """Answer samples, and learn the labels in them and those that arrived among them."""
+        join, rules, meta = self.join, self.blueprint.rules, samples.meta
+        cold_rows = self.history.rows_lacking if self.history else 0
+        rows = self._rows(samples)
+        own = [
+            new_labels(state, rules[target], target, samples.values[target], meta, bool(join), counts[target])
+            for target, state in enumerate(self.label_states)
+        ]
+        held = [learner.labels_held for learner in self.learners] if join or any(map(len, own)) else []
         if join:
-            claims = self._with_own_labels(inputs, labels, facts, claims, counts)
-            claims = join.take(inputs, facts, claims, self.rules[0])
-        outcomes, has_grown = [], join is not None
-        for target, learner in enumerate(self.learners):
-            book, rules, counted = self.books[target], self.rules[target], counts[target]
-            if join:
-                events = _NO_EVENTS
-                if len(claims):
-                    events = settle(claims, target, join.samples, join.notes[target, GIVEN], rules, counted)
-                receipts, held_last = join.receipts[target][: join.end], join.notes[target, HOLD]
-            else:
-                events, schedule = sift(book, rules, labels[target], inputs, facts, counted)
-                receipts, held_last = np.empty((len(inputs), learner.receipt_width)), np.empty(len(inputs))
-            if len(events):
+            labels = joined([*own, arrived])
+            if len(labels) > max(len(arrived), len(own[0])):
+                labels = labels.take(labels["arrival"].argsort(kind="stable"))
+            labels = join.take(meta, labels, rules[0], is_last)
+            results = [
+                self._advance_late(join, target, labels, rows, cold_rows) for target in range(len(own))
+            ]
+        else:
+            results = [self._advance_prompt(*each, meta, rows, cold_rows) for each in enumerate(own)]
+        self.rows += len(meta)
+        has_grown = join is not None
+        for target, (_, labels) in enumerate(results):
+            if len(labels):
+                follow_drift(self.drifts[target], self.fleets[target], labels, rules[target]["learns"])
                 has_grown = True
-                learned, held = learner.labels_learned, learner.labels_held
-            if join:
-                answers = self._learn_late(join, target, inputs, events)
-            else:
-                answers = learner.advance(inputs, receipts, schedule)
-            first_row = join.first_row if join else self.rows
-            follow(book, rules, events, receipts, held_last, first_row, facts, answers, cold_rows)
-            if len(events):
-                counted[LEARNED] += learner.labels_learned - learned
-                if learner.labels_held > held:
-                    counted[HELD] += learner.labels_held - held
-            outcomes.append((answers, events))
-        self.rows += len(inputs)
+                # Held labels that these have confirmed are learned now.
+                if held[target] or HELD in labels["outcome"]:
+                    suspects = held[target] + np.count_nonzero(labels["outcome"] == HELD)
+                    counts[target][LEARNED] += max(0, suspects - self.learners[target].labels_held)
         if has_grown:
             self._measure()
-        return outcomes
+        return results
 
-    def query(self, inputs: Floats, horizons: Floats) -> list[Floats]:
+    def query(self, samples: Samples, horizons: Floats) -> list[Floats]:
         """Each target's answers if each row came next and stayed for its horizon. Changes nothing."""
-        is_cold = self.history and self.history.rows_lacking
-        if self.history:
-            inputs = self.history.suppose(inputs, horizons)
-        answers = [learner.query(inputs) for learner in self.learners]
-        for own, book, rules in zip(answers, self.books, self.rules, strict=True):
-            if is_cold or is_stale(book, rules):
-                own[:, QUALITY] = np.maximum(own[:, QUALITY], WARMING_UP if is_cold else STALE)
+        is_cold = bool(self.history and self.history.rows_lacking)
+        features = self.history.suppose(samples.inputs, horizons) if self.history else samples.inputs
+        answers = [learner.query(features, horizons) for learner in self.learners]
+        for own, state, rules in zip(answers, self.label_states, self.blueprint.rules, strict=True):
+            limit_qualities(own, state, rules, samples.meta, is_cold)
         return answers
 
     def state(self) -> dict[str, Any]:
         return {
-            "learners": [learner.state() for learner in self.learners],
             "rows": self.rows,
-            "books": self.books,
+            "labels": list(map(as_fields, self.label_states)),
+            "drifts": list(map(as_fields, self.drifts)),
             "history": self.history and self.history.state(),
             "join": self.join and self.join.state(),
+            **self._model_state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """All but the learners and the history, which the constructor took."""
+        """All but the learners and the categories, which the constructor took."""
         self.rows = int(state["rows"])
-        for book, stored in zip(self.books, state["books"], strict=True):
-            book[:] = stored
+        self.history = self.blueprint.features.restore_history(state["history"])
+        for records, name in (
+            (self.label_states, "labels"),
+            (self.drifts, "drifts"),
+            (self.fleets, "fleets"),
+        ):
+            for record, fields in zip(records, state[name], strict=True) if name in state else ():
+                from_fields(record, fields)
         if self.join:
             self.join.first_row = self.rows
             if state["join"]:
                 self.join.restore(state["join"], self.rows)
         self._measure()
 
-    def _measure(self) -> None:
-        self.nbytes = _OBJECT_BYTES + (self.history.past.nbytes if self.history else 0)
-        parts = 0
+    def _model_state(self) -> dict[str, Any]:
+        return model_state(self.learners, self.known, self.fleets)
+
+    def _model_size(self) -> tuple[int, int]:
+        """Its bytes, and its regions or rules."""
+        nbytes = parts = 0
         for learner in self.learners:
-            self.nbytes += learner.nbytes
-            parts += learner.parts
-        self.size = Census(parts)
+            nbytes, parts = nbytes + learner.nbytes, parts + learner.parts
+        return nbytes, parts
+
+    def _measure(self) -> None:
+        nbytes, parts = self._model_size()
+        self.nbytes = nbytes + _OBJECT_BYTES + (self.history.past.nbytes if self.history else 0)
+        is_drifting = any([drift["is_drifting"] for drift in self.drifts])  # noqa: C419
         if join := self.join:
-            self.nbytes += join.nbytes + join.early.nbytes
-            self.size = Census(parts, join.end - join.oldest, len(join.early))
+            self.nbytes += join.nbytes + join.pending.nbytes
+            self.size = Census(parts, join.end - join.oldest, len(join.pending), is_drifting)
+        else:
+            self.size = Census(parts, 0, 0, is_drifting)
 
-    def _with_own_labels(
-        self, inputs: Floats, labels: Floats, facts: Floats, claims: Floats, counts: Sequence[Counts]
-    ) -> Floats:
-        """`claims` and those of the labels that the samples carry, in order of arrival."""
-        own = []
-        for target, rules in enumerate(self.rules):
-            events, _ = sift(self.books[target], rules, labels[target], inputs, facts, counts[target])
-            if not len(events):
-                continue
-            rows = events[:, RECEIPT].astype(np.intp)
-            instants = facts[rows, SAMPLED_AT]
-            if rules[DEAD_TIME] or rules[WINDOW]:
-                instants = np.where(np.isnan(instants), facts[rows, TIME], instants) - rules[DEAD_TIME]
-            found = new_claims(rows + 1, OF_ROW, rows, target, events[:, LABEL], instants + rules[MAX_WAIT])
-            if (is_timed := ~np.isnan(instants)).any():
-                found[is_timed, KIND], found[is_timed, WHERE] = AT_TIME, instants[is_timed]
-            own.append(found)
-        if not own:
-            return claims
-        if len(own) == 1 and not len(claims):
-            return own[0]
-        claims = np.concatenate([*own, claims])
-        return claims[np.argsort(claims[:, ARRIVAL], kind="stable")]
+    def _rows(self, samples: Samples) -> _Rows:
+        features, times, doubts, ahead = samples.inputs, samples.meta["time"].copy(), None, None
+        if self.history and self.blueprint.forecast:
+            features, ahead = self.history.extend_ahead(features, self.blueprint.forecast)
+        elif self.history:
+            features = self.history.extend(features)
+        if samples.suspect is not None and samples.suspect.any():
+            doubts = np.ascontiguousarray(samples.suspect[:, self.blueprint.features.sources], np.uint8)
+        return _Rows(features, times, doubts, ahead)
 
-    def _learn_late(self, join: Join, target: int, inputs: Floats, events: Floats) -> Floats:
-        learner, receipts = self.learners[target], join.receipts[target]
-        start = join.end - len(inputs)
-        if not len(events):
-            return learner.advance(inputs, receipts[: join.end], np.empty((0, SCHEDULE_WIDTH)))
-        # A label for several samples needs their mean receipt, so the learner stops for each such label.
-        pieces = []
-        done = taken = 0
-        for stop in [*np.flatnonzero(events[:, FIRST] != events[:, RECEIPT]).tolist(), len(events)]:
-            until = int(events[stop, DUE]) if stop < len(events) else len(inputs)
-            plain = events[taken:stop]
-            schedule = np.ascontiguousarray(plain[plain[:, FATE] == LEARNED, :SCHEDULE_WIDTH])
-            schedule[:, DUE] -= done
-            pieces.append(learner.advance(inputs[done:until], receipts[: start + until], schedule))
-            done, taken = until, stop + 1
-            if stop < len(events):
-                mean = join.mean_receipt(target, events[stop], self.rules[target])
-                events[stop, ANSWERED] = mean[0, SERVED]
-                if events[stop, FATE] == LEARNED:
-                    schedule = events[stop : stop + 1, :SCHEDULE_WIDTH].copy()
-                    schedule[0, DUE] = schedule[0, RECEIPT] = 0
-                    learner.advance(inputs[:0], mean, schedule)
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    def _advance_prompt(
+        self, target: int, labels: Structs, meta: Structs, rows: _Rows, cold_rows: int
+    ) -> Result:
+        learner, rules, served = (
+            self.learners[target],
+            self.blueprint.rules[target],
+            np.zeros(len(meta), SERVED),
+        )
+        schedule = schedule_of(labels, meta, served, rules, 0) if len(labels) else _NOTHING_DUE
+        answers = learner.advance(
+            rows.features, np.empty((len(meta), learner.context_width)), schedule, *rows[1:]
+        )
+        outcomes = learner.outcomes if len(schedule) else _NOTHING_DUE
+        track(
+            self.label_states[target],
+            rules,
+            labels,
+            outcomes,
+            meta,
+            served,
+            answers,
+            0,
+            0,
+            self.rows,
+            cold_rows,
+        )
+        return answers, labels
+
+    def _advance_late(self, join: Join, target: int, labels: Structs, rows: _Rows, cold_rows: int) -> Result:
+        """The learner stops before each label whose samples can be chosen only once they are answered."""
+        learner, rules, state = self.learners[target], self.blueprint.rules[target], self.label_states[target]
+        samples, served, contexts = join.samples, join.served[target], join.contexts[target]
+        count = len(rows.times)
+        start = join.end - count
+
+        def advance(labels: Structs, schedule: Floats, contexts: Floats, done: int, until: int) -> Floats:
+            part = rows if until - done == count else rows.part(done, until)
+            answers = learner.advance(part.features, contexts, schedule, *part[1:])
+            outcomes = learner.outcomes if len(schedule) else _NOTHING_DUE
+            track(
+                state,
+                rules,
+                labels,
+                outcomes,
+                samples,
+                served,
+                answers,
+                start,
+                done,
+                join.first_row,
+                cold_rows,
+            )
+            return answers
+
+        if not len(labels):
+            return advance(labels, _NOTHING_DUE, contexts[: join.end], 0, count), labels
+        if len(self.learners) > 1:
+            labels = labels.compress(labels["target"] == target)
+        done, pieces = 0, []
+        for first, stop in pairwise([-1, *labels["needs_answers"].nonzero()[0].tolist(), len(labels)]):
+            if first >= 0:
+                label = labels[first : first + 1]
+                choose(label[0], samples, served, join.blocks, rules)
+                schedule = schedule_of(label, samples, served, rules, done)
+                schedule[:, CONTEXT] = 0
+                advance(label, schedule, mean_context(label[0], samples, served, contexts, rules), done, done)
+            plain, until = (
+                labels[first + 1 : stop],
+                int(labels[stop]["met"]) // 2 if stop < len(labels) else count,
+            )
+            schedule = schedule_of(plain, samples, served, rules, done)
+            pieces.append(advance(plain, schedule, contexts[: start + until], done, until))
+            done = until
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces), labels
+
+
+def model_state(learners: Sequence[Learner], known: Known, fleets: Sequence[Struct]) -> dict[str, Any]:
+    """The part of a sensor's state that the units of a fleet share."""
+    return {
+        "learners": [learner.state() for learner in learners],
+        "categories": known,
+        "fleets": list(map(as_fields, fleets)),
+    }

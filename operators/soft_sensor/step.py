@@ -1,128 +1,134 @@
-"""What the `rbf` and `fuzzy` steps share: a soft sensor for each key, driven by a batch's columns."""
+"""What every model step does with a batch: it gives each key's soft sensor its turn, and reports on the labels."""
 
 import logging
-import time
-from abc import abstractmethod
-from collections.abc import Sequence
-from copy import deepcopy
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from streamcell.operators.learning.learner import ANSWER_WIDTH, LABEL, RECEIPT, Floats, Learner
-from streamcell.operators.learning.model import SampleModel
-from streamcell.operators.preparation.watermark import FAULTS
+from streamcell.operators.learning.learner import ANSWER_WIDTH, DEVIATION, QUALITY, Floats
 from streamcell.operators.soft_sensor.answers import AnswerWriter
 from streamcell.operators.soft_sensor.config_warnings import Watch
-from streamcell.operators.soft_sensor.join import NO_CLAIMS, id_numbers, new_claims
-from streamcell.operators.soft_sensor.keys import Shares, Strays, deal_claims
-from streamcell.operators.soft_sensor.labels import ANSWERED, FACTS_WIDTH, TIME, tally
-from streamcell.operators.soft_sensor.matching import WITH_ID
-from streamcell.operators.soft_sensor.meter import (
-    LEARNED,
+from streamcell.operators.soft_sensor.ids import id_numbers
+from streamcell.operators.soft_sensor.keys import GivenUp, KeyGroups, Turn, turns_by_key, turns_in_order
+from streamcell.operators.soft_sensor.layouts import (
+    BLANK_LABEL,
+    BLANK_SAMPLE,
+    NO_LABELS,
     NO_MODEL,
     OUTCOME_NAMES,
     UNMATCHED,
-    Comparison,
-    SampleMeter,
-    Sizes,
-    TargetMeter,
+    WITH_ID,
+    filled,
+    joined,
 )
-from streamcell.operators.soft_sensor.reading import Reader
-from streamcell.operators.soft_sensor.sensor import Outcome, Sensor
-from streamcell.operators.soft_sensor.settings import SampleSettings
+from streamcell.operators.soft_sensor.meter import Census, Progress, SampleMeter, Sizes, TargetMeter
+from streamcell.operators.soft_sensor.scores import Decided, score_records
+from streamcell.operators.soft_sensor.sensor import Samples, Sensor
+from streamcell.operators.soft_sensor.stored import StoredSensors
 from streamcell.stream.batch import Batch
+from streamcell.stream.contracts import Reading
 from streamcell.stream.durations import spelled
 from streamcell.stream.errors import InputError
-from streamcell.stream.flow import Flow, FlowInput, Reading
+from streamcell.stream.flow import Flow, FlowInput
+from streamcell.stream.quality import QUALITY_NAMES
 from streamcell.stream.settings import settings
 from streamcell.stream.state import KeyedState
 from streamcell.stream.threads import off_loop
-from streamcell.stream.validity import Validity
 
 log = logging.getLogger("streamcell")
-
-Model = TypeVar("Model", bound=SampleModel)
 
 HORIZON = "horizon"
 """A query's field: for how many more rows its inputs stay as they are."""
 
 # From about here a batch's arithmetic takes longer than the hop to a thread and back.
 _OFF_LOOP_ROWS = 128
-_MOST_COMPARED = 50
+
+
+class _Round:
+    """What one batch has done. It reaches the meter only once the batch has passed every step."""
+
+    def __init__(self, targets: int, rows: int, width: int) -> None:
+        self.answers = [np.empty((rows, width)) for _ in range(targets)]
+        self.counts = [np.zeros(len(OUTCOME_NAMES), np.int64) for _ in range(targets)]
+        self.decided: list[list[Decided]] = [[] for _ in range(targets)]
+        self.qualities: list[Any] = []
+        self.progress: list[Progress] = []
+        self.begin_to_drift: list[str] = []
 
 
 @settings
-class SampleStep(SampleSettings):
-    type_name: ClassVar[str]
+class SampleStep(StoredSensors):
+    side_outputs = ("scores",)
+    is_read_only_in_queries = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.meter = SampleMeter(list(map(TargetMeter, self.targets, self.outputs)))
-        self.template = self.make_model()
-        if self.model:
-            self._check_fit(self.template, str(self.model))
-        self._reader = Reader(self, self.meter, f"step {self.state_name}", None, Validity())
+        self.is_silent = False
+        """Adds no fields: for a model that runs only to be compared with another."""
         self._watch = Watch(self, None, ())
-        self._writer = AnswerWriter(self, Validity())
+        self._writer = AnswerWriter(self)
+        self._leap: float | None = None
 
-    @abstractmethod
-    def make_model(self) -> SampleModel:
-        """The model that makes and restores learners. Loaded from `model`, it holds those to start from."""
-
-    @abstractmethod
-    def details(self, output: str, answers: Floats) -> dict[str, Any]:
-        """The model's own fields beside the value, as columns."""
+    @property
+    def answer_width(self) -> int:
+        return ANSWER_WIDTH
 
     @property
     def estimates_label(self) -> bool:
         """Whether the value can be compared with the label. A latent feature cannot."""
         return True
 
-    def _load_or_make(self, cls: type[Model], **given: Any) -> Model:
-        given = {name: value for name, value in given.items() if value is not None}
-        if not self.model:
-            return cls(**given)
-        model = cls.load(self.model)
-        for name, value in given.items():
-            if (own := getattr(model, name)) != value:
-                raise InputError(f"{self.model} has its own {name}, {own!r}; leave {name} out")
-        return model
+    def details(self, output: str, answers: Floats) -> dict[str, Any]:
+        """The fields beside the value, its quality and the reason, as columns."""
+        return {f"{output}_std": answers[:, DEVIATION]}
+
+    def review(self, key: str, sensor: Sensor) -> None:
+        """Called after a batch with labels, for one of the keys that had some."""
 
     # The step in its flow
 
     @property
-    def identity(self) -> dict[str, Any]:
-        return {"type": self.type_name, "inputs": self.features, "target": self.targets}
+    def one_task(self) -> bool:
+        return self.is_shared
 
     @property
-    def is_read_only_in_queries(self) -> bool:
-        return True
+    def watermark_leap(self) -> float | None:
+        return self._leap
 
     @property
     def added_fields(self) -> Sequence[str]:
-        nothing = np.empty((0, ANSWER_WIDTH))
+        nothing = np.empty((0, self.answer_width))
         return [
             name
-            for output in self.outputs
+            for output in (() if self.is_silent else self.outputs)
             for name in (output, *self.details(output, nothing), f"{output}_quality", f"{output}_reason")
         ]
 
     def attach(self, flow: Flow) -> None:
-        later = [step.operator for step in flow.steps]
-        later = later[later.index(self) :]
-        if early := [n for step in later for n in step.added_fields if n in (*self.inputs, *self.targets)]:
+        steps = [step.operator for step in flow.steps]
+        place, read = steps.index(self), {*self.inputs, *self.targets}
+        if early := [name for step in steps[place:] for name in step.added_fields if name in read]:
             raise InputError(
                 f"step {self.state_name} reads {early[0]!r} before it is made; reorder the steps"
             )
-        validity = Validity(flow.missing, flow.quality, frozenset(flow.added_fields))
-        title = f"step {self.state_name} of flow {flow.name}"
-        self._reader = Reader(self, self.meter, title, flow.labels, validity)
-        self._writer = AnswerWriter(self, validity)
-        flags = [flag for name in self.inputs if (flag := validity.flag_of(name))]
+        if self.is_shared and not flow.key:
+            raise InputError(
+                f"step {self.state_name} has `share`, so the flow needs a `key` that names the units"
+            )
+        if self.delay and flow.labels:
+            raise InputError(
+                f"step {self.state_name} has a `delay`, which is for labels in the samples; leave it out"
+            )
+        self._lay_out(f"step {self.state_name} of flow {flow.name}", flow.labels)
+        # An earlier step, such as `assemble`, may need a wrong clock to be noticed much sooner. That suits this one.
+        if self._reader.waits_by_time and not any(step.watermark_leap for step in steps[:place]):
+            self._leap = float(self._reader.rules[0]["max_wait"])
+        flags = [flag for name in self.inputs if (flag := flow.validity.flag_of(name))]
         # Only some inputs may have a flag. A pattern that fits none is a mistake.
-        expected = [*self._controls(), *(flags if len(set(flags)) == 1 else ())]
-        self._watch = Watch(self, flow, expected)
+        self._watch = Watch(self, flow, [*self._controls(), *(flags if len(set(flags)) == 1 else ())])
 
     def fields_read(self, flow: Flow, feed: FlowInput) -> Reading:
         required, optional = list(self.inputs), list(self.targets)
@@ -132,10 +138,22 @@ class SampleStep(SampleSettings):
             optional = [HORIZON]
         else:
             required += self._controls()
-            if self.learn and not flow.labels and not self.model:
+            if self.learn and not flow.labels and not self.starts_trained:
                 required += self.targets
         flags = [flow.quality.flag_of(name) for name in (*required, *optional)] if flow.quality else []
         return Reading(required, [*optional, *filter(None, flags)], self.added_fields)
+
+    @property
+    def has_label_source(self) -> bool:
+        return self._reader.labels_feed is not None
+
+    @property
+    def joins_by_id(self) -> bool:
+        return self._reader.sample_id is not None
+
+    @property
+    def starts_trained(self) -> bool:
+        return False
 
     def _controls(self) -> list[str]:
         sampled_at = self.sampled_at.field if self.sampled_at else None
@@ -143,162 +161,165 @@ class SampleStep(SampleSettings):
         return [name for name in names if name]
 
     def warm_up(self) -> None:
-        self.template.warm_up()
-        if self.model:
-            self.state_from(self.template)
-        sensor = self._sensor([self.template.new_learner(len(self.features)) for _ in self.targets])
-        inputs, facts = np.zeros((1, len(self.inputs))), np.zeros((1, FACTS_WIDTH))
-        claims = new_claims(1, WITH_ID, 0, 0, id_numbers(["1"])) if sensor.join else NO_CLAIMS
-        counts = np.zeros((len(self.targets), len(OUTCOME_NAMES)), np.int64)
-        outcomes = sensor.advance(inputs, np.zeros((len(self.targets), 1)), facts, claims, list(counts))
-        tally(outcomes[0][1], counts[0], np.zeros(3))
-        sensor.query(inputs, np.zeros(1))
-        if self.new_if_changed:
-            id_numbers(["1"])
+        """A lot of two samples with its label, and a query."""
+        common: Any = self.new_state(None) if self.is_shared else None
+        sensor, lot = self._sensor_of(self.new_state(""), common), id_numbers(["1", "1"])
+        meta = filled(BLANK_SAMPLE, 2, id=lot, time=0)
+        samples = Samples(np.zeros((2, len(self.encoding.owners))), np.zeros((len(self.targets), 2)), meta)
+        label = filled(BLANK_LABEL, bool(sensor.join), label=1, kind=WITH_ID, where=lot[0], arrival=2)
+        _, labels = sensor.advance(samples, label, _Round(len(self.targets), 0, 0).counts)[0]
+        TargetMeter("", "").count(labels, True)
+        sensor.query(samples, np.zeros(2))
 
-    # State. The key None holds no model, but the labels of keys that have none yet.
-
-    def new_state(self, key: str | None) -> Sensor | Strays:
-        if key is None:
-            return Strays({})
-        if self.model:
-            return self.state_from(self.template)
-        return self._sensor([self.template.new_learner(len(self.features)) for _ in self.targets])
-
-    def dump_state(self, value: Sensor | Strays) -> Any:
-        return list(value.claims.items()) if isinstance(value, Strays) else value.state()
-
-    def load_state(self, key: str | None, dumped: Any) -> Sensor | Strays:
-        try:
-            if key is None:
-                return Strays(dict(dumped))
-            sensor = self._sensor([self.template.restore_learner(state) for state in dumped["learners"]])
-            sensor.history = self.derived.restore_history(dumped["history"])
-            sensor.restore(dumped)
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(
-                f"the stored state of {self._reader.title} is not valid for key {key!r} ({error}); "
-                "replace it with `streamcell state import` or `streamcell state reset`"
-            ) from None
-        return sensor
-
-    def state_bytes(self, value: Sensor | Strays) -> int:
-        return 500 * value.count if isinstance(value, Strays) else value.nbytes
-
-    def state_from(self, model: SampleModel) -> Sensor:
-        """One key's state that starts as a copy of `model`."""
-        self._check_fit(model, "the model")
-        return self._sensor([model.restore_learner(deepcopy(learner.state())) for learner in model.learners])
-
-    def model_from(self, value: Sensor) -> SampleModel:
-        """One key's state as a model that can be saved."""
-        return self.template.clone().adopt(value.learners, self.features, self.targets)
-
-    def _sensor(self, learners: list[Learner]) -> Sensor:
-        return Sensor(learners, self._reader.rules, self.derived.new_history(), self._reader.waits)
-
-    def _check_fit(self, model: SampleModel, origin: str) -> None:
-        if not isinstance(model, type(self.template)):
-            raise InputError(f"{origin} is a {model.kind}, which a step of type {self.type_name} cannot use")
-        if not model.learners:
-            raise InputError(f"{origin} has learned nothing; train it before saving it")
-        if model.input_names not in (None, self.features):
-            raise InputError(
-                f"{origin} is for the inputs {model.input_names}, not {self.features}; "
-                "give the step the same inputs, lags, averages and changes, in that order"
-            )
-        if model.target_names not in (None, self.targets) or len(model.learners) != len(self.targets):
-            wanted = model.target_names or f"{len(model.learners)} unnamed"
-            raise InputError(
-                f"{origin} is for the target(s) {wanted}, not {self.targets}; give the step the same"
-            )
-        if model.input_names is None:
-            # It was trained on an array. This refuses another number of inputs.
-            model.predict(np.empty((0, len(self.features))))
+    def on_expiry(self, key: str, state: KeyedState) -> None:
+        self.meter.sizes.setdefault(state, Sizes()).forget(key)
 
     # Batches
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         if not (batch or batch.labels):
             return batch
-        if not (self._watch.is_done or batch.is_query or batch.is_replay):
+        if not (self._watch.is_done or batch.is_query or batch.is_replay or self.is_silent):
             for notice in self._watch.notices(batch):
                 log.warning("%s %s", self._reader.title, notice)
-        inputs = self._reader.numbers(batch, self.inputs)
         work = self._query if batch.is_query else self._advance
         if len(batch) + len(batch.labels_due) < _OFF_LOOP_ROWS:
-            answers = work(batch, state, inputs)
+            work(batch, state)
         else:
-            answers = await off_loop(work, batch, state, inputs)
-        if batch:
-            for meter, own in zip(self.meter.targets, answers, strict=True):
-                self._writer.write(batch, meter, inputs, own, self.details(meter.output, own))
+            await off_loop(work, batch, state)
         return batch
 
-    def _query(self, batch: Batch, state: KeyedState, inputs: Floats) -> list[Floats]:
-        shares = Shares(batch.keys)
-        inputs, horizons = shares.gathered(inputs), shares.gathered(batch.numbers([HORIZON])[:, 0].copy())
-        parts = [state.peek(key).query(inputs[a:b], horizons[a:b]) for key, (a, b) in shares.spans.items()]
-        return [shares.scattered(np.concatenate(own)) for own in zip(*parts, strict=True)]
+    def finish(self, state: KeyedState) -> Batch | None:
+        """The labels that waited only for further rows, of their `delay` or of their lot, need wait no longer."""
+        if not (self.delay or self._reader.sample_id):
+            return None
+        keys = sorted(
+            key for key in state if key is not None and self.sensor_in(state, key).size.early_labels
+        )
+        batch, done = Batch.of([]), _Round(len(self.targets), 0, self.answer_width)
+        nothing = Samples(
+            np.empty((0, len(self.encoding.owners))), np.empty((len(self.targets), 0)), BLANK_SAMPLE[:0]
+        )
+        self._take_turns([Turn(key, 0, 0) for key in keys], nothing, {}, state, done, is_last=True)
+        self._send_scores(batch, done, None)
+        self._count(done)
+        return batch
 
-    def _advance(self, batch: Batch, state: KeyedState, inputs: Floats) -> list[Floats]:
-        reader, shares, is_counted = self._reader, Shares(batch.keys), not batch.is_replay
-        labels, facts = reader.targets(batch, batch.is_replay), reader.facts(batch)
-        if reader.needs_time and batch and batch.records[-1]["_time"] is None:
+    def _query(self, batch: Batch, state: KeyedState) -> None:
+        groups, samples = KeyGroups(batch.keys), self._reader.samples(batch)
+        samples = Samples(groups.gathered(samples.inputs), samples.values, groups.gathered(samples.meta))
+        names = {name: groups.gathered(values) for name, values in self._reader.categories(batch).items()}
+        horizons, parts = groups.gathered(np.nan_to_num(batch.numbers([HORIZON])[:, 0]).clip(0, 1e9)), []
+        for key, (start, end) in groups.spans.items():
+            sensor = self.sensor_in(state, key)
+            for name, values in names.items():
+                for row in range(start, end):
+                    known = {name: list(sensor.known.get(name, ()))}
+                    self.encoding.encode(samples.inputs[row : row + 1], name, values[row : row + 1], known)
+            parts.append(sensor.query(samples.part(start, end), horizons[start:end]))
+        self._write(batch, groups, samples, [np.concatenate(own) for own in zip(*parts, strict=True)])
+
+    def _advance(self, batch: Batch, state: KeyedState) -> None:
+        reader, limit = self._reader, self.max_waiting
+        samples, names, (labels, label_keys) = (
+            reader.samples(batch),
+            reader.categories(batch),
+            reader.labels(batch),
+        )
+        if self.needs_time and batch and batch.times[-1] is None:
             batch.unusable = (
                 f"step {self.state_name} works by time, and the record has none; set the flow's `time`"
             )
-        if shares.order is not None:
-            inputs, facts, labels = (
-                inputs[shares.order],
-                facts[shares.order],
-                labels.take(shares.order, axis=1),
+        groups = KeyGroups([] if self.is_shared else batch.keys)
+        if groups.order is not None:
+            inputs, values, meta, suspect = samples
+            suspect = suspect if suspect is None else groups.gathered(suspect)
+            samples = Samples(
+                groups.gathered(inputs), groups.gathered(values, 1), groups.gathered(meta), suspect
             )
-        meters = self.meter.targets if is_counted else list(map(TargetMeter, self.targets, self.outputs))
-        counts = [meter.label_counts for meter in meters]
-        before = [counted.tolist() for counted in counts]
+            names = {name: groups.gathered(values) for name, values in names.items()}
+        given_up: GivenUp = []
+        if self.is_shared:
+            turns = turns_in_order(batch.keys, labels, label_keys, state, limit, given_up)
+        else:
+            turns = turns_by_key(groups, labels, label_keys, state, limit, given_up)
+        done = _Round(len(self.targets), len(batch), self.answer_width)
+        self._take_turns(turns, samples, names, state, done)
+        for _, label in given_up:
+            done.counts[label["target"][0]][NO_MODEL] += 1
+        done.qualities = self._write(batch, groups, samples, done.answers)
+        if not batch.is_replay:
+            self._send_scores(batch, done, groups)
+            batch.on_success(partial(self._count, done))
+            for key, *_ in done.decided[0][-1:]:
+                self.review(key, self.sensor_in(state, key))
 
-        spans = shares.spans
-        claims: dict[str, Floats] = {}
-        if batch.labels or None in state:
-            claims, given_up = deal_claims(*reader.claims(batch), shares, state, self.max_waiting)
-            spans = spans | {key: (0, 0) for key in claims if key not in spans}
-            for target in given_up:
-                counts[target][NO_MODEL] += 1
-        sizes = self.meter.sizes.setdefault(state, Sizes())
-        answers = [np.empty((len(batch), ANSWER_WIDTH)) for _ in meters]
-        scores = [meter.score if self.estimates_label else np.zeros(3) for meter in meters]
-        for key, (start, end) in spans.items():
-            sensor: Sensor = state[key]
-            faults = sensor.join.clock.item(FAULTS) if sensor.join else 0.0
-            outcomes = sensor.advance(
-                inputs[start:end], labels[:, start:end], facts[start:end], claims.get(key, NO_CLAIMS), counts
-            )
-            for target, (own, events) in enumerate(outcomes):
-                answers[target][start:end] = own
-                if len(events):
-                    tally(events, counts[target], scores[target])
+    @property
+    def needs_time(self) -> bool:
+        return self._reader.needs_time
+
+    def _take_turns(
+        self,
+        turns: Iterable[Turn],
+        samples: Samples,
+        names: dict[str, Any],
+        state: KeyedState,
+        done: _Round,
+        is_last: bool = False,
+    ) -> None:
+        sizes, is_observed = self.meter.sizes.setdefault(state, Sizes()), bool(self.meter.observers)
+        common = state[None] if self.is_shared else None
+        for key, start, end, arrived in turns:
+            sensor, part = self._sensor_of(state[key], common), samples.part(start, end)
+            for name, values in names.items():
+                self.encoding.encode(part.inputs, name, values[start:end], sensor.known)
+                part.meta["has_gap"] |= np.isnan(part.inputs[:, self.encoding.spans[name].start])
+            first_row, was_drifting = sensor.rows, sensor.size.drifting_keys
+            for target, (answers, labels) in enumerate(sensor.advance(part, arrived, done.counts, is_last)):
+                done.answers[target][start:end] = answers
+                if len(labels):
+                    done.decided[target].append(Decided(key, start, labels))
+                if is_observed:
+                    done.progress.append(Progress(key, target, first_row, part.meta, answers, labels))
             sizes.note(key, sensor.size)
-            if sensor.join and is_counted:
-                self.meter.bad_clocks += int(sensor.join.clock.item(FAULTS) - faults)
-                self._note_comparisons(key, sensor, outcomes)
+            if sensor.size.drifting_keys > was_drifting:
+                done.begin_to_drift.append(key)
+        if common:
+            sizes.note(None, Census(sum(learner.parts for learner in common.learners)))
 
-        for target, meter in enumerate(meters):
-            if meter.label_counts[LEARNED] > before[target][LEARNED]:
-                meter.last_label_at = time.time()
-            if is_counted and meter.label_counts[UNMATCHED] > before[target][UNMATCHED]:
+    def _write(self, batch: Batch, groups: KeyGroups, samples: Samples, answers: list[Floats]) -> list[Any]:
+        if not batch:
+            return []
+        if self.is_silent:
+            return [own[:, QUALITY].astype(np.intp) for own in answers]
+        inputs = groups.scattered(samples.inputs)
+        return [
+            self._writer.write(batch, output, inputs, own, self.details(output, own))
+            for output, own in zip(self.outputs, map(groups.scattered, answers), strict=True)
+        ]
+
+    def _send_scores(self, batch: Batch, done: _Round, groups: KeyGroups | None) -> None:
+        if self.scores and (decided := [each for own in done.decided for each in own]):
+            batch.send("scores", *score_records(batch, decided, self.targets, groups and groups.batch_rows))
+
+    def _count(self, done: _Round) -> None:
+        for meter, qualities in zip(self.meter.targets, done.qualities, strict=False):
+            meter.quality_counts += np.bincount(qualities, minlength=len(QUALITY_NAMES))
+        for meter, counts, decided in zip(self.meter.targets, done.counts, done.decided, strict=True):
+            unmatched = meter.label_counts[UNMATCHED]
+            meter.label_counts += counts
+            if not decided:
+                continue
+            meter.count(joined([NO_LABELS, *(each.labels for each in decided)]), self.estimates_label)
+            for key, _, labels in decided if self._reader.waits_by_time and self.estimates_label else ():
+                meter.compare(key, labels)
+            if meter.label_counts[UNMATCHED] > unmatched:
                 self._warn_of_unmatched(meter)
-        return list(map(shares.scattered, answers))
-
-    def _note_comparisons(self, key: str, sensor: Sensor, outcomes: list[Outcome]) -> None:
-        assert sensor.join
-        for meter, (_, events) in zip(self.meter.targets, outcomes, strict=True):
-            for event in events[-_MOST_COMPARED:].tolist() if self.estimates_label else ():
-                if event[ANSWERED] == event[ANSWERED]:
-                    when = sensor.join.samples.item(int(event[RECEIPT]), TIME)
-                    meter.recent.append(
-                        Comparison(key, int(when) if when == when else None, event[LABEL], event[ANSWERED])
-                    )
+        for key in done.begin_to_drift:
+            whose = f"the offset of {key!r}" if key else "its offset"
+            self._reader.warn(f"drift {key}", f"finds that {whose} has moved by more than noise explains")
+        for observe in self.meter.observers:
+            observe(done.progress)
 
     def _warn_of_unmatched(self, meter: TargetMeter) -> None:
         how = (

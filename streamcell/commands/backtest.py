@@ -28,6 +28,21 @@ _LAB_OPTIONS = _TIME_OPTIONS | {
     "format": "--lab-time-format",
     **{name: f"--lab-{name}" for name in ("sheet", "decimal", "encoding")},
 }
+_OF_TABLES = {
+    *("target", "inputs", "delay", "key", "share", "kind", "dynamics", "categories", "gains", "input_range"),
+    *(
+        "output_range",
+        "lags",
+        "averages",
+        "changes",
+        "lab_delay",
+        "label_id",
+        "tolerance",
+        "dead_time",
+        "window",
+    ),
+    *("max_wait", "label_range", "repeats", "new_if", "new_if_changed", "freeze_if", "missing"),
+}
 
 
 def _column(help: str) -> Any:
@@ -40,14 +55,36 @@ def _duration(help: str) -> Any:
 
 @naming_options(**_TIME_OPTIONS)
 def backtest(
+    context: typer.Context,
     table: Annotated[
-        Path, typer.Argument(help="The samples, in order of time: CSV, TSV, xlsx or JSON Lines.")
+        Path,
+        typer.Argument(
+            help="The samples (CSV, TSV, xlsx, Parquet or JSON Lines), or a pipeline's TOML file."
+        ),
     ],
-    target: Annotated[str, _column("What to predict.")],
+    target: Annotated[str | None, _column("What to predict. A table needs it.")] = None,
     inputs: Annotated[str | None, Option(help="Default: the other numeric columns.", metavar="A,B")] = None,
     delay: Annotated[int, Option(help="Labels come this many rows late.", min=0, max=1_000_000)] = 0,
     key: Annotated[str | None, _column("One model for each of its values, such as a unit.")] = None,
+    share: Annotated[
+        bool, Option("--share", help="With --key: one model for all, and an offset for each.")
+    ] = False,
     kind: Annotated[Literal["rbf", "fuzzy"], Option("--type", help="The model.")] = "rbf",
+    dynamics: Annotated[
+        Literal["auto", "off"] | None,
+        Option(help="Whether to find dead times and time constants. Default: auto."),
+    ] = None,
+    categories: Annotated[str | None, Option(help="Inputs whose values are names.", metavar="A,B")] = None,
+    gains: Annotated[
+        list[str] | None,
+        Option(help="An input's gain: A=+, A=- or A=LOW,HIGH. May be repeated.", metavar="A=+"),
+    ] = None,
+    input_range: Annotated[
+        list[str] | None, Option(help="Other values are suspect. May be repeated.", metavar="A=LOW,HIGH")
+    ] = None,
+    output_range: Annotated[
+        str | None, Option(help="Keep the value within this.", metavar="LOW,HIGH")
+    ] = None,
     lags: Annotated[
         str | None, Option(help="Also use each input as it was so many rows ago.", metavar="2,5")
     ] = None,
@@ -57,6 +94,9 @@ def backtest(
     save: Annotated[Path | None, Option(help="Write the model, for a live step to start from.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as one JSON object.")] = False,
     overwrite: Overwrite = False,
+    flow: Annotated[str | None, Option(help="Of a pipeline: only this flow.")] = None,
+    step: Annotated[str | None, Option(help="Of a pipeline: score only this model step.")] = None,
+    source: Annotated[Path | None, Option(help="Of a pipeline: a file in place of its topic.")] = None,
     labels: Annotated[Path | None, Option(help="A lab sheet that holds the target.")] = None,
     sampled: Annotated[str | None, _column("In the lab sheet: when each sample was taken.")] = None,
     arrived: Annotated[str | None, _column("In the lab sheet: when each result became known.")] = None,
@@ -96,13 +136,14 @@ def backtest(
     separator: Separator = None,
     header_row: HeaderRow = None,
 ) -> None:
-    """Replay a table, to see whether a model would have helped.
+    """Replay a table or a pipeline, to see whether a model would have helped.
 
-    The rows come as a live step would have met them, and the model is compared with hold-last and a linear one.
+    The rows come as a live flow would have met them. The model is compared with hold-last, the running mean and a
+    linear model. A pipeline's sinks and state are left alone.
     """
-    from streamcell.backtest.lab import Lab
-    from streamcell.backtest.plan import Plan
-    from streamcell.backtest.terminal import run_in_terminal
+    from streamcell.backtesting import terminal
+    from streamcell.backtesting.lab import Lab
+    from streamcell.backtesting.plan import Plan
     from streamcell.connectors.tables import Table
     from streamcell.stream.durations import duration_of
     from streamcell.stream.times import TimeField
@@ -116,13 +157,49 @@ def backtest(
         return TimeField(**given) if name else None
 
     for output in filter(None, (report, save)):
-        check_output(output, overwrite, [table, labels, save if output is report else None])
-    if not labels and (sampled or arrived or lab_delay or label_id):
-        raise InputError("--sampled, --arrived, --lab-delay and --id describe a lab sheet; add --labels FILE")
+        check_output(output, overwrite, [table, labels, source, save if output is report else None])
+    outputs = terminal.Outputs(report, save, as_json)
     if not time and (clock or time_unit or time_format):
         raise InputError("--clock, --time-unit and --time-format describe the rows' times; add --time COLUMN")
-    if save and key:
-        raise InputError("--save writes one model, and --key makes many; leave one of them out")
+    row_time = time_field(time, clock=clock, unit=time_unit, format=time_format)
+    form = {"zone": lab_zone or zone, "unit": lab_time_unit, "format": lab_time_format}
+    with naming_options(**_LAB_OPTIONS):
+        lab_times = time_field(sampled, **form), time_field(arrived, **form)
+    if table.suffix.lower() == ".toml":
+        from streamcell.backtesting.pipelines import StandIns
+        from streamcell.connectors.files.source import FileSource
+
+        for option in context.command.params:
+            if option.name in _OF_TABLES and context.params[option.name] not in (option.default, ()):
+                raise InputError(
+                    f"{option.opts[0]} is for a table; a pipeline takes its settings from {table}"
+                )
+        saved_as: dict[str, Any] = {
+            "decimal": decimal,
+            "encoding": encoding,
+            "sheet": sheet,
+            "separator": separator,
+        }
+        lab_saved_as: dict[str, Any] = {"decimal": lab_decimal, "encoding": lab_encoding, "sheet": lab_sheet}
+        stand_ins = StandIns(
+            FileSource(path=source, header_row=header_row, **saved_as) if source else None,
+            row_time,
+            FileSource(path=labels, **lab_saved_as) if labels else None,
+            *lab_times,
+        )
+        terminal.show_pipeline(table, flow, step, stand_ins, outputs)
+        return
+
+    if target is None:
+        context.fail("Missing option '--target'")
+    if flow or step or source:
+        raise InputError("--flow, --step and --source are for a pipeline's TOML file")
+    if not labels and (sampled or arrived or lab_delay or label_id):
+        raise InputError("--sampled, --arrived, --lab-delay and --id describe a lab sheet; add --labels FILE")
+    if save and key and not share:
+        raise InputError(
+            "--save writes one model, and --key makes many; add --share, or leave one of them out"
+        )
     samples = Table(
         table, missing=missing, decimal=decimal, encoding=encoding, sheet=sheet, separator=separator,
         header_row=header_row,
@@ -133,21 +210,18 @@ def backtest(
             waited = None if lab_delay is None else duration_of(lab_delay)
         except InputError as error:
             raise InputError(f"--lab-delay: {error}") from None
-        form = {"zone": lab_zone or zone, "unit": lab_time_unit, "format": lab_time_format}
         with naming_options(**_LAB_OPTIONS):
             results = Table(
                 labels, missing=missing, decimal=lab_decimal, encoding=lab_encoding, sheet=lab_sheet
             )
-            lab = Lab(
-                results,
-                target,
-                label_id,
-                key,
-                time_field(sampled, **form),
-                time_field(arrived, **form),
-                waited,
-            )
+            lab = Lab(results, target, label_id, key, *lab_times, waited)
     settings = {
+        "share": share or None,
+        "dynamics": dynamics,
+        "categories": None if categories is None else column_names(categories, samples.columns),
+        "gains": _by_input(gains, "--gains", ("+", "-")),
+        "input_range": _by_input(input_range, "--input-range"),
+        "output_range": _numbers(output_range, float, "--output-range"),
         "lags": _numbers(lags, int, "--lags"),
         "averages": _numbers(averages, int, "--averages"),
         "changes": _numbers(changes, int, "--changes"),
@@ -168,11 +242,21 @@ def backtest(
         kind,
         delay,
         key,
-        time_field(time, clock=clock, unit=time_unit, format=time_format),
+        row_time,
         lab,
         {name: value for name, value in settings.items() if value is not None},
     )
-    run_in_terminal(plan, report, save, as_json)
+    terminal.show_table(plan, outputs)
+
+
+def _by_input(given: list[str] | None, option: str, words: tuple[str, ...] = ()) -> dict[str, Any] | None:
+    table: dict[str, Any] = {}
+    for text in given or ():
+        name, _, value = text.rpartition("=")
+        if not name or name in table:
+            raise InputError(f"{option} must name each input once, as in flow=0,200")
+        table[name] = value if value in words else _numbers(value, float, option)
+    return table or None
 
 
 def _numbers(text: str | None, kind: type, option: str) -> list[Any] | None:

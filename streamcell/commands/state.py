@@ -31,7 +31,7 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 def list_models(
     config: Config,
     flow: Annotated[str | None, typer.Argument(help="One flow; by default, all.")] = None,
-    keys: Annotated[bool, typer.Option("--keys", help="Show each key's model.")] = False,
+    keys: Annotated[bool, typer.Option("--keys", help="Show each key, ranked by drift.")] = False,
 ) -> None:
     """Show each flow's models and positions."""
     from streamcell.config import load_pipeline
@@ -171,16 +171,33 @@ def _print_task(state: TaskState, flow: Flow, with_keys: bool) -> None:
 
     from streamcell.connectors.files.source import rows_read
 
-    last, present = state.commits[-1], {step.operator.state_name for step in flow.steps}
-    for step in last.identity["steps"]:
-        sizes = {
-            key: len(data) for (name, key), data in state.entries.items() if name == step and key is not None
-        }
-        absence = "" if step in present else "; it is not in this configuration"
-        print(f"  step {step}: {len(sizes):,} model(s), {decimal(sum(sizes.values()))}{absence}")
-        for key in sorted(filter(None, sizes)) if with_keys else ():
-            print(f"    {key!r}: {decimal(sizes[key])}")
+    last, operators = state.commits[-1], {step.operator.state_name: step.operator for step in flow.steps}
+    for step, identity in last.identity["steps"].items():
+        entries = {key: data for (name, key), data in state.entries.items() if name == step}
+        size, count = decimal(sum(map(len, entries.values()))), len(entries) - (None in entries)
+        what = "key(s) that share a model" if identity.get("share") else "model(s)"
+        absence = "" if step in operators else "; it is not in this configuration"
+        print(f"  step {step}: {count:,} {what}, {size}{absence}")
+        if with_keys:
+            _print_keys(operators.get(step), {key: data for key, data in entries.items() if key})
     for (role, name), offset in last.positions.items():
         print(f"  {role} from {name}: next is {rows_read(offset) if '#' in name else offset:,}")
     if logged := sum(len(commit.order) for commit in state.commits if commit.order is not None):
         print(f"  {logged:,} record(s) since the snapshot would be replayed")
+
+
+def _print_keys(operator: object, entries: dict[str, bytes]) -> None:
+    from rich.filesize import decimal
+
+    from streamcell.operators.soft_sensor.drift import drift_in
+    from streamcell.operators.soft_sensor.step import SampleStep
+    from streamcell.stream.checkpoint import Entry
+    from streamcell.stream.entries import dumped_in
+
+    drifts = dict.fromkeys(sorted(entries), (0.0, False))
+    if isinstance(operator, SampleStep):
+        for key, data in entries.items():
+            drifts[key] = drift_in(dumped_in(operator, Entry(operator.state_name, key, data)))
+    for key, (score, is_drifting) in sorted(drifts.items(), key=lambda item: -abs(item[1][0])):
+        drift = f", drift {score:+.1f}" * bool(score) + ", drifting" * is_drifting
+        print(f"    {key!r}: {decimal(len(entries[key]))}{drift}")

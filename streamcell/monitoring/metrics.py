@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from prometheus_client import ProcessCollector
 
 from streamcell.connectors.video.meter import VideoMeter
-from streamcell.operators.soft_sensor.meter import Census, SampleMeter, TargetMeter
+from streamcell.operators.soft_sensor.meter import Census, TargetMeter
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.flow import Flow
 from streamcell.stream.meters import LATENCY_BOUNDS
@@ -67,10 +67,10 @@ def _steps(flow: Flow) -> Iterator[tuple[tuple[str, str], list[KeyedState]]]:
         yield (flow.name, name), [task.states[name] for task in _tasks(flow)]
 
 
-def _models(flow: Flow) -> Iterator[tuple[tuple[str, str], tuple[SampleMeter, Census]]]:
+def _models(flow: Flow) -> Iterator[tuple[tuple[str, str], Census]]:
     for step, (labels, states) in zip(flow.steps, _steps(flow), strict=True):
         if isinstance(step.operator, SampleStep):
-            yield labels, (step.operator.meter, step.operator.meter.census(states))
+            yield labels, step.operator.meter.census(states)
 
 
 def _targets(flow: Flow, only_learned: bool = False) -> Iterator[tuple[tuple[str, str, str], TargetMeter]]:
@@ -100,6 +100,9 @@ FLOW_METRICS = [
     Metric("records_in_total", "Samples, labels, queries and frames read.", lambda f: f.meter.records_in),
     Metric("records_out_total", "Records that the sinks took.", lambda f: f.meter.records_out),
     Metric("dead_letters_total", "Records that could not be used.", lambda f: f.meter.dead_letters),
+    Metric("filtered_total", "Records that a step filtered out.", lambda f: f.meter.filtered),
+    Metric("expired_keys_total", "Keys whose state key_expiry deleted.", lambda f: f.meter.expired_keys),
+    Metric("bad_clocks_total", "Samples dated far from those around them.", lambda f: f.meter.bad_clocks),
     Metric("lag_records", "Records waiting at the sources.", lambda f: sum(t.merge.lag for t in _tasks(f))),
     Metric(
         f"{LATENCY}_bucket",
@@ -144,11 +147,13 @@ STEP_METRICS = [
     Metric("spilled_keys", "Keys whose state is on disk.", lambda states: sum(s.spilled for s in states)),
 ]
 MODEL_METRICS = [
-    Metric("model_parts", "Regions or rules, over the keys in use.", lambda model: model[1].parts),
-    Metric("waiting_samples", "Samples kept for a late label.", lambda model: model[1].waiting_samples),
-    Metric("early_labels", "Labels waiting for their sample.", lambda model: model[1].early_labels),
+    Metric("model_parts", "Regions or rules, over the keys in use.", lambda census: census.parts),
+    Metric("waiting_samples", "Samples kept for a late label.", lambda census: census.waiting_samples),
+    Metric("early_labels", "Labels waiting for their sample.", lambda census: census.early_labels),
     Metric(
-        "bad_clocks_total", "Samples dated far from those around them.", lambda model: model[0].bad_clocks
+        "drifting_keys",
+        "Keys whose offset has moved by more than noise explains.",
+        lambda census: census.drifting_keys,
     ),
 ]
 TARGET_METRICS = [

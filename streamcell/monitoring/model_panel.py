@@ -1,20 +1,21 @@
-"""An `rbf` or `fuzzy` step on the live page: a key's recent values, and its rules or regions."""
+"""A model step on the live page: a key's recent values, what its inputs do, and its rules or regions."""
 
 import time
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from streamcell.monitoring.region_map import region_map
 from streamcell.operators.learning.learner import Floats, is_finite
+from streamcell.operators.soft_sensor.layered import LayeredStep
+from streamcell.operators.soft_sensor.sensor import Sensor
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.batch import Batch
 from streamcell.stream.state import KeyedState
-from streamcell.stream.values import column_of, number_of
 
 POINTS = 300
 MOST_KEYS = 64
@@ -25,14 +26,22 @@ _UNSEEN_RATE, _UNSEEN_BURST = 2, 64
 _DESCRIBE_SECONDS = 1.0
 # Describing a model holds up the engine, which gives it no more than this share of its time.
 _DESCRIBE_SHARE = 0.02
-_PLAIN = frozenset({float, type(None)})
+_MOST_EFFECTS = 50
+_NOT_DESCRIBED: dict[str, Any] = {
+    "model": None,
+    "model_bytes": 0,
+    "effects": [],
+    "unused": [],
+    "is_drifting": False,
+}
 
 
 class Point(NamedTuple):
     time: int | None
     qualities: tuple[str | None, ...]
-    numbers: tuple[float | None, ...]
-    """Each target's label, served value and detail, then the inputs."""
+    """Each target's quality and reason."""
+    numbers: list[float]
+    """Each target's label, served value, deviation and rule, then the numeric inputs."""
 
 
 @dataclass
@@ -43,8 +52,8 @@ class Trace:
     gaps: int = 0
     """The panel's count of gaps, as long as none has fallen in this key's records."""
     updated: float = 0.0
-    models: list[tuple[int, Any]] = field(default_factory=list)
-    """For each target, its model's bytes, and the rules or the map."""
+    models: list[dict[str, Any]] = field(default_factory=list)
+    """What is shown of each target's model."""
     describe_after: float = 0.0
 
 
@@ -52,12 +61,13 @@ class ModelPanel:
     def __init__(self, step: SampleStep) -> None:
         self._step = step
         self._has_rules = step.type_name == "fuzzy"
-        detail = "rule" if self._has_rules else "std"
         pairs = zip(step.targets, step.outputs, strict=True)
-        self._fields = [name for target, output in pairs for name in (target, output, f"{output}_{detail}")]
+        self._fields = [
+            name for target, output in pairs for name in (target, output, f"{output}_std", f"{output}_rule")
+        ]
         self._first_input = len(self._fields)
-        self._fields += step.inputs
-        self._qualities = [f"{output}_quality" for output in step.outputs]
+        self._fields += step.numeric_inputs
+        self._qualities = [f"{output}_{name}" for output in step.outputs for name in ("quality", "reason")]
         self._traces: dict[str, Trace] = {}
         self._gaps = 0
         self._spent_until = 0.0
@@ -98,15 +108,14 @@ class ModelPanel:
     def describe(self, followed: Collection[str], states: Sequence[KeyedState]) -> None:
         """Read the followed keys' models, if that is due. No step may be running on `states`."""
         for key, state in product(followed, states):
-            if (models := state.in_memory(key)) is None:
+            if (sensor := self._step.sensor_at_hand(state, key)) is None:
                 continue
             start, trace = time.monotonic(), self._trace(key, followed)
             if start >= trace.describe_after:
                 trace.describe_after = start + _DESCRIBE_SECONDS
                 inputs = self._numbers(trace.points)[:, self._first_input :]
                 trace.models = [
-                    (learner.nbytes, self._description(learner, target, inputs))
-                    for learner, target in zip(models.learners, self._step.targets, strict=True)
+                    self._description(sensor, place, inputs) for place in range(len(sensor.learners))
                 ]
                 trace.describe_after += (time.monotonic() - start) / _DESCRIBE_SHARE
 
@@ -117,46 +126,46 @@ class ModelPanel:
         times = [point.time for point in points]
         targets = []
         for place, meter in enumerate(step.meter.targets):
-            actual, served, details = numbers[:, 3 * place : 3 * place + 3].T.tolist()
+            actual, served, deviations, strongest = numbers[:, 4 * place : 4 * place + 4].T.tolist()
             late = [label for label in meter.recent.copy() if label.key == key][-_LATE_LABELS:]
             late_by_time = {label.time: label.label for label in late if label.time is not None}
-            size, model = models[place] if models else (0, None)
+            described = models[place] if models else _NOT_DESCRIBED
             target = {
                 "target": meter.target,
                 "output": meter.output,
                 "times": times,
                 "served": served,
-                "strongest" if self._has_rules else "deviations": details,
+                "deviations": deviations,
+                "strongest": strongest if self._has_rules else [],
                 "actual": [late_by_time.get(*pair) for pair in zip(times, actual, strict=True)],  # type: ignore[arg-type]
-                "qualities": [point.qualities[place] for point in points],
+                "qualities": [point.qualities[2 * place] for point in points],
+                "reason": points[-1].qualities[2 * place + 1] if points else None,
                 "late": {
                     "times": [label.time for label in late],
                     "served": [float(label.served) for label in late],
                     "actual": [float(label.label) for label in late],
                 },
-                "model": model,
-                "model_bytes": size,
+                **described,
             }
-            if model and not self._has_rules:
+            if (model := described["model"]) and not self._has_rules:
                 target["trail"] = numbers[-_TRAIL:, self._first_input :][:, model["axes"]].tolist()
             targets.append(target)
         shown = ", ".join(step.inputs[:6]) + (f" and {len(step.inputs) - 6} more" if step.inputs[6:] else "")
         return {"type": step.type_name, "name": step.state_name, "inputs": shown, "targets": targets}
 
     def _keep(self, batch: Batch, rows: Sequence[int], followed: Collection[str]) -> None:
-        records = [batch.records[row] for row in rows]
-        numbers = zip(*[column_of(records, name) for name in self._fields], strict=True)
-        qualities = zip(*[column_of(records, name) for name in self._qualities], strict=True)
+        kept = batch if len(rows) == len(batch) else batch.select(list(rows))
+        numbers, qualities = (
+            kept.numbers(self._fields).tolist(),
+            zip(*map(kept.raw, self._qualities), strict=True),
+        )
         now = time.time()
-        for row, own, quality in zip(rows, numbers, qualities, strict=True):
+        for row, when, own, quality in zip(rows, kept.times, numbers, qualities, strict=True):
             trace = self._traces.get(batch.keys[row]) or self._trace(batch.keys[row], followed)
             if trace.gaps != self._gaps:
                 trace.points.clear()
                 trace.gaps = self._gaps
-            # Any other value may be large, and is not held on to.
-            if not _PLAIN.issuperset(map(type, own)):
-                own = tuple(map(number_of, own))
-            trace.points.append(Point(batch.records[row]["_time"], quality, own))
+            trace.points.append(Point(when, quality, own))
             trace.updated = now
 
     def _trace(self, key: str, followed: Collection[str]) -> Trace:
@@ -170,7 +179,21 @@ class ModelPanel:
         numbers = np.array([point.numbers for point in points], float).reshape(-1, len(self._fields))
         return np.where(is_finite(numbers), numbers, np.nan)
 
-    def _description(self, learner: Any, target: str, inputs: Floats) -> Any:
-        if self._has_rules:
-            return [str(rule) for rule in learner.rules(self._step.features, target)]
-        return region_map(learner, self._step, inputs)
+    def _description(self, sensor: Sensor, place: int, inputs: Floats) -> dict[str, Any]:
+        step, learner = self._step, cast(Any, sensor.learners[place])
+        described = _NOT_DESCRIBED | {
+            "model_bytes": learner.nbytes,
+            "is_drifting": bool(sensor.drifts[place]["is_drifting"]),
+        }
+        if not isinstance(step, LayeredStep):
+            return described
+        effects = step.effects(sensor, place)
+        names = step.features_with(sensor.known).names if step.categories else step.features
+        return described | {
+            "model": [str(rule) for rule in learner.rules(names, step.targets[place])]
+            if self._has_rules
+            else region_map(learner, step, inputs),
+            "effects": [each.words() for each in effects if each.effect.is_used][:_MOST_EFFECTS],
+            "unused": [each.name for each in effects if not each.effect.is_used],
+            "offset": learner.offset,
+        }

@@ -36,6 +36,8 @@ class Monitor:
                 report.stuck.append(f"a step of flow {flow.name} has held one batch for {seconds:.0f} s")
             if not flow.meter.is_ready:
                 doing = "is starting" if flow.meter.is_connected else "cannot reach Kafka"
+                if fault := flow.meter.fault:
+                    doing = f"{'waits' if flow.meter.is_connected else doing}: {fault}"
                 report.unready.append(f"flow {flow.name} {doing}")
         if delay > self._stuck_seconds:
             report.stuck.append(f"the event loop has been blocked for {delay:.0f} s")

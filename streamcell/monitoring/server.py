@@ -52,6 +52,10 @@ class Subject(Protocol):
 
 def listen(http: Http, fix: str = PORT_MEND) -> socket.socket:
     try:
+        if http.host == "::":
+            is_dual = socket.has_dualstack_ipv6()
+            family = socket.AF_INET6 if is_dual else socket.AF_INET
+            return socket.create_server(("", http.port), family=family, dualstack_ipv6=is_dual)
         family, _, _, _, address = socket.getaddrinfo(http.host, http.port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:

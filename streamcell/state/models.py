@@ -5,7 +5,7 @@ from typing import Any
 
 from streamcell.connectors.kafka.publish import PARTITIONERS
 from streamcell.connectors.kafka.source import partition_of
-from streamcell.operators.soft_sensor.step import SampleStep
+from streamcell.operators.soft_sensor.layered import LayeredStep
 from streamcell.stream import stored
 from streamcell.stream.checkpoint import (
     FORMAT_VERSION,
@@ -54,7 +54,8 @@ async def import_backup(backend: Backend, path: Path) -> None:
 
 
 async def export_model(backend: Backend, step_name: str, key: str | None, path: Path) -> None:
-    step, name = _sample_step(backend.flow, step_name), (step_name, _key(backend.flow, key))
+    step = _model_step(backend.flow, step_name)
+    name = step_name, _key(backend.flow, step, key)
     for state in await backend.read():
         if name in state.entries:
             identity = state.commits[-1].identity
@@ -72,15 +73,19 @@ async def export_model(backend: Backend, step_name: str, key: str | None, path: 
 async def import_model(
     backend: Backend, step_name: str, key: str | None, path: Path, partitioner: str
 ) -> None:
-    step, name = _sample_step(backend.flow, step_name), (step_name, _key(backend.flow, key))
+    step = _model_step(backend.flow, step_name)
+    name = step_name, _key(backend.flow, step, key)
     value = step.state_from(type(step.template).load(path))
     states = await caught_up(backend)
     if not any(state.commits for state in states):
         states = [TaskState() for _ in range(await backend.task_count())]
     owners = [state for state in states if any(known == name[1] for _, known in state.entries)]
-    owner = owners[0] if owners else states[PARTITIONERS[partitioner](name[1].encode()) % len(states)]
+    owner = owners[0] if owners else states[PARTITIONERS[partitioner]((key or "").encode()) % len(states)]
     if owner.commits:
         check_fit(owner.commits[-1], backend.flow, len(states))
+    if step.share:
+        # The units' offsets were measured from the model that goes.
+        owner.entries = {other: data for other, data in owner.entries.items() if other[0] != step_name}
     owner.entries[name] = dump_entry(step, name[1], value).data
     await rewrite(backend, states)
 
@@ -187,18 +192,25 @@ def _is_edited(state: TaskState, flow: Flow) -> bool:
     )
 
 
-def _sample_step(flow: Flow, name: str) -> SampleStep:
+def _model_step(flow: Flow, name: str) -> LayeredStep:
     steps = {
         step.operator.state_name: step.operator
         for step in flow.steps
-        if isinstance(step.operator, SampleStep)
+        if isinstance(step.operator, LayeredStep)
     }
     if name not in steps:
-        raise InputError(f"flow {flow.name} has no model step {name!r}; it has {', '.join(steps) or 'none'}")
+        raise InputError(
+            f"flow {flow.name} has no rbf or fuzzy step {name!r}; it has {', '.join(steps) or 'none'}"
+        )
     return steps[name]
 
 
-def _key(flow: Flow, key: str | None) -> str:
+def _key(flow: Flow, step: LayeredStep, key: str | None) -> str | None:
+    """A model that the keys share is filed under None."""
+    if step.share:
+        if key:
+            raise InputError(f"the keys of step {step.state_name} share one model; leave out --key")
+        return None
     if bool(flow.key) != bool(key):
         raise InputError(
             f"flow {flow.name} has " + ("a model for each key; give --key" if flow.key else "no keys")

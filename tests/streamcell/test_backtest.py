@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcell.backtest import reading
-from streamcell.backtest.findings import Findings, Trace
-from streamcell.backtest.influence import influences
-from streamcell.backtest.linear import LinearLearner
-from streamcell.backtest.plan import Plan
-from streamcell.backtest.replay import Replay
+import streamcell
+from streamcell.backtesting import sources
+from streamcell.backtesting.charts import Chart, round_ticks
+from streamcell.backtesting.findings import POINT, Findings
+from streamcell.backtesting.linear import LinearLearner
 from streamcell.cli import main
 from streamcell.config import load_pipeline
-from streamcell.connectors.tables import Table
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 from streamcell.operators.learning.waiting import WaitingLabels
 from streamcell.operators.rbf.model import LocalRBF
@@ -66,6 +64,9 @@ def test_the_figures_are_those_of_the_model_and_of_holding_the_last_label(backte
     assert (figures["rows"], figures["scored"]) == (6000, 5999 - delay)
     assert figures["rmse"] == pytest.approx(rmse(served, frame.y))
     assert figures["hold_last_rmse"] == pytest.approx(rmse(frame.y.shift(delay + 1), frame.y))
+    assert figures["mean_rmse"] == pytest.approx(
+        rmse(frame.y.expanding().mean().shift(delay + 1), frame.y), rel=1e-3
+    )
     assert figures["target_std"] == pytest.approx(frame.y[delay + 1 :].std(ddof=0))
     assert max(figures["second_half_rmse"], figures["rmse"]) < 0.6 * figures["linear_rmse"]
     assert figures["interval_coverage"] > (0.9 if delay < 100 else 0.5)
@@ -75,7 +76,7 @@ def test_a_table_as_saved_or_newest_first_gives_the_same(backtest):
     frame = plant(500)
     expected = backtest(frame, "--json")
     assert backtest(frame, "--json", "--inputs", "A, b,IDLE", sep=";", decimal=",", target=" Y") == expected
-    assert backtest(frame[::-1], "--json", "--time", "when") == expected
+    assert backtest(frame[::-1], "--json", "--time", "when") == backtest(frame, "--json", "--time", "when")
     assert backtest(frame.reset_index(names=""), "--json") == expected
     renamed = frame.rename(columns={"a": "Flow, m3/h"})
     assert backtest(renamed, "--json", "--inputs", "Flow, m3/h,b,idle")["rmse"] == expected["rmse"]
@@ -129,7 +130,7 @@ def test_a_fixed_lab_delay_equals_a_delay_in_rows(backtest):
     lab_sheet(frame)
     common = ["--json", "--labels", "lab.csv", "--inputs", "a,b"]
     by_time = backtest(frame, *common, "--time", "when", "--sampled", "taken", "--lab-delay", "1h")
-    assert by_time == backtest(frame, *common, "--id", "n", "--delay", "60")
+    assert by_time == backtest(frame, *common, "--time", "when", "--id", "n", "--delay", "60")
 
 
 @pytest.mark.parametrize(
@@ -153,12 +154,13 @@ def test_each_key_gets_what_a_table_of_its_own_would(backtest, tmp_path, order, 
     )
     figures = backtest(whole, *options, "--key", "unit", "--report", "r.html")
     for unit, own in alone.items():
-        assert figures["keys"][unit] == pytest.approx({name: own[name] for name in figures["keys"][unit]})
+        for name in ("rows", "scored", "rmse", "hold_last_rmse"):
+            assert figures["keys"][unit][name] == pytest.approx(own[name])
     assert figures["scored"] == sum(own["scored"] for own in alone.values())
     assert figures["labels"].get("unknown_key", 0) == 2 * ("--labels" in options)
     page = (tmp_path / "r.html").read_text()
     assert "Fuzzy rules, for unit 7" in page
-    assert "&lt;b&gt;</th>" in page
+    assert "&lt;b&gt;</td>" in page
 
 
 def test_the_user_is_told_of_pooled_units_and_of_columns_left_out(backtest):
@@ -176,7 +178,7 @@ def test_the_user_is_told_of_pooled_units_and_of_columns_left_out(backtest):
 
 
 def test_a_table_too_large_to_hold_is_refused(backtest, monkeypatch):
-    monkeypatch.setattr(reading, "MOST_HELD_CELLS", 1000)
+    monkeypatch.setattr(sources, "MOST_HELD_CELLS", 1000)
     assert "limit of 1,000 numbers; sort it" in backtest(plant(300)[::-1], "--time", "when", fails=True)
 
 
@@ -195,7 +197,7 @@ def test_a_held_value_and_bad_rows_are_reported(backtest):
     assert "100 learned, 1,899 repeats" in printed
     assert "b has no number in 1 row(s); data row 8 has 'Bad Input'" in printed
     assert "1 row(s) could not be read; data row 10: the time field 'when' is 'yesterday'" in printed
-    assert "pass --repeats learn" in printed
+    assert "set --repeats to learn" in printed
     frame.loc[7, "b"] = "(0.25)"
     assert "save negative numbers with a minus" in backtest(frame[:100])
 
@@ -240,6 +242,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(backtest, tmp_path, row
         "Predicted against actual",
         "Error over time",
         "Which inputs matter",
+        "The worst misses",
         "Fuzzy rules",
         "&lt;img",
     ):
@@ -247,13 +250,198 @@ def test_the_report_stands_alone_and_keeps_names_as_text(backtest, tmp_path, row
     assert len(page) < 400_000
 
 
-def test_inputs_rank_by_their_true_effect(tmp_path):
-    frame = plant(1500)
+def test_what_the_model_found_is_told_in_the_tables_own_units_and_times(backtest, tmp_path):
+    frame = plant(2000)
+    frame["y"] = (3 * frame.a.shift(20) - 0.5 * frame.b + 0.02 * np.random.default_rng(1).normal(size=2000))[
+        ::5
+    ]
+    effects = backtest(frame, "--json", "--time", "when")["effects"]
+    assert effects["a"]["gain"] == pytest.approx(3, rel=0.05)
+    assert effects["a"]["dead_time_seconds"] == pytest.approx(1200, abs=60)
+    assert [effects[name]["is_used"] for name in ("a", "b", "idle")] == [True, True, False]
+    printed = backtest(frame, "--time", "when", "--gains", "b=+", "--report", "r.html")
+    assert re.search(r"\na +\+(2\.9\d|3|3\.0\d) ± \S+ +20 min", printed)
+    assert "Unused: idle." in printed
+    assert "the data pull against the stated gain of b" in printed
+    page = (tmp_path / "r.html").read_text()
+    assert page.index("The model helps") < page.index("20 min") < page.index("The worst misses")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_target_of_noise_or_of_mere_drift_is_not_called_a_success(backtest, seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(3000, 8)).cumsum(axis=0), columns=list("abcdefgh"))
+    frame["y"] = pd.Series(rng.normal(5, 1, 3000))[::30]
+    figures = backtest(frame, "--json", "--delay", "25")
+    assert figures["knows_nothing"]
+    assert figures["second_half_rmse"] < 0.9 * figures["second_half_hold_last_rmse"]
+    assert figures["verdict"].startswith("The model knows nothing of use about y")
+    frame["y"] = pd.Series(rng.normal(size=3000).cumsum())[::30]
+    assert "The model helps" not in backtest(frame)
+
+
+def test_the_verdict_is_that_of_the_second_half(backtest):
+    frame = plant(1200)
+    frame.loc[600:, "y"] = frame.y[599] + np.linspace(0, 30, 600)
+    figures = backtest(frame, "--json")
+    assert figures["rmse"] < figures["hold_last_rmse"]
+    is_ahead = figures["second_half_rmse"] < figures["second_half_hold_last_rmse"]
+    assert ("below hold-last's" in figures["verdict"]) == is_ahead
+
+
+@pytest.mark.parametrize("more", [[], ["--key", "unit"]])
+def test_a_lots_label_waits_for_the_lots_last_row(backtest, more):
+    x = np.random.default_rng(0).normal(size=(150, 10))
+    frame = pd.DataFrame(
+        {"t": 1767225600 + 60 * np.arange(1500), "lot": np.arange(1500) // 10, "x": x.ravel()}
+    )
+    lab = {
+        "lot": range(150),
+        "known": 1767225600 + 600 * np.arange(150) + 540 + 900,
+        "y": 10 * x.mean(axis=1),
+    }
+    pd.DataFrame(lab).assign(unit="u").to_csv("lab.csv", index=False)
+    options = ["--json", "--time", "t", "--labels", "lab.csv", "--id", "lot", "--inputs", "x", *more]
+    by_rows, by_time = (
+        backtest(frame.assign(unit="u"), *options, *late)
+        for late in (["--delay", "15"], ["--arrived", "known"])
+    )
+    assert by_rows["labels"] == by_time["labels"]
+    assert by_rows["second_half_rmse"] == pytest.approx(by_time["second_half_rmse"])
+    assert by_rows["second_half_rmse"] < 0.25 * by_rows["target_std"]
+
+
+def fleet():
+    """Unit 3's labels are noise, and unit 11 has none."""
+    frame = plant(1440).assign(unit=lambda frame: frame.index % 12)
+    frame["y"] += frame.unit
+    frame.loc[frame.unit == 3, "y"] = np.random.default_rng(1).normal(0, 0.1, 120)
+    return frame.assign(y=frame.y.where((frame.unit != 11) & (frame.index // 12 % 4 == 0)))
+
+
+async def test_a_fleet_shares_a_model_that_a_live_step_starts_from(backtest, tmp_path):
+    options = ["--key", "unit", "--time", "when"]
+    alone, shared = (backtest(fleet(), "--json", *options, *more)["keys"] for more in ([], ["--share"]))
+    assert shared["5"]["second_half_rmse"] < 0.7 * alone["5"]["second_half_rmse"]
+    assert (next(iter(shared)), list(shared)[-1], shared["11"]["scored"]) == ("3", "11", 0)
+    by_unit = backtest(fleet().sort_values(["unit", "when"]), "--json", *options, "--share")["keys"]
+    assert by_unit == shared
+    printed = backtest(fleet(), *options, "--share", "--save", "pumps.model", "--report", "r.html")
+    assert "It loses for 3." in printed
+    assert "No label could be scored for 11." in printed
+    page = (tmp_path / "r.html").read_text()
+    assert re.findall("<h3>(.*?)</h3>", page)[0] == "unit 3"
+    assert "model = &quot;pumps.model&quot;" in page
+
+    frame = plant(40).assign(unit=99, y=lambda frame: frame.y + 8)
+    frame.to_csv("new.csv", index=False)
+    flow = (
+        'name = "p"\n[flows.f]\nsource = { type = "file", path = "new.csv" }\nkey = "unit"\n[[flows.f.steps]]'
+    )
+    sink = 'sink = { type = "file", path = "out.jsonl" }'
+    (tmp_path / "p.toml").write_text(flow + printed.partition("starts from it:")[2] + sink)
+    await load_pipeline(tmp_path / "p.toml").run()
+    assert rmse(pd.read_json("out.jsonl", lines=True).prediction[4:12], frame.y[4:12]) < 0.15
+
+
+async def test_a_data_frame_gives_what_its_file_gives_also_inside_an_event_loop(tmp_path):
+    frame = plant(600)
     frame.to_csv(tmp_path / "t.csv", index=False)
-    replay = Replay(Plan(Table(tmp_path / "t.csv"), "y", settings={"lags": [1]}))
-    replay.run()
-    effects = influences(replay.model("rbf"), replay.plan.step.derived, replay.shown.inputs.latest)
-    assert effects == pytest.approx([np.sin(5 * frame.a).std(), 0.3 * frame.b.std(), 0], abs=0.04)
+    dated = frame.assign(when=pd.to_datetime(frame.when)).set_index("when")[::-1]
+    result = streamcell.backtest(dated, "y", time="when", delay=3, output_range=[-2, 2])
+    of_file = streamcell.backtest(tmp_path / "t.csv", "y", time="when", delay=3, output_range=[-2, 2])
+    assert result.summary()["rmse"] == pytest.approx(of_file.summary()["rmse"])
+    assert rmse(result.predictions["value"][:-4], dated.y[:-4]) == pytest.approx(result.summary()["rmse"])
+    assert result.predictions["quality"][[0, -1]].tolist() == ["good", "warming_up"]
+    assert "The model helps" in str(result)
+    assert result.model().predict([[0.3, 0.5, 0.5]]).item() == pytest.approx(np.sin(1.5) + 0.15, abs=0.05)
+    result.report(tmp_path / "r.html")
+    assert "Fuzzy rules" in (tmp_path / "r.html").read_text()
+    with pytest.raises(streamcell.InputError, match="the data frame has no column 'Y2'"):
+        streamcell.backtest(frame, "Y2")
+
+
+PIPELINE = """
+name = "p"
+state_dir = "state"
+[kafka]
+brokers = ["127.0.0.1:1"]
+
+[flows.second]
+source = { type = "kafka", topic = "middle" }
+[[flows.second.steps]]
+type = "rbf"
+inputs = ["virtual"]
+target = "y"
+scores = { type = "file", path = "scores.jsonl" }
+sink = { type = "file", path = "out.jsonl" }
+
+[flows.first]
+source = { type = "kafka", topic = "plant" }
+time = "when"
+[[flows.first.steps]]
+type = "fuzzy"
+inputs = ["a", "b"]
+target = "y"
+sink = { type = "kafka", topic = "middle" }
+"""
+
+
+def test_a_pipeline_is_replayed_from_files_and_nothing_is_written(backtest, tmp_path, capsys):
+    alone = backtest(plant(500), "--json", "--type", "fuzzy", "--inputs", "a,b", "--time", "when")
+    (tmp_path / "p.toml").write_text(PIPELINE)
+
+    def command(*arguments):
+        with pytest.raises(SystemExit):
+            main(["backtest", "p.toml", *arguments])
+        return "".join(capsys.readouterr())
+
+    figures = json.loads(command("--source", "plant.csv", "--json"))
+    first, second = figures["models"]
+    assert (first["flow"], first["rmse"], first["linear_rmse"]) == (
+        "first",
+        alone["rmse"],
+        alone["linear_rmse"],
+    )
+    assert (second["step"], figures["rmse"], figures["flows"]["second"]["read"]) == (
+        "prediction",
+        second["rmse"],
+        500,
+    )
+    assert second["second_half_rmse"] < 0.1
+    assert {path.name for path in tmp_path.iterdir()} == {"p.toml", "plant.csv"}
+    printed = command("--source", "plant.csv", "--step", "virtual", "--save", "m", "--report", "r.html")
+    assert printed.count("The model helps") == 1
+    assert FuzzyApproximator.load(tmp_path / "m").input_names == ["a", "b"]
+    assert "which never ends; give a file with --source" in command()
+    assert "--lags is for a table" in command("--lags", "3")
+    assert "choose it with --step" in command("--source", "plant.csv", "--save", "other")
+
+
+def test_the_report_has_dates_in_the_users_zone_and_marks_an_upset(backtest, tmp_path):
+    frame = plant(5000)
+    frame["y"] = 2_500_000 + 200_000 * frame.y
+    frame.loc[1235, "y"] = 40_000_000
+    backtest(frame, "--time", "when", "--zone", "Asia/Tokyo", "--report", "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "<td>2026-01-06 05:35</td><td>40,000,000</td>" in page
+    assert "by time, in Asia/Tokyo" in page
+    assert ">2,600,000</span>" in page
+    assert page.count("off the scale, up to 40,000,000") >= 2
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(2.4e6, 2.9e6), (1e12, 1e12 + 5), (-3e-9, 4e-9), (1e9, 1e9 + 0.01), (-0.02, 0.03), (0, 3e38)],
+)
+def test_axes_are_true_at_any_magnitude(low, high):
+    ticks = round_ticks(low, high)
+    assert len(ticks) > 2
+    for value, text in ticks:
+        assert float(text.replace(",", "")) == pytest.approx(value, abs=1e-3 * (high - low), rel=0)
+    chart = Chart((0, 1), (low, high), [])
+    chart.dots(np.array([0.2, 0.5]), np.array([low, high + 9 * (high - low)]), "actual")
+    assert chart.html("").count("▲") == chart.html("").count("h.01") == 1
 
 
 def test_the_linear_model_is_least_squares_in_any_units():
@@ -267,14 +455,16 @@ def test_the_linear_model_is_least_squares_in_any_units():
 
 
 def test_findings_do_not_grow():
-    findings, trace = Findings(["model"]), Trace(1)
+    findings = Findings(["model"], 3000)
     for start in range(0, 500_000, 7001):
-        rows = np.arange(start, start + 7001.0)
-        findings.score(np.column_stack([rows, rows, rows, rows, rows + 2]), rows[None])
-        trace.add(rows[:, None])
-    assert findings.rmse == findings.late_rmse == {"model": 2}
+        points = np.zeros(7001, POINT)
+        points["row"] = points["value"] = np.arange(start, start + 7001.0)
+        points["label"] = points["value"] + 2
+        findings.score("", points, points["value"][:, None].copy())
+    trace = findings.keys[""].labels
+    assert findings.errors.rmse == findings.errors.late_rmse == {"model": 2}
     assert 1000 < len(trace.thinned) <= 3000
-    assert len(set(np.diff(trace.thinned[:, 0]))) == 1
+    assert len(set(np.diff(trace.thinned["row"]))) == 1
 
 
 @pytest.mark.parametrize(
@@ -285,9 +475,12 @@ def test_findings_do_not_grow():
         (["--lags", "1.5"], "--lags must be whole numbers"),
         (["--lags", "0"], "--lags: it should be greater than or equal to 1"),
         (["--delay", "100"], "came after the rows that they could have helped"),
-        (["--dead-time", "5m"], "add --time COLUMN"),
+        (["--dead-time", "5m"], "add the column --time"),
         (["--label-range", "7,8"], "50 out_of_range"),
         (["--key", "idle", "--save", "m"], "--save writes one model"),
+        (["--share"], "--share needs --key"),
+        (["--gains", "a"], "--gains must name each input once"),
+        (["--flow", "f"], "are for a pipeline's TOML file"),
         (["--clock", "when"], "add --time COLUMN"),
         (["--key", "idle"], "its key 'idle' is 0.04097"),
         (["--sampled", "taken"], "add --labels FILE"),

@@ -88,8 +88,8 @@ function score(flow, step, target) {
 function drawSeries(card, title, subtitle, servedName, series) {
   const [deviation, quality] = [series.deviations?.at(-1), series.qualities?.at(-1)];
   const spread = deviation == null ? "" : `± ${number(1.96 * deviation, 2)}`;
-  write(card, { title, subtitle, servedName, spread, value: number(series.served.at(-1), 4, true) });
-  badge(card.quality, quality?.replace("_", " ") ?? "", { good: "good", bad_input: "bad" }[quality] ?? "warn");
+  write(card, { title, subtitle, servedName, spread, reason: series.reason ?? "", value: number(series.served.at(-1), 4, true) });
+  badge(card.quality, quality?.replace("_", " ") ?? "", { good: "good", bad_input: "bad", suspect: "bad" }[quality] ?? "warn");
   card.bandName.hidden = !series.deviations;
   card.doubtName.hidden = !series.qualities?.some((each) => each !== "good");
   card.chart.setAttribute("aria-label", `${title}: served against actual`);
@@ -123,6 +123,20 @@ function drawRegions(card, target, size) {
   regionMap(card.chart, card.surface, map, target.trail);
   const subtitle = `${plural(map.regions, "region")}, ${size}; ${map.boxes.length} in this slice`;
   return write(card, { subtitle, target: target.target, low: number(low, 3), high: number(high, 3) });
+}
+
+function drawEffects(card, target) {
+  const row = (tag, cells) => element("tr", "", ...cells.map((text) => element(tag, "", text)));
+  const [first] = target.effects;
+  const unused = target.unused.slice(0, 20).join(", ") + (target.unused.length > 20 ? ` and ${target.unused.length - 20} more` : "");
+  card.root.hidden = !(first || unused);
+  write(card, {
+    title: `What moves ${target.target}`,
+    subtitle: target.offset == null ? "" : `offset ${number(target.offset, 3)}`,
+    unused: unused && `Unused: ${unused}`,
+  });
+  badge(card.drift, target.is_drifting ? "drifting" : "", "warn");
+  fill(card.list, first ? [row("th", Object.keys(first)), ...target.effects.map((effect) => row("td", Object.values(effect)))] : []);
 }
 
 class FlowSection {
@@ -198,10 +212,11 @@ class FlowSection {
     const kind = isFuzzy ? "Virtual feature" : "Prediction";
     drawSeries(card, `${kind} of ${target.target}`, `${target.output}, from ${step.inputs}`, kind, target);
     write(card, { score: score(this.name, step.name, target.target) });
-    const side = this.card(isFuzzy ? "rules" : "regions", step.name, target.target);
     const size = bytes(target.model_bytes);
-    if (isFuzzy) drawRules(side, target.model ?? [], target.strongest, size);
-    else drawRegions(side, target, size);
+    if (isFuzzy) drawRules(this.card("rules", step.name, target.target), target.model ?? [], target.strongest, size);
+    else if (step.type === "rbf") drawRegions(this.card("regions", step.name, target.target), target, size);
+    else card.root.classList.replace("wide", "full");
+    drawEffects(this.card("effects", step.name, target.target), target);
     const late = this.card("series", step.name, target.target, "late");
     late.root.classList.replace("wide", "full");
     late.root.hidden = !target.late.served.length;

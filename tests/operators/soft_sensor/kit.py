@@ -5,15 +5,17 @@ from typing import ClassVar
 import numpy as np
 
 from streamcell.connectors.memory import MemorySink, MemorySource
-from streamcell.operators.learning.learner import BAD_INPUT, GOOD, INPUTS, ROW, WARMING_UP
-from streamcell.operators.learning.model import SampleModel
+from streamcell.operators.learning import learner
+from streamcell.operators.learning.learner import ANSWER_WIDTH, CULPRIT, QUALITY, ROW, VALUE
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.pipeline import Pipeline
 from streamcell.stream.flow import Flow, FlowInput, Step
+from streamcell.stream.quality import BAD_INPUT, GOOD, WARMING_UP
 from streamcell.stream.settings import settings
 from streamcell.stream.times import TimeField
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
+INPUTS = 2
 START = 1_700_000_000_000 // DAY * DAY
 
 
@@ -24,66 +26,53 @@ class Pupil:
 
     def __init__(self, n_inputs, rows=0, digest=0.0, lessons=()):
         self.n_inputs, self.rows, self.digest, self.lessons = n_inputs, rows, digest, list(lessons)
-        self.receipt_width = INPUTS + n_inputs
+        self.context_width = INPUTS + n_inputs
 
-    @property
-    def labels_learned(self):
-        return sum(replaces is None for *_, replaces in self.lessons)
-
-    def advance(self, inputs, receipts, schedule):
-        assert all(array.flags.c_contiguous for array in (inputs, receipts, schedule))
+    def advance(self, inputs, contexts, schedule, times=None, doubts=None, ahead=None):
+        assert all(array.flags.c_contiguous for array in (inputs, contexts, schedule, times))
         assert (np.diff(schedule[:, 0], prepend=0, append=len(inputs)) >= 0).all()
-        first, answers = len(receipts) - len(inputs), np.empty((len(inputs), 4))
+        first, answers, outcomes = len(contexts) - len(inputs), np.empty((len(inputs), ANSWER_WIDTH)), []
         for row in range(len(inputs) + 1):
-            for _, place, label, replaces in schedule[schedule[:, 0] == row].tolist():
+            for _, place, label, replaces, _ in schedule[schedule[:, 0] == row].tolist():
                 assert place < first + row, "a label may not come before its sample is answered"
-                receipt = receipts[int(place)]
-                self.lessons.append(
-                    [receipt[INPUTS:].tolist(), label, None if np.isnan(replaces) else replaces]
-                )
-                self.digest = (self.digest * 3 + label + receipt[ROW] + receipt[INPUTS:].sum()) % 97
+                outcomes.append((self.learn(contexts[int(place)], label, replaces), 0.0))
             if row < len(inputs):
                 answers[row] = self.query(inputs[row : row + 1])
-                receipts[first + row] = self.rows, answers[row, 0], *inputs[row]
+                contexts[first + row] = self.rows, answers[row, VALUE], *inputs[row]
                 self.rows += 1
+        self.outcomes = np.array(outcomes).reshape(-1, 2)
         return answers
 
-    def query(self, inputs):
-        answers = np.full((len(inputs), 4), np.nan)
-        is_usable = (np.abs(inputs) <= 1e100).all(axis=1)
-        answers[:, 1] = np.where(is_usable, GOOD if self.lessons else WARMING_UP, BAD_INPUT)
+    def learn(self, context, label, replaces):
+        if not learner.is_finite(context[INPUTS:]).all():
+            return learner.IGNORED
+        self.lessons.append([context[INPUTS:].tolist(), label, None if np.isnan(replaces) else replaces])
+        self.digest = (self.digest * 3 + label + context[ROW] + context[INPUTS:].sum()) % 97
+        return learner.LEARNED if np.isnan(replaces) else learner.CORRECTED
+
+    def query(self, inputs, horizons=None):
+        answers = np.zeros((len(inputs), ANSWER_WIDTH))
+        is_usable = learner.is_finite(inputs).all(axis=1)
+        answers[:, [VALUE, CULPRIT]] = np.nan, -1
+        answers[:, QUALITY] = np.where(is_usable, GOOD if self.lessons else WARMING_UP, BAD_INPUT)
         if self.lessons:
-            answers[is_usable, 0] = inputs[is_usable].sum(axis=1) + self.digest
+            answers[is_usable, VALUE] = inputs[is_usable].sum(axis=1) + self.digest
         return answers
 
     def state(self):
         return {"n_inputs": self.n_inputs, "rows": self.rows, "digest": self.digest, "lessons": self.lessons}
 
 
-class PupilModel(SampleModel):
-    kind = "pupil"
-
-    def __init__(self):
-        self.made = []
-        super().__init__()
-
-    def new_learner(self, n_inputs):
-        return self.restore_learner({"n_inputs": n_inputs})
-
-    def restore_learner(self, state):
-        self.made.append(Pupil(**state))
-        return self.made[-1]
-
-    def warm_up(self):
-        pass
-
-
 @settings
 class PupilStep(SampleStep):
     type_name: ClassVar[str] = "pupil"
 
-    def make_model(self):
-        return PupilModel()
+    def new_learner(self, target):
+        return self.restore_learner(target, {"n_inputs": len(self.features)})
+
+    def restore_learner(self, target, state, columns=None):
+        self.latest = Pupil(**state)
+        return self.latest
 
     def details(self, output, answers):
         return {}
@@ -94,7 +83,7 @@ class PupilStep(SampleStep):
     @property
     def lessons(self):
         """(inputs, label, the label replaced) of the learner made last."""
-        return [tuple(lesson) for lesson in self.template.made[-1].lessons]
+        return [tuple(lesson) for lesson in self.latest.lessons]
 
     @property
     def outcomes(self):

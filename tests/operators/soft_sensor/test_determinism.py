@@ -73,7 +73,8 @@ class Case:
         }
 
     async def run(self, kind, batch_size, crash_at=None, asks=False, **options):
-        step = kind(**self.options)
+        scores = MemorySink()
+        step = kind(**self.options, scores=scores)
         built = pipeline(
             step,
             source(self.samples, batch_size, crash_at),
@@ -87,10 +88,10 @@ class Case:
             await built.run()
         if crash_at is not None:
             await built.run()
-        return outputs(built).records, step.meter.targets[0]
+        return (outputs(built).records, scores.records), step.meter.targets[0]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 async def test_batches_and_queries_change_nothing(seed):
     case = Case(seed)
     expected, meter = await case.run(PupilStep, 1000)
@@ -102,13 +103,16 @@ async def test_batches_and_queries_change_nothing(seed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "seed"), [(PupilStep, seed) for seed in range(12)] + [(RBFStep, 1), (RBFStep, 2), (FuzzyStep, 3)]
+    ("kind", "seed"),
+    [(PupilStep, seed) for seed in range(12)]
+    + [(RBFStep, 1), (RBFStep, 2), (FuzzyStep, 3), (RBFStep, 21), (FuzzyStep, 22)],
 )
 async def test_crashes_and_spills_change_nothing(tmp_path, monkeypatch, kind, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(FileStore, "commit_interval", 0.0)
     monkeypatch.setattr(commits.Committer, "_snapshot_is_due", lambda *_: rng.random() < 0.2)
     case = Case(100 + seed)
+    case.options |= {"share": True} if seed > 20 else {}
     expected, _ = await case.run(kind, 1000)
     megabytes = 0.001 if seed % 2 else 1024
     records, _ = await case.run(

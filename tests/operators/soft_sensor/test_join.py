@@ -4,7 +4,7 @@ import pytest
 
 from streamcell.connectors.memory import SimulatedCrash
 from streamcell.connectors.state_file import FileStore
-from streamcell.operators.soft_sensor.join import id_numbers
+from streamcell.operators.soft_sensor.ids import id_numbers
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.times import TimeField
 from tests.operators.soft_sensor.kit import (
@@ -115,6 +115,13 @@ async def test_a_label_for_a_lot_averages_its_samples_and_an_id_can_be_shifted()
     assert (lot.lessons[0][0], shifted.lessons[0][0]) == ([24.5], [4])
 
 
+async def test_a_label_that_comes_before_its_lot_waits_for_the_whole_lot():
+    samples = [sample | {"lot": sample["x"] // 10} for sample in minutely(50)]
+    step = pupil()
+    await run(step, samples, labels=labels([label(0, 5, 1.0, lot=2), label(0, 6, 2.0, lot=4)], id="lot"))
+    assert step.lessons == [([24.5], 1.0, None), ([44.5], 2.0, None)]
+
+
 async def test_labels_in_rows_can_have_a_dead_time_or_their_own_sampling_time():
     samples = minutely(100)
     for row in range(30, 100):
@@ -139,10 +146,11 @@ async def test_a_bad_clock_expires_nothing(wrong, rows):
         samples[row]["t"] = wrong
     late = [label(3, 990, 1.0), label(951, 10, 2.0)]
     step = pupil()
-    sink = await run(step, samples, time=TimeField(field="t", unit="ms"), labels=labels(late[::-1]))
+    built = pipeline(step, samples, time=TimeField(field="t", unit="ms"), labels=labels(late[::-1]))
+    await built.run()
     assert step.lessons == [([951], 2.0, None), ([3], 1.0, None)]
-    assert len(sink.records) == 1000
-    assert step.meter.bad_clocks >= (wrong > START or rows != [0])
+    assert len(outputs(built).records) == 1000
+    assert built.flows[0].meter.bad_clocks >= (wrong > START or rows != [0])
 
 
 async def test_samples_expire_by_time_and_by_count_and_the_first_after_an_outage_wait():

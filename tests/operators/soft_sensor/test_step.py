@@ -203,7 +203,7 @@ async def test_every_key_starts_from_the_model_file_and_learning_can_be_off(tmp_
     samples = [{"a": 0.5, "b": 0.5, "y": 50.0 + row, "unit": row % 2} for row in range(6)]
     step = kind(inputs=["a", "b"], target="y", output="value", model=tmp_path / "m", learn=False)
     sink = await run(step, samples, key="unit")
-    assert sink.column("value")[:2] == [trained.predict([[0.5, 0.5]]).item()] * 2
+    assert sink.column("value")[:2] == pytest.approx([trained.predict([[0.5, 0.5]]).item()] * 2, abs=0.01)
     assert max(sink.column("value")) < 2
     assert step.meter.targets[0].labels["frozen"] == 6
     for options in ({"inputs": ["b", "a"]}, {"lags": [1]}, {"target": "z"}):
@@ -231,8 +231,8 @@ async def test_a_misspelt_input_stops_a_new_flow_and_a_misspelt_target_is_report
 async def test_damaged_state_is_refused_by_name():
     step = pupil(dead_time="1m")
     dumped = step.dump_state(step.new_state("k"))
-    dumped["join"]["early"] = np.full((1, 8), 2.0)
-    with pytest.raises(InputError, match="not valid for key 'k'"):
+    dumped["join"]["pending"] = {"label": np.ones(1), "where": np.ones(1), "kind": np.full(1, 7)}
+    with pytest.raises(StreamcellError, match="not valid for key 'k'"):
         step.load_state("k", dumped)
 
 

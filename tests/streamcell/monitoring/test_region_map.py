@@ -33,7 +33,9 @@ def test_the_surface_is_the_models_own_over_the_inputs_that_it_divides():
     shown = region_map(model.learners[0], step, np.vstack([inputs, [np.nan] * 3]))
     assert shown["names"] == ["a", "c"]
     (_, right), (bottom, _) = shown["ranges"]
-    assert shown["surface"][0][-1] == pytest.approx(model.predict([[right, inputs[-1, 1], bottom]])[0])
+    assert shown["surface"][0][-1] == pytest.approx(
+        model.predict([[right, inputs[-1, 1], bottom]], horizon=10**6)[0]
+    )
 
 
 def test_a_model_that_has_learned_nothing_has_no_map():

@@ -1,0 +1,111 @@
+"""Whether a unit's offset has left its own past: an EWMA control chart (Roberts, 1959).
+
+It differs from the textbook chart in that it starts itself, as Hawkins's does (1987), clips each step so that a
+wild label cannot trip it, and takes out what all the units of a fleet do together.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from streamcell.operators.jit import kernel
+from streamcell.operators.soft_sensor.layouts import FROZEN, HELD, LEARNED, Struct, Structs, blank, layout
+from streamcell.stream.quality import EXTRAPOLATING, WARMING_UP
+
+
+class Tuning(NamedTuple):
+    weight: float = 0.25
+    """Of the newest label in a unit's level."""
+    largest_step: float = 3.0
+    """In deviations of the noise."""
+    alarm: float = 4.2
+    clear: float = 2.5
+    """In standard errors."""
+    past_labels: float = 30.0
+    """How many labels make a unit's past."""
+    memory: float = 300.0
+    """Over how many labels a new level then becomes the usual one."""
+    noise_memory: float = 50.0
+    fewest_labels: int = 4
+    fewest_for_noise: int = 12
+
+
+TUNING = Tuning()
+
+DRIFT = layout(count=float, level=float, past=float, past_weight=float, score=float, is_drifting=bool)
+"""One unit. Its level and its past are measured from the fleet's."""
+FLEET = layout(count=float, units=float, level=float, noise=float, wander=float)
+"""What a unit is compared with. A unit that shares nothing has one of its own, whose level stays at zero."""
+BLANK_DRIFT = blank(DRIFT, count=0, level=0, past=0, past_weight=0, score=0)
+BLANK_FLEET = blank(FLEET, count=0, units=0, level=0, noise=0, wander=1)
+
+_MEAN_TO_DEVIATION = math.sqrt(math.pi / 2)
+
+
+@kernel()
+def follow_drift(unit: Struct, fleet: Struct, labels: Structs, learns: bool) -> None:
+    """Take a key's decided labels, and write its score after each into it."""
+    for label in labels:
+        is_usual = label.outcome in (LEARNED, HELD) or (label.outcome == FROZEN and not learns)
+        offset = label.label - label.value + (0.0 if math.isnan(label.offset) else label.offset)
+        if (
+            is_usual
+            and math.isfinite(offset)
+            and label.quality != EXTRAPOLATING
+            and label.quality < WARMING_UP
+        ):
+            _take(unit, fleet, offset - fleet.level, label.outcome == HELD)
+        label.drift, label.is_drifting = unit.score, unit.is_drifting
+
+
+@kernel()
+def _take(unit: Struct, fleet: Struct, offset: float, is_held: bool) -> None:
+    tuning = TUNING
+    is_new = unit.count < tuning.fewest_labels
+    if is_held and (is_new or fleet.count < tuning.fewest_for_noise):
+        return
+    unit.count += 1
+    if unit.count == 1:
+        unit.level = unit.past = offset
+        fleet.units += 1
+        return
+    step, weight = offset - unit.level, max(tuning.weight, 1 / unit.count)
+    if fleet.count >= 3 and fleet.noise > 0:
+        reach = tuning.largest_step * fleet.noise
+        step = min(max(step, -reach), reach)
+    fleet.count += 1
+    size = _MEAN_TO_DEVIATION * abs(step) * math.sqrt(1 - weight / 2)
+    fleet.noise += (size - fleet.noise) / min(fleet.count, tuning.noise_memory)
+    seen = unit.level + step
+    unit.level += weight * step
+    if not fleet.noise > 0:
+        return
+    if fleet.units > 2 and not is_new:
+        # Clipped, it follows the median unit.
+        pull = min(max(seen - unit.past, -fleet.noise), fleet.noise)
+        fleet.level += pull * min(max(2 / fleet.units, 0.05), 0.5)
+
+    # Early labels, served by a surface that knew little, count for less.
+    precision = fleet.noise**-2
+    unit.past_weight = unit.past_weight or precision
+    is_like_past = abs(seen - unit.past) < tuning.clear * math.sqrt(1 / precision + 1 / unit.past_weight)
+    is_calm = is_new or (is_like_past and abs(unit.score) < tuning.clear)
+    if is_calm and unit.past_weight < tuning.past_labels * precision:
+        unit.past_weight += precision
+        unit.past += (seen - unit.past) * precision / unit.past_weight
+    else:
+        unit.past += (seen - unit.past) / tuning.memory
+    variance = weight / (2 - weight) / precision + 1 / unit.past_weight
+    squared = (unit.level - unit.past) ** 2 / variance
+    unit.score = (unit.level - unit.past) / math.sqrt(variance * max(fleet.wander, 1.0))
+    # Errors that last for several labels move the level further than their size would suggest.
+    memory = min(fleet.count + 100, 2000) * (10 if unit.is_drifting else 1)
+    fleet.wander += (min(squared, 9 * fleet.wander) - fleet.wander) / memory
+    if not is_new and fleet.count >= tuning.fewest_for_noise:
+        unit.is_drifting = abs(unit.score) > (tuning.clear if unit.is_drifting else tuning.alarm)
+
+
+def drift_in(stored: dict[str, Any]) -> tuple[float, bool]:
+    """Of a key's stored sensor: the largest of its targets' scores, and whether any is drifting."""
+    drifts = stored.get("drifts", ())
+    score: float = max((drift["score"] for drift in drifts), key=abs, default=0.0)
+    return score, any(drift["is_drifting"] for drift in drifts)

@@ -1,0 +1,197 @@
+"""What happens around a learner's call: its schedule of labels before, and the note of what was served after."""
+
+import math
+
+import numpy as np
+
+from streamcell.operators.jit import kernel
+from streamcell.operators.learning import learner
+from streamcell.operators.learning.learner import DEVIATION, OFFSET, QUALITY, REASON, VALUE, Floats
+from streamcell.operators.soft_sensor.layouts import (
+    BAD_SAMPLE,
+    CORRECTED,
+    FROZEN,
+    HELD,
+    LEARNED,
+    MATCHED,
+    REPEATED,
+    SUSPECT_SAMPLE,
+    Struct,
+    Structs,
+)
+from streamcell.stream.quality import BAD_INPUT, GOOD, STALE, SUSPECT, WARMING_UP
+
+SCHEDULE_WIDTH = learner.SPAN + 1
+_OUTCOMES = {"learned": LEARNED, "corrected": CORRECTED, "held": HELD, "ignored": SUSPECT_SAMPLE}
+_OUTCOME_OF = tuple(_OUTCOMES[name] for name in learner.OUTCOME_NAMES)
+
+
+@kernel()
+def _is_member(label: Struct, sample: Struct, rules: Struct) -> bool:
+    """Whether a label describes this one of the samples from its first to its last."""
+    is_windowed = rules.window and not math.isnan(label.instant)
+    return bool(not is_windowed or label.instant - rules.window < sample.time <= label.instant)
+
+
+@kernel()
+def schedule_of(labels: Structs, samples: Structs, served: Structs, rules: Struct, done: int) -> Floats:
+    """Give matched labels to their samples. Returns those that the learner gets, which stay MATCHED.
+
+    `done` of the call's samples are answered already.
+    """
+    schedule = np.empty((len(labels), SCHEDULE_WIDTH))
+    found = 0
+    for label in labels:
+        if label.outcome != MATCHED:
+            continue
+        own = served[label.last]
+        if own.is_labelled:
+            label.replaces = own.label
+        own.label, own.is_labelled = label.label, True
+        members = frozen = suspect = 0
+        for row in range(label.first, label.last + 1):
+            if _is_member(label, samples[row], rules):
+                members += 1
+                frozen += samples[row].barred == FROZEN
+                suspect += samples[row].barred == SUSPECT_SAMPLE
+        if label.replaces == label.label:
+            label.outcome = REPEATED
+        elif frozen or not rules.learns:
+            label.outcome = FROZEN
+        elif 2 * suspect >= members:
+            label.outcome = SUSPECT_SAMPLE
+        else:
+            entry = schedule[found]
+            entry[learner.DUE], entry[learner.CONTEXT] = label.met // 2 - done, label.last
+            entry[learner.LABEL], entry[learner.REPLACES] = label.label, label.replaces
+            entry[learner.SPAN] = members
+            found += 1
+    return schedule[:found]
+
+
+@kernel()
+def _usable_members(label: Struct, samples: Structs, served: Structs, rules: Struct) -> list[int]:
+    """The label's samples that had a value, less the suspect ones if those are few; failing that, its last."""
+    rows = [
+        row
+        for row in range(label.first, label.last + 1)
+        if served[row].quality != BAD_INPUT
+        and not samples[row].barred
+        and _is_member(label, samples[row], rules)
+    ]
+    trusted = [row for row in rows if served[row].quality != SUSPECT]
+    if 2 * len(trusted) > len(rows):
+        return trusted
+    return rows if len(rows) else [np.int64(label.last)]  # type: ignore[list-item]
+
+
+@kernel()
+def mean_context(label: Struct, samples: Structs, served: Structs, contexts: Floats, rules: Struct) -> Floats:
+    """For a label that describes several samples."""
+    rows = _usable_members(label, samples, served, rules)
+    mean = np.zeros((1, contexts.shape[1]))
+    for row in rows:
+        for column in range(contexts.shape[1]):
+            mean[0, column] += contexts[row, column]
+    return mean / len(rows)
+
+
+@kernel()
+def _compare(label: Struct, samples: Structs, served: Structs, rules: Struct) -> None:
+    """Put beside a label what was served for its sample, or on average for its samples."""
+    own = served[label.last]
+    label.time, label.held_last, label.mean = samples[label.last].time, own.held_last, own.mean
+    label.value, label.deviation, label.offset, label.quality = (
+        own.value,
+        own.deviation,
+        own.offset,
+        own.quality,
+    )
+    if label.first != label.last:
+        rows = _usable_members(label, samples, served, rules)
+        label.value, label.deviation, label.offset, label.quality = 0.0, 0.0, 0.0, GOOD
+        for row in rows:
+            label.value += served[row].value / len(rows)
+            label.deviation += served[row].deviation / len(rows)
+            label.offset += served[row].offset / len(rows)
+            label.quality = max(label.quality, served[row].quality)
+    label.new_offset = label.offset
+    label.is_scored = math.isnan(label.replaces) and not math.isnan(label.value + label.held_last)
+
+
+@kernel()
+def _note_label(state: Struct, label: Struct) -> None:
+    if label.outcome in (LEARNED, CORRECTED, HELD):
+        # Two times, so that one bad clock cannot make a label look old.
+        state.learned_at, state.learned_before = state.last_time, state.time_before
+    if label.row >= state.held_row:
+        state.held_last, state.held_row = label.label, label.row
+    if label.outcome != HELD and math.isnan(label.replaces):
+        before = state.mean if state.count else 0.0
+        state.count += 1
+        state.mean = before + (label.label - before) / state.count
+
+
+@kernel()
+def track(
+    state: Struct,
+    rules: Struct,
+    labels: Structs,
+    outcomes: Floats,
+    samples: Structs,
+    served: Structs,
+    answers: Floats,
+    start: int,
+    done: int,
+    first_row: int,
+    cold_rows: int,
+) -> None:
+    """Go through answers and their labels in order, to note what was served, by the rivals too, and what is stale.
+
+    The answers are for the samples from `start + done` on. `first_row` is the first sample's number in its key,
+    and `outcomes` are the learner's.
+    """
+    taken = scheduled = 0
+    for place in range(len(answers) + 1):
+        while taken < len(labels) and labels[taken].met // 2 <= done + place:
+            label = labels[taken]
+            taken += 1
+            if label.last < 0:
+                continue
+            _compare(label, samples, served, rules)
+            label.row = first_row + label.last
+            if label.outcome == MATCHED:
+                label.outcome = _OUTCOME_OF[int(outcomes[scheduled, learner.OUTCOME])]
+                if not math.isnan(outcomes[scheduled, learner.LABEL_OFFSET]):
+                    label.new_offset = outcomes[scheduled, learner.LABEL_OFFSET]
+                scheduled += 1
+                if label.outcome == SUSPECT_SAMPLE and label.quality == BAD_INPUT:
+                    label.outcome = BAD_SAMPLE
+            if label.outcome != REPEATED:
+                _note_label(state, label)
+        if place == len(answers):
+            break
+        answer, own, sample = answers[place], served[start + done + place], samples[start + done + place]
+        state.time_before, state.last_time = state.last_time, sample.time
+        if math.isnan(state.learned_at):
+            state.learned_at = sample.time
+        limit_quality(answer, state, rules, sample.inherited, done + place < cold_rows)
+        own.value, own.deviation, own.offset = answer[VALUE], answer[DEVIATION], answer[OFFSET]
+        own.quality, own.held_last, own.mean = answer[QUALITY], state.held_last, state.mean
+
+
+@kernel()
+def limit_quality(answer: Floats, state: Struct, rules: Struct, inherited: int, is_cold: bool) -> None:
+    """Lower an answer's quality for what its learner cannot know. The learner's reason then no longer applies."""
+    time, limit = state.last_time, rules.max_label_age
+    is_stale = abs(time - state.learned_at) > limit and not abs(time - state.learned_before) <= limit
+    is_null = not math.isfinite(answer[VALUE])
+    least = max(inherited, WARMING_UP if is_cold or is_null else STALE if is_stale else GOOD)
+    if least > answer[QUALITY]:
+        answer[QUALITY], answer[REASON] = least, 0
+
+
+@kernel()
+def limit_qualities(answers: Floats, state: Struct, rules: Struct, samples: Structs, is_cold: bool) -> None:
+    for row in range(len(answers)):
+        limit_quality(answers[row], state, rules, samples[row].inherited, is_cold)
