@@ -10,6 +10,16 @@ groups:
           summary: "streamcell cannot be scraped{{ with $labels.instance }} at {{ . }}{{ end }}"
           runbook: docs/runbook.md#streamcelldown
 
+      - alert: StreamcellPipelineGone
+        expr: |
+          group by (pipeline) (max_over_time(streamcell_ready[1h])) unless group by (pipeline) (streamcell_ready)
+          unless on () absent(up{job="streamcell"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker of {{ $labels.pipeline }} is left"
+          runbook: docs/runbook.md#streamcellpipelinegone
+
       - alert: StreamcellStuck
         expr: max by (pipeline, instance) (streamcell_stuck) == 1
         for: 1m
@@ -127,6 +137,24 @@ groups:
         annotations:
           summary: "Most values of {{ $labels.target }} in {{ $labels.pipeline }}.{{ $labels.flow }} are flagged"
           runbook: docs/runbook.md#streamcellpoorquality
+
+      - alert: StreamcellSuspectValues
+        expr: |
+          sum by (pipeline, flow, step, target) (rate(streamcell_answers_total{quality="suspect"}[30m]))
+          / sum by (pipeline, flow, step, target) (rate(streamcell_answers_total[30m])) > 0.1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the values of {{ $labels.target }} in {{ $labels.pipeline }}.{{ $labels.flow }} are suspect"
+          runbook: docs/runbook.md#streamcellsuspectvalues
+
+      - alert: StreamcellUnitDrifting
+        expr: sum by (pipeline, flow, step) (streamcell_drifting_keys) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} unit(s) of {{ $labels.pipeline }}.{{ $labels.flow }} drift, by step {{ $labels.step }}"
+          runbook: docs/runbook.md#streamcellunitdrifting
 
       - alert: StreamcellLabelsStopped
         expr: |
