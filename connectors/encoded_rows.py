@@ -146,8 +146,8 @@ class EncodedRows(Rows):
         values, structs = chain(*(part.values for part in parts)), chain(*(part.structs for part in parts))
         return EncodedRows(list(values), self.shape, list(structs))
 
-    def release(self) -> None:
-        self._structs = None
+    def for_keeping(self) -> "EncodedRows":
+        return EncodedRows(self.values, self.shape, None)
 
     def _outers(self, name: str) -> list[str]:
         """The fields within which a dotted name could lie."""

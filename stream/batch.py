@@ -45,6 +45,8 @@ class Ledger:
     callbacks: list[Callable[[], object]] = field(default_factory=list)
     filtered: int = 0
     unusable: str | None = None
+    read: set[str] | None = None
+    """The fields that the running step has read, if those that it adds are to inherit their quality."""
 
     def blank(self, is_replay: bool) -> "Ledger":
         return Ledger(self.validity, self.key_field, self.is_query, is_replay)
@@ -134,22 +136,26 @@ class Batch:
     @property
     def records(self) -> list[Record]:
         """The records as dicts, which may be changed. Columns are much faster."""
+        self._note(self.qualities)
         return self.fields.open()
 
     def to_records(self) -> list[Record]:
         """The records as dicts of the caller's own."""
+        self._note(self.qualities)
         return self.fields.records()
 
     def record(self, row: int) -> Record:
+        self._note(self.qualities)
         return self.fields.take([row]).records()[0]
 
     def raw(self, name: str) -> list[Any]:
         """A field of every record as it came; None where it is missing."""
+        self._note([name])
         return self.fields.column(name)
 
     def column(self, name: str) -> list[Any]:
         """The same, but None for each number that the flow's `missing` or `quality` rules out."""
-        values = self.fields.column(name)
+        values = self.raw(name)
         if faults := self.faults(name):
             return [
                 None if row in faults and not np.isnan(number_of(value)) else value
@@ -159,6 +165,7 @@ class Batch:
 
     def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
         """A row for each record and a column for each name; NaN where there is no usable number."""
+        self._note(names)
         numbers = self.fields.numbers(names)
         if validity := self.ledger.validity:
             validity.rule_out(numbers, self.fields.column, names)
@@ -202,11 +209,22 @@ class Batch:
         """Set a field in every record. In an array, numbers that are not finite become None."""
         # The caller may use its array again, or keep it in its state.
         self.fields.add(name, values.copy() if isinstance(values, np.ndarray) else values)
+        self.inherit([name])
 
     def add_at(self, name: str, values: Mapping[int, Any]) -> None:
         """Set a field in these rows only."""
         if values:
             self.fields.add_at(name, values)
+            self.inherit([name])
+
+    def inherit(self, names: Iterable[str]) -> None:
+        """Make these fields no better than those that the step has read, unless it says otherwise."""
+        if read := self.ledger.read and [
+            self.qualities[name] for name in self.ledger.read & self.qualities.keys()
+        ]:
+            # A value that was made from a missing one exists, so it is at worst suspect.
+            worst = np.minimum(np.max(read, axis=0), SUSPECT)
+            self.qualities = dict.fromkeys(names, worst) | self.qualities
 
     def mark_suspect(self, reasons: Mapping[int, str]) -> None:
         """Later steps answer these rows as `suspect`, and do not learn from them."""
@@ -273,7 +291,11 @@ class Batch:
             if key_field and not has_field(record, key_field):
                 record[key_field] = key
             born[parent] += 1
-        return self._with_rows(Fields.of(made), rows, np.array(rows, np.intp))
+        emitted = self._with_rows(Fields.of(made), rows, np.array(rows, np.intp))
+        if self.ledger.read is not None:
+            emitted.qualities = {name: quality[rows] for name, quality in self.qualities.items()}
+            emitted.inherit(set().union(*made))
+        return emitted
 
     def copy(self, ledger: Ledger | None = None) -> "Batch":
         """A batch that later steps' fields do not reach. Given other books, its labels write in those too."""
@@ -302,6 +324,10 @@ class Batch:
                 zip(rows, own.column("_id"), own.column("_time"), strict=True)
             )
         ]
+
+    def _note(self, names: Iterable[str]) -> None:
+        if self.ledger.read is not None:
+            self.ledger.read.update(names)
 
     def _with_rows(self, fields: Fields, rows: Selection, numbers: Places) -> "Batch":
         """`numbers` are `rows` as an array, if there are labels or suspect rows."""

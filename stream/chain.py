@@ -16,6 +16,7 @@ from streamcell.stream.event_time import EventTime, Timer, has_timers, needs_eve
 from streamcell.stream.flow import ANSWERS, Flow, Route
 from streamcell.stream.parts import adopted, part_of, singles, size_of
 from streamcell.stream.state import KeyedState, States
+from streamcell.stream.threads import is_being_cancelled
 
 _TIMERS = "(timers)"
 
@@ -137,6 +138,10 @@ class Chain:
     async def _pass_in_time(self, trip: _Trip, batch: Batch, event_time: EventTime) -> None:
         row = label = 0
         faults = event_time.bad_clocks
+        if self._flow.expiry and batch and not any(time is not None for time in batch.times):
+            batch.unusable = (
+                "key_expiry goes by the records' time, and the record has none; set the flow's `time`"
+            )
         for tick in event_time.advance(batch):
             labels = int(np.searchsorted(batch.labels_due, tick.row, "right"))
             await self._pass(trip, part_of(batch, slice(row, tick.row), slice(label, labels)), 0)
@@ -202,16 +207,21 @@ class Chain:
     async def _process(self, trip: _Trip, stage: _Stage, batch: Batch, number: int) -> Batch:
         rejections = batch.ledger.rejections
         before, verdict = len(rejections), None if trip.makers is None else _verdict_on(trip.makers, batch)
+        # A step that says what it reads also says what quality its results have.
+        batch.ledger.read = set() if batch.qualities and not hasattr(stage.operator, "fields_read") else None
         try:
             made: Any = await stage.operator.process(batch, stage.state)
             if not isinstance(made, Batch):
                 raise StreamcellError(f"`process` of step {stage.name} must return a batch, not {made!r:.40}")
             if made.ledger is not batch.ledger:
                 made = adopted(batch, made)
+            elif batch.ledger.read:  # it may have written into the dicts
+                made.inherit(stage.operator.added_fields)
         except (Exception, asyncio.CancelledError) as error:
-            if not is_about_the_record(error) or _is_being_cancelled():
+            if not is_about_the_record(error) or is_being_cancelled():
                 raise
             raise StepFailure(stage.name, verdict) from error
+        batch.ledger.read = None
         if made is None:
             raise UntracedRows(stage.name)
         stage.state.rebalance()
@@ -282,9 +292,3 @@ def _verdict_on(makers: dict[str, str], alone: Batch) -> Verdict | None:
         return "labels", alone.labels.ids[0]
     id_ = alone.ids[0]
     return (makers[id_], id_) if id_ in makers else None
-
-
-def _is_being_cancelled() -> bool:
-    """A step can also raise CancelledError for something that it awaited, which is a fault like any other."""
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())

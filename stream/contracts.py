@@ -17,7 +17,8 @@ from streamcell.stream.batch import Batch, Record
 from streamcell.stream.checkpoint import Store
 from streamcell.stream.codec import Codec, Headers
 from streamcell.stream.entries import StateKeeper
-from streamcell.stream.recording import recorded, settings_of
+from streamcell.stream.recording import may_be_secret, recorded, settings_of
+from streamcell.stream.registry import built_in_name
 from streamcell.stream.rows import Rows
 from streamcell.stream.settings import is_settings_class
 from streamcell.stream.state import KeyedState
@@ -208,7 +209,10 @@ class Operator(StateKeeper, ABC):
         given = self._given_settings() or {}
         hidden = [f.name for f in fields(self) if not f.repr] if is_settings_class(type(self)) else []  # type: ignore[arg-type]
         left_out = {*self.side_outputs, *self.secrets, *hidden}
-        return recorded({name: value for name, value in given.items() if name not in left_out})
+        kept = recorded({name: value for name, value in given.items() if name not in left_out})
+        if built_in_name("steps", type(self)):
+            return kept
+        return {name: value for name, value in kept.items() if not may_be_secret(name, value)}
 
     def with_settings(self, before: Mapping[str, Any]) -> Self:
         """The step as it was with those recorded settings, for recovery to run the past with."""

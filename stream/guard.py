@@ -117,8 +117,8 @@ class Guard:
         if is_full or self._seconds >= _WORK_PER_PACKING * sum(s.copy_seconds for s in self._chain.states):
             self.savepoint()
         else:
-            self._journal.append(done)
-            size = _kept_bytes(done.work.batch)
+            kept, size = _for_keeping(done.work.batch)
+            self._journal.append(done._replace(work=done.work._replace(batch=kept)))
             self._journal_bytes += size
             self._budget.journal_bytes += size
         return outcome
@@ -203,12 +203,13 @@ class Guard:
         }
 
 
-def _kept_bytes(batch: Batch | None) -> int:
-    if batch is None:
-        return 0
-    rows = batch.fields.rows
-    rows.release()
-    return _BYTES_BESIDE_A_BATCH + _BYTES_BESIDE_A_ROW * len(batch) + rows.nbytes + _kept_bytes(batch.labels)
+def _for_keeping(batch: Batch) -> tuple[Batch, int]:
+    """A copy that holds little memory, and how much."""
+    kept, size = batch.copy(), 0
+    kept.fields.rows = batch.fields.rows.for_keeping()
+    if batch.labels is not None:
+        kept.labels, size = _for_keeping(batch.labels)
+    return kept, size + _BYTES_BESIDE_A_BATCH + _BYTES_BESIDE_A_ROW * len(batch) + kept.fields.rows.nbytes
 
 
 def _text_of(error: Exception) -> str:

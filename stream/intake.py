@@ -50,6 +50,13 @@ class Intake:
         self.feed = feed
         self._codec = codec
         self._added_fields = () if feed.role == "labels" else flow.added_fields
+        # Two files of one name would give the same ids.
+        twins = [
+            other
+            for other in flow.feeds
+            if (other.role, other.source.identity) == (feed.role, feed.source.identity)
+        ]
+        self._prefix = f"{feed.name}/" if twins and twins[0].name != feed.name else ""
         self._ledger = Ledger(flow.validity, flow.key, is_query=feed.role == "queries")
         # Labels that join by id have no time but that of their messages, so the samples must merge by theirs.
         self._merges_by_stamp = bool(flow.labels and not flow.labels.merge_time)
@@ -94,7 +101,8 @@ class Intake:
 
     async def _rows(self, chunk: Chunk) -> tuple[Rows, dict[int, InputError], list[int] | None, Any]:
         """The rows, those that are no records, the message of each if they differ in number, and their ids."""
-        values, codec, ids = chunk.values, self._codec, Ids(chunk.origin, chunk.offsets)
+        origin = chunk.origin if chunk.origin.startswith(self.feed.name) else self._prefix + chunk.origin
+        values, codec, ids = chunk.values, self._codec, Ids(origin, chunk.offsets)
         if isinstance(values, Rows):
             return values, dict(values.problems), None, ids
         if codec and (lazy := codec.rows(values)) is not None:

@@ -96,8 +96,9 @@ class Rows(ABC):
         """What the source delivered for each row, if that was not the record itself."""
         return None
 
-    def release(self) -> None:  # noqa: B027
-        """Drop whatever can be worked out again. The rows are being kept only in case a step raises."""
+    def for_keeping(self) -> "Rows":
+        """The same rows without whatever can be worked out again. They are kept in case a step raises."""
+        return self
 
 
 class RecordRows(Rows):

@@ -182,10 +182,10 @@ class KeyedState:
         self.keeper, self.timers = keeper, None
 
     def rebalance(self) -> None:
-        """Measure the value last used, then spill idle keys while the budget is overdrawn."""
-        if None in self._resident:
-            self._measure(None)
-        self._turn_to(self._in_use)
+        """Measure the values last used, then spill idle keys while the budget is overdrawn."""
+        self._measure(None)
+        self._measure(self._in_use)
+        self._make_room()
 
     def savepoint(self, is_kept: bool = True) -> None:
         """From now on, keep what each key held before its first write."""
@@ -261,17 +261,22 @@ class KeyedState:
         self._spill.pop(key)
         self.nbytes -= self._sizes.pop(key, 0)
 
-    def _measure(self, key: Key) -> None:
-        value = self._resident[key]
-        size = len(value.data) if isinstance(value, Entry) else self.keeper.state_bytes(value)
+    def _measure(self, key: Key) -> int:
+        """Returns by how much the key's value has grown."""
+        if (value := self._resident.get(key, _GONE)) is _GONE:
+            return 0
+        size = len(value.data) if type(value) is Entry else self.keeper.state_bytes(value)
         if growth := size - self._sizes.get(key, 0):
             self._sizes[key] = size
             self.nbytes += growth
+        return growth
 
     def _turn_to(self, next_key: Key) -> None:
-        if self._in_use in self._resident:
-            self._measure(self._in_use)
-        self._in_use = next_key
+        growth, self._in_use = self._measure(self._in_use), next_key
+        if growth or self._spill.count:
+            self._make_room()
+
+    def _make_room(self) -> None:
         while self._budget.is_overdrawn_by(self) and (idle := self._next_to_spill()) is not None:
             spilled = Spilled(self.entry(idle).data, idle in self._changed, self._last_use.get(idle, -1))
             self._remove(idle)

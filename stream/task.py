@@ -179,7 +179,7 @@ class Task:
         rejections = result.rejections + [each for outcome in outcomes for each in outcome.ledger.rejections]
         if not self.startup.has_started:
             problem = next(filter(None, (outcome.ledger.unusable for outcome in outcomes)), None)
-            if rejections and len(rejections) >= result.samples:
+            if rejections and len({rejection.place for rejection in rejections}) >= result.samples:
                 problem = rejections[0].reason
             self.startup.note(
                 result.samples, problem if result.samples else None, self._processor.guard.last_error

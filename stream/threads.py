@@ -54,3 +54,9 @@ async def cancel_all(tasks: Collection[asyncio.Future[Any]]) -> list[Any]:
     for task in tasks:
         task.cancel()
     return await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def is_being_cancelled() -> bool:
+    """Users' code can also raise CancelledError for something that it awaited, which is a fault like any other."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())

@@ -11,7 +11,7 @@ from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow
 from streamcell.stream.state import MemoryBudget, States
 from streamcell.stream.task import Task
-from streamcell.stream.threads import abandonable, cancel_all, unless_stopped
+from streamcell.stream.threads import abandonable, cancel_all, is_being_cancelled, unless_stopped
 
 GRACE_SECONDS = 8.0
 _LARGEST_TABLE_BATCH = 16_384
@@ -82,7 +82,12 @@ async def run_flows(
         await cancel_all(preparations)
 
     async def run(backend: Backend) -> None:
-        await backend.run(budget, stop, overwrite)
+        try:
+            await backend.run(budget, stop, overwrite)
+        except asyncio.CancelledError as error:
+            if is_being_cancelled():
+                raise
+            raise RuntimeError(f"something that flow {backend.flow.name} awaited was cancelled") from error
         # A flow whose sources have ended must not keep the others from being ready.
         backend.flow.meter.is_placed, backend.flow.meter.expected_tasks = not stop.is_set(), 0
 

@@ -13,6 +13,7 @@ import pytest
 from streamcell import (
     Batch,
     FileSink,
+    FileSource,
     Flow,
     FlowInput,
     InputError,
@@ -20,6 +21,7 @@ from streamcell import (
     MemorySource,
     Pipeline,
     QualityFlags,
+    RBFStep,
     SimulatedCrash,
     Step,
     StreamcellError,
@@ -231,8 +233,6 @@ async def test_a_cancelled_look_up_in_a_step_is_a_fault_like_any_other():
 
 @pytest.mark.parametrize("field", ["n", "x_status", "other"])
 async def test_a_value_nested_1000_deep_is_one_dead_letter(tmp_path, field):
-    from streamcell import RBFStep
-
     deep = []
     for _ in range(1000):
         deep = [deep]
@@ -406,3 +406,51 @@ def test_a_flow_splits_only_if_all_its_parts_can():
     )
     with pytest.raises(InputError, match="list of sources is empty"):
         Flow("f", [], [])
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda batch, state: batch.add("y", batch.column("x")) or batch,
+        lambda batch, state: [record.update(y=record["x"]) for record in batch.records] and batch,
+        lambda batch, state: Batch.of([{"_id": record["_id"], "y": record["x"]} for record in batch.records]),
+    ],
+)
+async def test_what_a_users_step_makes_of_a_doubtful_field_is_doubtful(derive):
+    def doubts(batch, state):
+        batch.qualities["x"] = np.array([GOOD, STALE, WARMING_UP])
+        return batch
+
+    def unrelated(batch, state):
+        batch.add("z", batch.column("unit"))
+        return batch
+
+    def shows(batch, state):
+        for name in "yz":
+            batch.add(f"{name}_code", batch.inherited_quality([name])[0])
+        return batch
+
+    made = await ran(
+        [step(doubts), step(unrelated), step(derive, added_fields=("y",)), step(shows)], samples(3)
+    )
+    assert (made.out.column("y_code"), made.out.column("z_code")) == ([GOOD, STALE, SUSPECT], [GOOD] * 3)
+
+
+async def test_a_cancelled_wait_in_a_sink_is_an_error_and_not_the_end():
+    class Cancelled(MemorySink):
+        async def write(self, batch):
+            raise asyncio.CancelledError
+
+    flow = Flow("f", MemorySource(samples(3)), [Step(Trace(), Cancelled())], dead_letters=MemorySink())
+    with pytest.raises(RuntimeError, match="was cancelled"):
+        await Pipeline(name="p", flows=[flow]).run()
+
+
+async def test_two_files_of_one_name_give_different_ids(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "in.csv").write_text("x\n1\n")
+    made = await ran(
+        [step(count)], [], source=[FileSource(path=tmp_path / folder / "in.csv") for folder in "ab"]
+    )
+    assert made.out.column("_id") == ["in.csv:0", "samples.2/in.csv:0"]

@@ -196,7 +196,7 @@ async def test_every_crashed_run_equals_an_undisturbed_one(tmp_path, monkeypatch
         assert all(calm.results().values())
         assert seed > 1 or ("a total of" in reasons and flow.meter.expired_keys)
         while True:
-            FUSE.left = int(draw.expovariate(1 / 60))
+            FUSE.left = int(draw.expovariate(1 / 30))
             try:
                 await crashed.once(draw)
                 break

@@ -14,6 +14,7 @@ from streamcell import (
     Operator,
     Pipeline,
     Step,
+    StreamcellError,
     check_step,
     load_pipeline,
 )
@@ -190,3 +191,8 @@ async def test_a_files_column_named_time_can_be_its_time(tmp_path):
     )
     await load_pipeline(tmp_path / "p.toml").run()
     assert (tmp_path / "out.jsonl").read_text() == '{"_time":1747202400000}\n'
+
+
+async def test_key_expiry_without_times_is_refused():
+    with pytest.raises(StreamcellError, match="key_expiry goes by the records' time"):
+        await ran([step(count)], [{"unit": 1}], key="unit", key_expiry="1d")

@@ -1,8 +1,13 @@
 import os
 import re
+import shutil
 import signal
+import struct
+from pathlib import Path
 
-from tests.kafka.clients import create_topic, eventually, produce, records
+import pytest
+
+from tests.kafka.clients import create_topic, eventually, messages, produce, records
 from tests.streamcell.running import Command, is_running, kafka_config, samples
 from tests.streamcell.test_run import file_config
 
@@ -113,3 +118,32 @@ async def test_a_flow_without_kafka_is_refused(tmp_path):
         (line,) = run.log.splitlines()
     assert "would run flow main 3 times" in line
     assert not (tmp_path / "out.jsonl").exists()
+
+
+@pytest.mark.slow
+async def test_workers_run_a_users_step_and_codec_from_beside_the_file(tmp_path, brokers, name):
+    folder = Path(shutil.copytree(Path(__file__).parents[2] / "examples/plugins", tmp_path / "plugins"))
+    (folder / "p.toml").write_text(
+        f"""
+        name = "{name}"
+        http.port = 0
+        kafka = {{ brokers = {brokers}, session_seconds = 3 }}
+        [flows.main]
+        source = {{ type = "kafka", topic = "{name}-in" }}
+        key = "unit"
+        [[flows.main.steps]]
+        type = "silence:Silence"
+        after = "1h"
+        sink = {{ type = "kafka", topic = "{name}-out", format = {{ type = "packed:Packed", layout.a = "d" }} }}
+        """
+    )
+    await create_topic(brokers, f"{name}-in", partitions=4)
+    with Command("run", folder / "p.toml", "--workers", 2) as run:
+        await run.ready()
+        await produce(brokers, f"{name}-in", samples(120, units=12), key="unit")
+        written = await messages(brokers, f"{name}-out", 120)
+        assert await run.stopped() == 0
+    assert sorted(m.value for m in written) == sorted(struct.pack(">d", r["a"]) for r in samples(120))
+    with Command("state", "list", folder / "p.toml", "--keys") as listing:
+        assert await listing.exit_status() == 0
+        assert "u11" in listing.log
