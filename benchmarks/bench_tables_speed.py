@@ -24,7 +24,7 @@ def run(data: Path) -> None:
     results = []
 
     def compare(what: str, rows: int, ours, theirs) -> None:
-        own, peer = best_times(ours, theirs, rounds=3)
+        own, peer = best_times(ours, theirs, rounds=5)
         results.append((what, 1e6 * own / rows, 1e6 * peer / rows, peer / own))
 
     with tempfile.TemporaryDirectory() as folder:
@@ -40,6 +40,14 @@ def run(data: Path) -> None:
         def instants() -> list:
             return [piece.times(TimeField(field="time", zone="UTC")) for piece in Table(path).pieces()]
 
+        def both() -> list:
+            table = Table(path)
+            time = table.time_field(TimeField(field="time"))
+            return [(piece.numbers(names), piece.times(time)) for piece in table.pieces()]
+
+        for what, frame in (("5 digits", short), ("17 digits", exact)):
+            frame.assign(time=times)[["time", *names]].to_csv(path, index=False)
+            compare(f"numbers and ISO times, {what}", ROWS, both, partial(read_csv, parse_dates=["time"]))
         exact.to_csv(path, index=False)
         compare("numbers, 17 digits", ROWS, numbers, read_csv)
         short.to_csv(path, index=False)
@@ -56,6 +64,8 @@ def run(data: Path) -> None:
         compare(
             "numbers, JSON Lines", ROWS, numbers, partial(pd.read_json, path, lines=True, precise_float=True)
         )
+        short.to_parquet(path)
+        compare("numbers, Parquet", ROWS, numbers, partial(pd.read_parquet, path))
         some, path = short[: ROWS // 10], path.with_suffix(".xlsx")
         some.to_excel(path, index=False, engine="xlsxwriter")
         compare("numbers, xlsx", len(some), numbers, partial(pd.read_excel, path, engine="calamine"))
@@ -68,5 +78,5 @@ def run(data: Path) -> None:
         )
     header = ["task", "streamcell, µs a row", "pandas, µs a row", "speed against pandas"]
     print_table(
-        f"Tables of {COLUMNS} numbers a row (target: numbers from CSV in under 2 µs a row)", header, results
+        f"Tables of {COLUMNS} numbers a row", header, results
     )

@@ -77,8 +77,8 @@ class InfluxLines(JsonLines):
 
 
 def holds_points(opening: str) -> bool:
-    first = next(filter(is_point, opening.encode(errors="replace").splitlines()), b"")
-    return b"=" in first and type(record_of(first)) is dict
+    lines = list(filter(is_point, opening.encode(errors="replace").splitlines()))
+    return 2 * sum(b"=" in line and type(record_of(line)) is dict for line in lines) > len(lines)
 
 
 class _Records(Piece):
