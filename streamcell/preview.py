@@ -91,6 +91,7 @@ async def preview(pipeline: Pipeline, shown: int) -> None:
         )
         print(
             f"  tried {flow.meter.records_in:,} record(s)"
+            + f", and filtered out {flow.meter.filtered:,}" * bool(flow.meter.filtered)
             if flow.meter.records_in
             else "  no record is waiting"
         )

@@ -7,18 +7,17 @@ one that has them too. A folder's files are named by their first row, and only t
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 import msgpack
-import orjson
 import polars as pl
 
-from streamcell.connectors.codecs import encode, to_json, written_records
+from streamcell.connectors.codecs import encode, written_records
 from streamcell.connectors.files.disk import changed_since_checkpoint, open_locked, refuse_existing, writing
+from streamcell.connectors.files.parquet_types import Columns, conformed, frame_of, widened
 from streamcell.connectors.sinks import RecordSink
 from streamcell.connectors.tables.layout import MOST_COLUMNS
 from streamcell.stream.batch import Batch, Record
@@ -32,7 +31,6 @@ SHARE_OF_TIME = 0.05
 _LOGGED_ROWS = range(250_000, 4_000_000)
 _FRAME_ROWS = 50_000
 _OWNER = "streamcell.sink"
-_TYPES = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64, str: pl.String, bytes: pl.Binary}
 
 
 class ParquetWriter(Writer):
@@ -63,27 +61,22 @@ class ParquetWriter(Writer):
             for file in self._files().values():
                 file.unlink()
             self._first = self._merged = self._rows = 0
+            self._schema = {}
             self._log.truncate(0)
         self._is_started = True
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
         records = written_records(batch, self._sink.fields, self._sink.rename)
-        packed, refused = encode(records, "msgpack")
-        refused = {row: reason.replace("msgpack", "parquet", 1) for row, reason in refused.items()}
-        for row, record in enumerate(records):
-            if row not in refused and not self._names.issuperset(record):
-                if len(self._names.union(record)) > MOST_COLUMNS:
-                    refused[row] = (
-                        f"{self._path.name} would have over {MOST_COLUMNS:,} columns; list the sink's `fields`"
-                    )
-                else:
-                    self._names.update(record)
-        kept = [data for row, data in enumerate(packed) if row not in refused] if refused else packed
+        names = dict.fromkeys(name for own in dict.fromkeys(map(tuple, records)) for name in own)
+        refused: dict[int, str] = {}
+        if len(self._names.union(names)) > MOST_COLUMNS or not (entry := self._entry(records, names)):
+            refused = self._refused(records)
+            records = [record for row, record in enumerate(records) if row not in refused]
+            entry = self._entry(records, names := dict.fromkeys(chain.from_iterable(records)))
+        self._names.update(names)
         with writing(self._shown):
-            if self._rows == self._merged:
-                self._log.write(msgpack.packb(self._rows))
-            self._log.write(b"".join(kept))
-            self._rows, self._is_synced = self._rows + len(kept), False
+            self._log.write(entry)
+            self._rows, self._is_synced = self._rows + len(records), False
             # A file that grows by half each time is written three times over at the most.
             due = min(max((self._merged - self._first) // 2, _LOGGED_ROWS.start), _LOGGED_ROWS.stop)
             if self._rows - self._merged >= due:
@@ -109,6 +102,25 @@ class ParquetWriter(Writer):
             if self._is_started or not self._log.seek(0, os.SEEK_END):
                 self._log_path.unlink()
 
+    def _entry(self, records: list[Record], names: Iterable[str]) -> bytes:
+        """For the log. It is empty if a value cannot be written."""
+        columns = {str(name): list(map(dict.get, records, repeat(name))) for name in names}
+        return encode([{"first": self._rows, "count": len(records), "columns": columns}], "msgpack")[0][0]
+
+    def _refused(self, records: list[Record]) -> dict[int, str]:
+        # As deep as in an entry, for msgpack has a limit.
+        _, refused = encode([{"columns": [record]} for record in records], "msgpack")
+        refused = {row: reason.replace("msgpack", "parquet", 1) for row, reason in refused.items()}
+        names = set(self._names)
+        for row, record in enumerate(records):
+            if len(names.union(record)) > MOST_COLUMNS:
+                refused[row] = (
+                    f"{self._path.name} would have over {MOST_COLUMNS:,} columns; list the sink's `fields`"
+                )
+            elif row not in refused:
+                names.update(record)
+        return refused
+
     def _files(self) -> dict[int, Path]:
         """By their first rows."""
         if not self._is_folder:
@@ -123,11 +135,11 @@ class ParquetWriter(Writer):
                     return False
                 if first < rows:
                     self._first, held = first, first + _scan(file).select(pl.len()).collect().item()
-                    self._schema = _widened(self._schema, _scan(file).collect_schema())
-        except pl.exceptions.PolarsError:
-            return False
-        self._merged, self._rows = min(held, rows), rows
-        if self._merged + sum(1 for _ in self._logged()) < rows:
+                    self._schema = widened(self._schema, _scan(file).collect_schema())
+            self._merged, self._rows = min(held, rows), rows
+            if self._merged + sum(count for count, _ in self._logged()) < rows:
+                return False
+        except (pl.exceptions.PolarsError, ValueError, TypeError, KeyError):
             return False
         self._owner = position["owner"]
         for first in reversed(files):
@@ -139,25 +151,24 @@ class ParquetWriter(Writer):
         self._names = set(self._schema)
         return True
 
-    def _logged(self) -> Iterator[Record]:
-        """The rows that no file has yet. In the log, a number says which row comes next."""
+    def _logged(self) -> Iterator[tuple[int, Columns]]:
+        """The entries that no file has yet, with their numbers of rows. Files and checkpoints end with an entry."""
         self._log.seek(0)
-        row = self._rows
-        with suppress(ValueError):  # a crash may leave anything after the last checkpoint
-            for item in msgpack.Unpacker(self._log, timestamp=3, strict_map_key=False, max_buffer_size=0):
-                if type(item) is dict and self._merged <= row < self._rows:
-                    yield item
-                row = item if type(item) is int else row + 1
-                if row >= self._rows:
-                    return
+        entries, row = (
+            msgpack.Unpacker(self._log, timestamp=3, strict_map_key=False, max_buffer_size=0),
+            self._merged,
+        )
+        # A crash may leave anything after the last checkpoint.
+        while row < self._rows and (entry := next(entries, None)):
+            if entry["first"] == row:
+                yield entry["count"], entry["columns"]
+                row += entry["count"]
 
     def _merge(self) -> None:
-        start, logged = time.monotonic(), self._logged()
-        frames = []
-        while records := [record for _, record in zip(range(_FRAME_ROWS), logged, strict=False)]:
-            frames.append(_frame(records).lazy())
+        start = time.monotonic()
+        frames = [frame_of(height, columns).lazy() for height, columns in _gathered(self._logged())]
         for frame in frames:
-            self._schema = _widened(self._schema, frame.collect_schema())
+            self._schema = widened(self._schema, frame.collect_schema())
         if self._is_folder and self._merged - self._first >= PART_ROWS and frames:
             self._first = self._merged
         files = self._files()
@@ -177,7 +188,7 @@ class ParquetWriter(Writer):
     def _replace(self, file: Path, frames: list[pl.LazyFrame]) -> None:
         draft = file.with_name(f".{file.name}.part")
         with draft.open("wb") as new:
-            whole = pl.concat([_conformed(frame, self._schema) for frame in frames])
+            whole = pl.concat([conformed(frame, self._schema) for frame in frames])
             whole.sink_parquet(new, metadata={_OWNER: self._owner})
             new.flush()
             os.fsync(new.fileno())
@@ -199,55 +210,16 @@ def _scan(file: Path) -> pl.LazyFrame:
     return pl.scan_parquet(file, glob=False, hive_partitioning=False)
 
 
-def _frame(records: list[Record]) -> pl.DataFrame:
-    names = dict.fromkeys(name for own in dict.fromkeys(map(tuple, records)) for name in own)
-    columns = {str(name): _series([record.get(name) for record in records]) for name in names}
-    return pl.DataFrame(columns or {"_id": [None] * len(records)})
-
-
-def _series(values: list[Any]) -> pl.Series:
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds == {datetime}:
-        return pl.Series(values, dtype=pl.Datetime("us", "UTC"))
-    if kinds == {int, float}:
-        return pl.Series(values, dtype=pl.Float64, strict=False)
-    if len(kinds) < 2 and kinds <= _TYPES.keys():
-        with suppress(OverflowError, TypeError):
-            return pl.Series(values, dtype=_TYPES[kinds.pop()] if kinds else pl.Null)
-    return pl.Series(list(map(_as_text, values)), dtype=pl.String)
-
-
-def _as_text(value: Any) -> str | None:
-    if value is None or type(value) is str:
-        return value
-    try:
-        text = to_json({"": value})[4:-1]
-    except TypeError:
-        return repr(value)
-    return str(orjson.loads(text)) if text.startswith(b'"') else text.decode()
-
-
-def _widened(schema: dict[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    """A column that has held both numbers and text is text, so that no value is lost."""
-    wider = dict(schema)
-    for name, kind in more.items():
-        kinds = {kind, schema.get(name, kind)} - {pl.Null()} or {kind}
-        wider[name] = (
-            kinds.pop()
-            if len(kinds) == 1
-            else pl.Float64()
-            if all(k.is_numeric() for k in kinds)
-            else pl.String()
-        )
-    return wider
-
-
-def _conformed(frame: pl.LazyFrame, schema: dict[str, Any]) -> pl.LazyFrame:
-    own = frame.collect_schema()
-
-    def column(name: str, kind: Any) -> pl.Expr:
-        value = pl.nth(own.names().index(name)) if name in own else pl.lit(None)
-        is_binary = own.get(name) == pl.Binary != kind
-        return (value.bin.encode("base64") if is_binary else value.cast(kind)).alias(name)
-
-    return frame.select(column(name, kind) for name, kind in schema.items())
+def _gathered(entries: Iterator[tuple[int, Columns]]) -> Iterator[tuple[int, Columns]]:
+    height, whole = 0, Columns()
+    for count, columns in entries:
+        for name in dict.fromkeys([*whole, *columns]):
+            if name not in whole:
+                whole[name] = [None] * height
+            whole[name] += columns.get(name) or [None] * count
+        height += count
+        if height >= _FRAME_ROWS:
+            yield height, whole
+            height, whole = 0, {}
+    if height:
+        yield height, whole
