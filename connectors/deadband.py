@@ -46,7 +46,7 @@ class Deadband(Operator):
                 state[key] = written
         if not kept or any(column.count(None) == len(batch) for _, _, column in columns):
             self._check_names(batch)
-        return batch.keep(kept)
+        return batch.select(sorted(kept))
 
     def _is_due(self, last: int | None, time: int | None) -> bool:
         if self._heartbeat is None:

@@ -13,11 +13,12 @@ from streamcell.connectors.formats import FORMATS
 from streamcell.connectors.formats.registry import ABSENT, Refusal
 from streamcell.connectors.formats.wire import Subject, cause_of, module_of, name_of, split
 from streamcell.stream.batch import Record
-from streamcell.stream.errors import InputError
+from streamcell.stream.errors import InputError, StreamcellError
 
 SECONDS_TO_APPEAR = 3.0
 """A replica of the registry may lag behind the one that took a new schema."""
 _SECONDS_UNKNOWN = 60.0
+_MOST_STRANGERS = 100
 
 Decode = Callable[[bytes], Record]
 
@@ -33,6 +34,8 @@ class WireReader:
         self._decoders: dict[bytes, Decode] = {}
         self._unknown: dict[bytes, str] = {}
         self._unknown_since = -math.inf
+        self._strangers = 0
+        """Messages of unknown schemas, for as long as none has been known."""
 
     async def decode(self, values: list[Any]) -> list[Any]:
         # As a rule, all of a batch's messages are good and have one schema.
@@ -40,7 +43,15 @@ class WireReader:
             prefix = split(values[0], ())[0]
             if all(map(bytes.startswith, values, repeat(prefix))) and max(map(len, values)) <= LARGEST_RECORD:
                 return list(map(self._decoders[prefix], map(bytes.removeprefix, values, repeat(prefix))))
-        return [await self._decode_one(value) for value in values]
+        records = [await self._decode_one(value) for value in values]
+        if not self._decoders:
+            self._strangers += sum(split(value, ())[0] in self._unknown for value in values)
+            if self._strangers >= _MOST_STRANGERS and not await self._registry.latest(self._subject.name):
+                raise StreamcellError(
+                    f"the Schema Registry knows neither the subject {self._subject.name} nor the schemas of "
+                    f"{self._strangers:,} messages; it is another one, or has lost its schemas"
+                )
+        return records
 
     async def _decode_one(self, value: bytes | None) -> Record | InputError:
         prefix, payload = split(value, ())

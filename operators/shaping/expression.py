@@ -68,7 +68,8 @@ class Expression:
         """Each field that it reads, and as what."""
         self.fields: list[str] = []
         self._passed_over: dict[tuple[str, Kind], None] = {}
-        self._tested: set[str] = set()
+        self.tested: set[str] = set()
+        """The fields whose null it sees to itself, with `coalesce` or IS NULL."""
         self._is_passing_over = self._is_testing = False
         try:
             tree = parsed(text)
@@ -87,7 +88,7 @@ class Expression:
     @property
     def passed_over(self) -> list[tuple[str, Kind]]:
         """The readings whose null may give a value unasked, as that of a CASE's condition gives the ELSE."""
-        return [reading for reading in self._passed_over if reading[0] not in self._tested]
+        return [reading for reading in self._passed_over if reading[0] not in self.tested]
 
     def _as(self, node: Node, kind: Kind) -> Any:
         """A value of this kind. A number that is not finite is null, for NaN would pass any lower limit."""
@@ -122,7 +123,7 @@ class Expression:
             self.fields.append(name)
         self.readings[name, kind] = None
         if self._is_testing:
-            self._tested.add(name)
+            self.tested.add(name)
         elif self._is_passing_over:
             self._passed_over[name, kind] = None
         value = pl.col(column_name(name, kind))

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -28,6 +29,7 @@ class _ExpressionStep(Operator):
     is_read_only_in_queries = True
     _needed: list[str]
     """The fields that come from outside the step."""
+    _tested: set[str]
     _flow: Flow | None = None
 
     def attach(self, flow: Flow) -> None:
@@ -48,21 +50,24 @@ class _ExpressionStep(Operator):
     def _evaluate(self, evaluator: Evaluator, batch: Batch) -> Results:
         return evaluator(batch, self._flow.feeds[0].time if self._flow else None)
 
-    def _absent(self, batch: Batch, names: Sequence[str]) -> tuple[str, bool] | None:
-        """What to say of the first of these fields that no record has, and whether it looks misspelt."""
-        for name in names:
-            if not batch.rows_with(name):
-                others = {
-                    other.casefold(): other
-                    for other in map(str, batch.record(0))
-                    if other not in self._needed
-                }
-                near = difflib.get_close_matches(name.casefold(), others, n=1, cutoff=0.75)
-                hint = f" (did you mean {others[near[0]]!r}?)" if near else ""
-                return f"step {self.state_name} reads the field {name!r}, which the records lack{hint}", bool(
-                    near
+    def _absent(self, batch: Batch) -> tuple[str, bool] | None:
+        """What to say of a field that no record has, and whether it looks misspelt. TI102 is no misspelt TI101."""
+        if not (absent := [name for name in self._needed if not batch.rows_with(name)]):
+            return None
+        others = {other.casefold(): other for other in map(str, batch.record(0)) if other not in self._needed}
+        for name in absent:
+            unlike = [
+                other for other in others if other == name.casefold() or _letters(other) != _letters(name)
+            ]
+            if name not in self._tested and (
+                near := difflib.get_close_matches(name.casefold(), unlike, 1, 0.75)
+            ):
+                hint = f"did you mean {others[near[0]]!r}?"
+                return (
+                    f"step {self.state_name} reads the field {name!r}, which the records lack ({hint})",
+                    True,
                 )
-        return None
+        return f"step {self.state_name} reads the field {absent[0]!r}, which the records lack", False
 
 
 @settings
@@ -91,6 +96,7 @@ class ComputeStep(_ExpressionStep):
             stages[-1][name] = expression
         self._stages = [(Evaluator(list(stage.values())), stage) for stage in stages]
         self._needed = list(needed)
+        self._tested = {name for stage in stages for own in stage.values() for name in own.tested}
         self._is_checked = False
 
     @property
@@ -119,7 +125,7 @@ class ComputeStep(_ExpressionStep):
 
     def _check(self, batch: Batch) -> None:
         """A field may be rare, as a lab result is. Only one that looks misspelt stops a new flow."""
-        problem, is_misspelt = self._absent(batch, self._needed) or ("", False)
+        problem, is_misspelt = self._absent(batch) or ("", False)
         if is_misspelt:
             batch.unusable = problem
         elif problem:
@@ -163,7 +169,7 @@ class FilterStep(_ExpressionStep):
     def __post_init__(self) -> None:
         self._condition = _parsed(self.where, "where", TRUTH)
         self._evaluator = Evaluator([self._condition])
-        self._needed = self._condition.fields
+        self._needed, self._tested = self._condition.fields, self._condition.tested
 
     @property
     def state_name(self) -> str:
@@ -180,7 +186,7 @@ class FilterStep(_ExpressionStep):
                 dict.fromkeys(_rows(~is_kept), f"the filter {self.where} would not pass this record")
             )
             return batch
-        if condition.null_count() == len(batch) and (absent := self._absent(batch, self._needed)):
+        if condition.null_count() == len(batch) and (absent := self._absent(batch)):
             batch.unusable = absent[0]
         return batch.keep(is_kept)
 
@@ -190,6 +196,10 @@ def _parsed(text: str, where: str, kind: Kind | None = None) -> Expression:
         return Expression(text, kind)
     except InputError as error:
         raise SettingError(where, f": {error}") from None
+
+
+def _letters(name: str) -> str:
+    return re.sub("[0-9]", "", name.casefold())
 
 
 def _rows(mask: Any) -> list[int]:

@@ -395,6 +395,14 @@ async def test_an_outage_is_waited_out(registry, caplog, outage):
     assert caplog.text.count("waiting for it") == 2
 
 
+async def test_a_registry_that_knows_nothing_of_the_topic_stops_the_flow(registry):
+    strangers = [b"\0\0\0\0\x63x"] * 100
+    with pytest.raises(StreamcellError, match="it is another one, or has lost its schemas"):
+        await decoded(Avro(), registry, *strangers)
+    await encoded(Avro(), registry, [{"a": 1.5}])
+    assert "does not give schema 99" in str((await decoded(Avro(), registry, *strangers))[-1])
+
+
 async def test_the_next_address_is_tried(registry):
     (message,) = await encoded(Avro(), registry, [{"a": 1.5}])
     with StandInRegistry() as down:

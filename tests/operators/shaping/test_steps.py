@@ -226,6 +226,8 @@ async def test_an_unknown_field_is_named(tmp_path, caplog):
         found, _ = await run([{"fuel": 8}], ComputeStep(fields={"r": "lab * 2"}))
     assert found[0]["r_reason"] == "lab is missing"
     assert "'lab', which the records lack so far" in caplog.text
+    for rare in ("lab2 * 2", "coalesce(labb1, 0)"):
+        assert (await run([{"lab1": 8}], ComputeStep(fields={"r": rare})))[0]
     with pytest.raises(InputError, match="which only a later step adds"):
         await run([], FilterStep(where="r > 1"), ComputeStep(fields={"r": "1"}))
 
