@@ -117,7 +117,6 @@ class Flow:
         self.expiry = self._expiry()
         self.added_fields = [name for step in self.steps for name in step.operator.added_fields]
         self._refuse_twins("add the field", ["_id", "_time", *self.added_fields], "output")
-        self._refuse_twins("are named", [step.operator.state_name for step in self.steps], "name")
         self.validity = self._validity()
         self.one_task |= any(step.operator.one_task for step in self.steps)
         for feed in self.feeds:
@@ -126,6 +125,7 @@ class Flow:
                 feed.source.codec.attach(self)
         for operator in self.operators:
             operator.attach(self)
+        self._refuse_twins("are named", [step.operator.state_name for step in self.steps], "name")
         # Taken now, for a table settles how its dates are read when it is opened.
         self._recorded = self._record_settings()
 

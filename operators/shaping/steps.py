@@ -31,11 +31,21 @@ class _ExpressionStep(Operator):
     """The fields that come from outside the step."""
     _tested: set[str]
     _flow: Flow | None = None
+    _number = 1
+    """Among the flow's steps of its type. A sink's position is filed under the name, which an edit must not change."""
+    name: str | None
+
+    @property
+    def state_name(self) -> str:
+        kind = type(self).__name__.removesuffix("Step").lower()
+        return self.name or (f"{kind}_{self._number}" if self._number > 1 else kind)
 
     def attach(self, flow: Flow) -> None:
         self._flow = flow
         operators = [step.operator for step in flow.steps]
-        for later in operators[operators.index(self) + 1 :]:
+        place = operators.index(self)
+        self._number = 1 + sum(isinstance(own, type(self)) and not own.name for own in operators[:place])
+        for later in operators[place + 1 :]:
             for name in set(self._needed).intersection(later.added_fields):
                 raise InputError(f"step {self.state_name} reads {name!r}, which only a later step adds")
 
@@ -98,10 +108,6 @@ class ComputeStep(_ExpressionStep):
         self._needed = list(needed)
         self._tested = {name for stage in stages for own in stage.values() for name in own.tested}
         self._is_checked = False
-
-    @property
-    def state_name(self) -> str:
-        return self.name or f"compute_{next(iter(self.fields))}"
 
     @property
     def added_fields(self) -> Sequence[str]:
@@ -170,10 +176,6 @@ class FilterStep(_ExpressionStep):
         self._condition = _parsed(self.where, "where", TRUTH)
         self._evaluator = Evaluator([self._condition])
         self._needed, self._tested = self._condition.fields, self._condition.tested
-
-    @property
-    def state_name(self) -> str:
-        return self.name or "_".join(["filter", *self._needed[:1]])
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         if not batch:

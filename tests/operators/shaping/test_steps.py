@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from streamcell import (
     Batch,
     ComputeStep,
+    FileSink,
     FileSource,
     FilterStep,
     Flow,
@@ -237,3 +238,13 @@ async def test_another_field_of_times_is_read_as_the_flows_time_is():
     step = ComputeStep(fields={"hours": "(_time - CAST(started AS TIMESTAMP)) / 3600000"})
     found, _ = await run(records, step, time=TimeField(field="at", zone="Europe/Berlin"))
     assert found[0]["hours"] == 1
+
+
+async def test_an_edited_step_goes_on_in_its_sinks_file(tmp_path):
+    for rows, fields in (("1\n", {"r": "a + 1"}), ("1\n2\n", {"q": "a * 5", "r": "q"})):
+        (tmp_path / "t.csv").write_text(f"a\n{rows}")
+        last = Step(ComputeStep(fields=fields), FileSink(path=tmp_path / "o.csv", fields=["r"]))
+        steps = [Step(FilterStep(where="a > 0")), Step(FilterStep(where="a < 9")), last]
+        flow = Flow("f", FileSource(path=tmp_path / "t.csv"), steps)
+        await Pipeline(name="p", flows=[flow], state_dir=tmp_path).run()
+    assert (tmp_path / "o.csv").read_text("utf-8-sig").split() == ["r", "2.0", "10.0"]
