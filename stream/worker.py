@@ -92,12 +92,15 @@ async def run_flows(
         backend.flow.meter.is_placed, backend.flow.meter.expected_tasks = not stop.is_set(), 0
 
     runs = [asyncio.create_task(run(backend)) for backend in backends]
+    by_ending = runs
     try:
         await unless_stopped(asyncio.wait(runs, return_when=asyncio.FIRST_EXCEPTION), stop)
+        # The flow that failed first is the cause, and the others may only fail to checkpoint.
+        by_ending = sorted(runs, key=lambda run: not run.done())
         stop.set()
         _, late = await asyncio.wait(runs, timeout=GRACE_SECONDS)
     finally:
-        outcomes = await cancel_all(runs)
+        outcomes = await cancel_all(by_ending)
     for outcome in outcomes:
         if isinstance(outcome, Exception):
             raise outcome
