@@ -32,7 +32,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks --data "$(DATA)"
 
 faults: .venv/installed-test
-	$(BIN)/python -m tests.faults.campaign --faults 200
+	$(BIN)/python -m tests.faults.campaign --faults 300
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; name one with PYTHON=")'

@@ -1,4 +1,4 @@
-"""A seeded fault campaign on real Kafka: `python -m tests.faults.campaign --faults 200`.
+"""A seeded fault campaign on real Kafka: `python -m tests.faults.campaign --faults 300`.
 
 The seed fixes the input and the sequence of faults. Where each fault lands is up to the scheduler.
 """
@@ -6,6 +6,7 @@ The seed fixes the input and the sequence of faults. Where each fault lands is u
 import argparse
 import asyncio
 import logging
+import math
 import random
 import shutil
 import signal
@@ -16,16 +17,17 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import msgpack
 import orjson
-from aiokafka import AIOKafkaProducer
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
+from streamcell.connectors.kafka.admin import NO_EXPIRY, open_admin
+from streamcell.state import models, positions
 from tests.faults import plant
+from tests.faults.feeder import Feeder
 from tests.faults.verdict import Violation, judge, require
 from tests.kafka.broker import Cluster
-from tests.kafka.clients import admin_client, create_topic, eventually
+from tests.kafka.clients import admin_client, create_topic, delete_topic, eventually, set_password
 
 # Each is a method of Campaign.
 WEIGHTS = {
@@ -34,11 +36,16 @@ WEIGHTS = {
     "leave": 17,
     "pause": 15,
     "rejected_batch": 15,
+    "raising_record": 12,
+    "rotated_secret": 6,
+    "rolling_edit": 4,
+    "abandoned_edit": 2,
     "full_disk": 4,
+    "recreated_source": 2,
+    "recreated_state": 2,
     "leader_change": 2,
     "broker_restart": 2,
 }
-RECORDS_PER_SECOND = 100
 MOST_WORKERS = 3
 ROOT = Path(__file__).parents[2]
 
@@ -51,6 +58,17 @@ def draw_faults(count, seed):
     return faults
 
 
+def three_brokers():
+    """Workers sign in on a listener of their own, and must do so again every few seconds."""
+    login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+    properties = {
+        "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.sasl.scram-sha-512.sasl.jaas.config": login,
+        "connections.max.reauth.ms": 20_000,
+    }
+    return Cluster(3, listeners={"SASL": "SASL_PLAINTEXT"}, properties=properties)
+
+
 class Campaign:
     def __init__(self, brokers, name, folder, seed, cluster=None, fencing=True):
         self.brokers, self.name, self.folder, self.cluster = brokers, name, folder, cluster
@@ -59,13 +77,19 @@ class Campaign:
         self.options = [] if fencing else ["--no-fencing"]
         self.workers = []
         self.started = 0
-        self.samples, self.labels, self.torn = {}, {}, 0
-        self.is_feeding = True
+        self.feeder = Feeder(brokers, name, seed)
+        self.revision = self.newest_revision = 0
 
-    async def run(self, faults, report=lambda line: None):
+    async def run(self, faults, report=lambda line: None, seconds=math.inf):
+        """Gives the faults that it had the time for."""
+        deadline, done = time.monotonic() + seconds, []
         for topic, partitions in (("in", 3), ("labels", 2)):
             await create_topic(self.brokers, f"{self.name}-{topic}", partitions)
-        feeder = asyncio.create_task(self.feed())
+        if self.cluster:
+            self.options.append(f"--password-file={self.folder / 'password'}")
+            await self.change_password()
+        feeder = self.feeder
+        feeder.start()
         try:
             await self.join()
             await self.join()
@@ -73,59 +97,57 @@ class Campaign:
                 await asyncio.sleep(self.random.uniform(0, 1))
                 report(f"{number}/{len(faults)} {fault}")
                 await getattr(self, fault)()
-                for worker in self.workers:
-                    require(
-                        worker.poll() is None, f"a worker ended by itself:\n{worker.log.read_text()[-3000:]}"
-                    )
+                self.require_running()
+                done.append(fault)
+                if time.monotonic() > deadline:
+                    break
             await self.progress()
-            self.is_feeding = False
-            await feeder
-            await judge(self.brokers, self.name, self.samples, self.labels, self.torn)
+            await self.drain()
+            await feeder.close()
+            await judge(
+                self.brokers, self.name, feeder.samples, feeder.labels, feeder.unusable, self.revision
+            )
+            return done
         finally:
-            feeder.cancel()
+            feeder.task.cancel()
             for worker in self.workers:
                 worker.kill()
                 worker.wait()
 
-    async def feed(self):
-        draw, late, number = random.Random(self.seed), [], 0
-        options = {"enable_idempotence": True, "request_timeout_ms": 300_000}
-        async with AIOKafkaProducer(bootstrap_servers=self.brokers, **options) as producer:
+    def require_running(self):
+        for worker in self.workers:
+            require(worker.poll() is None, f"a worker ended by itself:\n{worker.log.read_text()[-3000:]}")
 
-            async def send_sample(record):
-                self.samples[record["sample"]] = record
-                return await producer.send(
-                    f"{self.name}-in", msgpack.packb(record), key=b"%d" % record["unit"]
-                )
+    def backends(self):
+        pipeline = plant.on_kafka(self.name, self.brokers, self.revision)
+        return [pipeline.backend(flow) for flow in pipeline.flows]
 
-            while self.is_feeding:
-                sent = []
-                for _ in range(RECORDS_PER_SECOND // 10):
-                    number += 1
-                    record, label = plant.sample(number, draw)
-                    sent.append(await send_sample(record))
-                    late += [label] if label else []
-                while len(late) > 20:
-                    label = late.pop(draw.randrange(10))
-                    self.labels[label["sample"]] = label
-                    partition = label["sample"] // 4 % 2
-                    sent.append(
-                        await producer.send(f"{self.name}-labels", msgpack.packb(label), partition=partition)
-                    )
-                if draw.random() < 0.1:
-                    self.torn += 1
-                    sent.append(
-                        await producer.send(f"{self.name}-in", b"\xc1torn", partition=draw.randrange(3))
-                    )
-                await asyncio.gather(*sent, asyncio.sleep(0.1))
-            # Only a later sample shows that a label was taken, so each unit gets one more when all have been.
-            await self.progress()
-            await asyncio.sleep(1)
-            for unit in range(plant.UNITS):
-                await (await send_sample(plant.sample(number + 1 + unit, draw)[0] | {"unit": unit}))
+    async def drain(self):
+        """Stop the feed, and wait until each task has all of it in a snapshot."""
+        await self.feeder.stop()
+        sent = {"samples": self.feeder.on_topic, "labels": len(self.feeder.labels)}
+
+        async def has_all():
+            self.require_running()
+            await asyncio.sleep(0.5)
+            for backend in self.backends():
+                states, taken = await backend.read(), Counter()
+                for state in states:
+                    if len(state.commits) != 1:
+                        return False
+                    for (role, _), offset in state.commits[0].positions.items():
+                        taken[role] += offset
+                if taken != sent | {"labels": sent["labels"] * len(states)}:
+                    return False
+            return True
+
+        await eventually(has_all, seconds=300)
 
     def start_worker(self):
         self.started += 1
+        brokers = (
+            [f"127.0.0.1:{ports['SASL']}" for ports in self.cluster.ports] if self.cluster else self.brokers
+        )
         log = self.folder / f"worker{self.started}.log"
         with log.open("w") as output:
             command = [
@@ -133,7 +155,8 @@ class Campaign:
                 "-m",
                 "tests.faults.plant",
                 self.name,
-                ",".join(self.brokers),
+                ",".join(brokers),
+                f"--revision={self.revision}",
                 *self.options,
             ]
             worker = subprocess.Popen(command, stdout=output, stderr=output, cwd=ROOT)
@@ -155,14 +178,13 @@ class Campaign:
         return {(flow, *place): at.offset for flow, group in enumerate(groups) for place, at in group.items()}
 
     async def progress(self):
-        """Wait until every task has committed again, or, once the feed has ended, all of it."""
+        """Wait until every task has committed again."""
         before = await eventually(self.committed, seconds=300)
 
         async def has_moved():
             await asyncio.sleep(0.2)
             now = await self.committed()
-            if not self.is_feeding:
-                return sum(now.values()) == len(plant.FLOWS) * (len(self.samples) + self.torn)
+            self.require_running()
             return len(now) == 3 * len(plant.FLOWS) and all(
                 now[place] > before.get(place, 0) for place in now
             )
@@ -181,6 +203,9 @@ class Campaign:
     async def join(self):
         if len(self.workers) == MOST_WORKERS:
             await self.leave()
+        await self.add_worker()
+
+    async def add_worker(self):
         worker = self.start_worker()
         await eventually(
             lambda: "this worker" in worker.log.read_text() or worker.poll() is not None, seconds=300
@@ -189,12 +214,96 @@ class Campaign:
     async def leave(self):
         if len(self.workers) == 1:
             await self.join()
-        worker = self.workers.pop(self.random.randrange(len(self.workers)))
+        await self.terminate(self.random.choice(self.workers))
+
+    async def terminate(self, worker):
+        self.workers.remove(worker)
         worker.terminate()
-        await asyncio.to_thread(worker.wait, 20)
+        await asyncio.to_thread(worker.wait, 60)
+        # The first record that a step raises on is logged with its traceback.
+        logged = worker.log.read_text()
         require(
-            "Traceback" not in worker.log.read_text(), f"a worker failed:\n{worker.log.read_text()[-3000:]}"
+            logged.count("Traceback") == logged.count("\nZeroDivisionError: poison"),
+            f"a worker failed:\n{logged[-3000:]}",
         )
+
+    async def raising_record(self):
+        self.feeder.poisons += self.random.randint(1, 3)
+
+    async def change_password(self):
+        password = self.random.randbytes(8).hex()
+        for side in self.random.sample(["broker", "file"], 2):
+            if side == "broker":
+                await set_password(self.brokers, plant.USER, password)
+            else:
+                (self.folder / "password").write_text(password)
+            await asyncio.sleep(self.random.uniform(0, 3))
+
+    async def rotated_secret(self):
+        taken_up = "changed credentials are in use"
+        before = self.logged(taken_up)
+        await self.change_password()
+        await eventually(lambda: self.logged(taken_up) >= before + len(self.workers), seconds=60)
+        await self.progress()
+
+    async def rolling_edit(self):
+        """As Kubernetes does it: a new worker is up before an old one goes."""
+        self.revision = self.newest_revision = self.newest_revision + 1
+        for old in list(self.workers):
+            await self.add_worker()
+            await self.progress()
+            await self.terminate(old)
+
+    async def abandoned_edit(self):
+        """A worker with an edited configuration runs some tasks and dies, and the old ones take them back."""
+        if len(self.workers) == MOST_WORKERS:
+            await self.leave()
+        usual, self.newest_revision = self.revision, self.newest_revision + 1
+        self.revision = self.newest_revision
+        await self.add_worker()
+        self.revision, new = usual, self.workers[-1]
+        await eventually(lambda: new.poll() is not None or "goes on from" in new.log.read_text(), seconds=300)
+        await self.progress()
+        self.workers.pop().kill()
+        new.wait()
+        await self.progress()
+
+    async def recreated_source(self):
+        await self.drain()
+        await self.recreate(f"{self.name}-in", 3, {}, "state skip")
+        self.feeder.on_topic = 0
+        self.feeder.start()
+        for backend in self.backends():
+            await positions.skip_lost_input(backend, to_end=False)
+        await self.join()
+        await self.progress()
+
+    async def recreated_state(self):
+        await self.drain()
+        backend = self.random.choice(self.backends())
+        await models.export_backup(backend, self.folder / "backup")
+        await self.recreate(backend.names.state_topic, await backend.task_count(), NO_EXPIRY, "state import")
+        self.feeder.start()
+        await models.import_backup(backend, self.folder / "backup")
+        await self.join()
+        await self.progress()
+
+    async def recreate(self, topic, partitions, settings, advice):
+        """Under the running workers or between two runs. Either way each must stop, and name the fix."""
+        if self.random.random() < 0.5:
+            for worker in list(self.workers):
+                await self.terminate(worker)
+        await delete_topic(self.brokers, topic)
+        await create_topic(self.brokers, topic, partitions, settings)
+        for worker in self.workers or [self.start_worker()]:
+            await asyncio.to_thread(worker.wait, 300)
+            last = worker.log.read_text().splitlines()[-1]
+            require(topic in last and advice in last, f"after {topic} was made again, a worker said: {last}")
+        self.workers.clear()
+        for backend in self.backends():
+            async with open_admin(backend.kafka) as admin:
+                while await admin.member_count(backend.names.group):
+                    await asyncio.sleep(0.2)
 
     async def pause(self):
         """With three keyed tasks and at most three workers, each worker owns one."""
@@ -208,7 +317,7 @@ class Campaign:
             await asyncio.sleep(plant.SESSION_SECONDS)
             await eventually(lambda: self.logged("goes on from its checkpoint") > takeovers, seconds=120)
             # Unfenced, the victim's open transaction can hold back the offsets that `progress` reads.
-            await (asyncio.sleep(2) if self.options else self.progress())
+            await (asyncio.sleep(2) if "--no-fencing" in self.options else self.progress())
         finally:
             victim.send_signal(signal.SIGCONT)
 
@@ -281,7 +390,9 @@ class Campaign:
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.campaign", description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=300)
+    parser.add_argument("--only", nargs="+", choices=WEIGHTS, help="run just these, in this order")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no fault after this long")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
         "--no-fencing", action="store_true", help="give each worker its own transactional ids"
@@ -290,20 +401,22 @@ def main():
     faults = (
         ["pause"] * arguments.faults
         if arguments.no_fencing
-        else draw_faults(arguments.faults, arguments.seed)
+        else arguments.only or draw_faults(arguments.faults, arguments.seed)
     )
     folder, start = Path(tempfile.mkdtemp(prefix="streamcell-faults-")), time.monotonic()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"The workers' logs are in {folder}.", flush=True)
-    with Cluster(3) as cluster:
+    with three_brokers() as cluster:
         campaign = Campaign(
             cluster.brokers, "faults", folder, arguments.seed, cluster, not arguments.no_fencing
         )
         try:
-            asyncio.run(
+            faults = asyncio.run(
                 campaign.run(
-                    faults, lambda line: print(f"{time.monotonic() - start:5.0f} s  {line}", flush=True)
+                    faults,
+                    lambda line: print(f"{time.monotonic() - start:5.0f} s  {line}", flush=True),
+                    60 * arguments.minutes,
                 )
             )
         except Violation as violation:
@@ -312,8 +425,9 @@ def main():
     print(
         f"Passed {len(faults)} faults in {time.monotonic() - start:.0f} s: {dict(Counter(faults).most_common())}"
     )
+    feeder = campaign.feeder
     print(
-        f"{len(campaign.samples):,} samples, {len(campaign.labels):,} late labels, {campaign.torn} torn messages"
+        f"{len(feeder.samples):,} samples, {len(feeder.labels):,} late labels, {len(feeder.unusable):,} dead letters"
     )
 
 

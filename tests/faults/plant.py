@@ -1,7 +1,7 @@
 """The pipeline that the campaign disturbs, its input, and a worker that runs it.
 
-python -m tests.faults.plant NAME BROKERS [--no-fencing]     on Kafka
-python -m tests.faults.plant FOLDER --size-limit BYTES       from FOLDER/in.jsonl to FOLDER/out.jsonl
+python -m tests.faults.plant NAME BROKERS [--revision N] [--password-file FILE] [--no-fencing]
+python -m tests.faults.plant FOLDER --size-limit BYTES, from FOLDER/in.jsonl to FOLDER/out.jsonl
 """
 
 import argparse
@@ -18,8 +18,8 @@ from types import SimpleNamespace
 
 from streamcell.connectors.files.sink import FileSink
 from streamcell.connectors.files.source import FileSource
-from streamcell.connectors.kafka import producer_queue
-from streamcell.connectors.kafka.settings import FlowNames, Kafka
+from streamcell.connectors.kafka import login, producer_queue, publish
+from streamcell.connectors.kafka.settings import SASL, FlowNames, Kafka
 from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.kafka.source import KafkaSource
 from streamcell.connectors.state_file import FileStore
@@ -30,12 +30,14 @@ from streamcell.stream import commits
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow, FlowInput, Step
+from streamcell.stream.settings import settings
 from streamcell.stream.times import TimeField
 
 FLOWS = {"keyed": "unit", "pooled": None}
 OUTPUTS = ("virtual", "prediction")
 SESSION_SECONDS = 3
 UNITS = 9
+USER = "worker"
 CLOCK_AHEAD_SECONDS = 600
 
 
@@ -43,7 +45,7 @@ def sample(number, random):
     """A sample, with its label taken out of one in four: that comes late, on another topic."""
     unit, a, b = random.randrange(UNITS), random.uniform(-2, 2), random.uniform(0, 5)
     label = math.sin(a + unit) * b + random.gauss(0, 0.05)
-    record = {"sample": number, "unit": unit, "a": a, "b": b, "at": 1_800_000_000_000 + number}
+    record = {"sample": number, "unit": unit, "a": a, "b": b, "at": 1_000_000_000_000 + number}
     if number % 4:
         return record | {"y": label}, None
     return record, {"sample": number, "unit": unit, "y": label, "at": record["at"]}
@@ -67,12 +69,53 @@ class Witness(Operator):
         return batch
 
 
-def flow(name, source, labels, sink_for, **options):
-    """Two chained steps, so that the second learns from what the first emitted."""
+@settings
+class Tally(Operator):
+    """Counts each key's samples, and stops the flow if an edit has passed a key by."""
+
+    number: int
+    revision: int
+
+    @property
+    def state_name(self):
+        return f"tally{self.number}"
+
+    def new_state(self, key):
+        return {"count": 0, "revision": self.revision}
+
+    def edit_state(self, key, dumped, before):
+        return dumped | {"revision": self.revision}
+
+    async def process(self, batch, state):
+        counts = []
+        for key in batch.keys:
+            own = state[key]
+            if own["revision"] != self.revision:
+                raise StreamcellError(f"key {key} is at revision {own['revision']}, not {self.revision}")
+            own["count"] += 1
+            counts.append(own["count"])
+        batch.add(self.state_name, counts)
+        return batch
+
+
+class Fuse(Operator):
+    """It comes last, so what it raises on has passed every model and every sink."""
+
+    async def process(self, batch, state):
+        if any(batch.raw("poison")):
+            raise ZeroDivisionError("poison")
+        return batch
+
+
+def flow(name, source, labels, sink_for, revision=0, **options):
+    """The second model learns from what the first emitted. Each revision edits the steps, and adds one."""
+    waiting = f"{30 + revision}d"
     steps = [
         Step(Witness()),
-        Step(FuzzyStep(inputs=["a", "b"], target="y"), sink_for("virtual")),
-        Step(RBFStep(inputs=["a", "b", "virtual"], target="y"), sink_for("prediction")),
+        *(Step(Tally(number=number, revision=revision)) for number in range(revision + 1)),
+        Step(FuzzyStep(inputs=["a", "b"], target="y", max_wait=waiting), sink_for("virtual")),
+        Step(RBFStep(inputs=["a", "b", "virtual"], target="y", max_wait=waiting), sink_for("prediction")),
+        Step(Fuse()),
     ]
     return Flow(
         name,
@@ -85,17 +128,21 @@ def flow(name, source, labels, sink_for, **options):
     )
 
 
-def on_kafka(name, brokers):
+def on_kafka(name, brokers, revision=0, password_file=None):
     flows = [
         flow(
             each,
             KafkaSource(topic=f"{name}-in"),
             KafkaSource(topic=f"{name}-labels"),
             lambda output, each=each: KafkaSink(topic=f"{name}-{each}-{output}"),
+            revision,
         )
         for each in FLOWS
     ]
-    return Pipeline(name=name, flows=flows, kafka=Kafka(brokers=brokers, session_seconds=SESSION_SECONDS))
+    sasl = password_file and SASL(username=USER, password_file=password_file)
+    return Pipeline(
+        name=name, flows=flows, kafka=Kafka(brokers=brokers, sasl=sasl, session_seconds=SESSION_SECONDS)
+    )
 
 
 def on_files(folder):
@@ -118,6 +165,8 @@ def main():
     parser.add_argument("name")
     parser.add_argument("brokers", nargs="?")
     parser.add_argument("--no-fencing", action="store_true")
+    parser.add_argument("--revision", type=int, default=0)
+    parser.add_argument("--password-file")
     parser.add_argument("--size-limit", type=int)
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
@@ -126,12 +175,16 @@ def main():
     commits.LEAST_REPLAY_SECONDS = 0.3 if arguments.brokers else 0.02
     # Keyed tasks then snapshot in a transaction of their own, and the others with their records.
     commits.FEW_ENTRIES = 4
+    commits.SNAPSHOT_BYTES_PER_SECOND = math.inf
+    login.POLL_SECONDS = 1.0
     FileStore.commit_interval = 0.0
-    producer_queue.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)
+    producer_queue.time = publish.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)
     if arguments.no_fencing:
         FlowNames.transactional_id = lambda names, task: f"{names.group}.{task}.{os.getpid()}"
     if arguments.brokers:
-        pipeline = on_kafka(arguments.name, arguments.brokers.split(","))
+        pipeline = on_kafka(
+            arguments.name, arguments.brokers.split(","), arguments.revision, arguments.password_file
+        )
         # Unfenced, nobody else ends what a worker leaves open, and until then the verdict cannot read past it.
         pipeline.kafka.transaction_seconds = 30 if arguments.no_fencing else 300
     else:

@@ -1,5 +1,6 @@
 """Whether what a campaign committed is what an undisturbed run of the same order gives."""
 
+import re
 from collections import Counter
 
 from streamcell.connectors.memory import MemorySink, MemorySource
@@ -17,18 +18,23 @@ def require(condition, message):
         raise Violation(message)
 
 
-async def judge(brokers, name, samples, labels, torn):
-    """`samples` and `labels` map sample numbers to what was sent; `torn` messages could not be decoded."""
+async def judge(brokers, name, samples, labels, unusable, revision):
+    """`samples` and `labels` map sample numbers to what was sent; `unusable` has the bytes of the rest."""
     for flow, key in plant.FLOWS.items():
         outputs = {}
         for output in plant.OUTPUTS:
             outputs[output] = await records(brokers, f"{name}-{flow}-{output}", len(samples), seconds=180)
             counts = Counter(record["sample"] for record in outputs[output])
             wrong = {number: counts[number] for number in samples if counts[number] != 1}
+            wrong |= {number: count for number, count in counts.items() if number not in samples}
             require(not wrong, f"{flow}: {len(wrong)} input(s) do not have exactly one {output} record")
-        letters = await records(brokers, f"{name}.{flow}.dead", torn)
+        letters = await records(brokers, f"{name}.{flow}.dead", len(unusable))
         require(
-            len({letter["_id"] for letter in letters}) == len(letters) == torn, f"{flow}: wrong dead letters"
+            sorted(letter["data"] for letter in letters) == sorted(unusable), f"{flow}: wrong dead letters"
+        )
+        last = {record["unit"]: record for record in outputs["prediction"]}
+        require(
+            all(f"tally{revision}" in record for record in last.values()), f"{flow}: a key missed an edit"
         )
 
         tasks = {}
@@ -45,9 +51,13 @@ async def judge(brokers, name, samples, labels, torn):
             ):
                 require(emitted[online["sample"]] == online["virtual"], f"{flow}: the sinks disagree")
                 require(
-                    online | {"_id": None} == offline | {"_id": None},
+                    as_in_the_first_revision(online) == as_in_the_first_revision(offline),
                     f"{flow}: {online} differs from the offline run's {offline}",
                 )
+
+
+def as_in_the_first_revision(record):
+    return {name: value for name, value in record.items() if not re.fullmatch(r"_id|tally[1-9]\d*", name)}
 
 
 async def run_offline(flow, committed, samples, labels):
