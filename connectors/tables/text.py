@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -41,17 +42,27 @@ class TextFile:
         """
         size = PIECE_SIZE
         with self.open() as file:
-            for _ in range(skip):
-                file.readline()
+            skipped = "".join(file.readline() for _ in range(skip))
+            if pieces > 1 and self._encoding == "utf-8":
+                # Decoding bytes takes a third of the time of reading text. That is left for what has no line feed.
+                with self.path.open("rb") as raw:
+                    start = len(self.as_bytes(skipped)) + 3 * (raw.read(3) == codecs.BOM_UTF8)
+                    while end := (data := os.pread(raw.fileno(), size, start)).rfind(b"\n") + 1:
+                        start, size = start + end, pieces * PIECE_SIZE
+                        yield str(memoryview(data)[:end], "utf-8", "surrogateescape"), self._share(start)
+                file.seek(start)
             while text := file.read(size):
                 size = pieces * PIECE_SIZE
                 rest = file.readline(LONGEST_ROW + 1)
                 text += rest
                 while len(rest) > LONGEST_ROW and not rest.endswith(("\r", "\n")):
                     rest = file.readline(LONGEST_ROW + 1)
-                yield text, min(1.0, file.buffer.tell() / max(1, self.path.stat().st_size))
+                yield text, self._share(file.buffer.tell())
                 if not (rest or text).endswith(("\r", "\n")):
                     return  # whatever is appended meanwhile is the rest of this line, not a new one
+
+    def _share(self, place: int) -> float:
+        return min(1.0, place / max(1, self.path.stat().st_size))
 
 
 def in_pieces(block: str) -> Iterator[str]:

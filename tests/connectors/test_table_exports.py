@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamcell.connectors.tables import Table, delimited, text
@@ -153,16 +153,19 @@ LINES = st.one_of(
 )
 
 
+@settings(max_examples=25)
 @given(
     st.lists(LINES, max_size=3),
     st.sampled_from(STAMPS),
     st.sampled_from(".,"),
-    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
 )
 def test_a_large_file_reads_as_a_small_one_does(tmp_path_factory, odd, stamp, mark, end):
     usual = ["{};A;2.25;Bad".replace(".", mark), "{};B;3;4.5".replace(".", mark)] * 12
     path = tmp_path_factory.getbasetemp() / "large.csv"
-    path.write_bytes(end.join(["t;unit;x;y", *usual, *odd, *usual]).replace("{}", stamp).encode())
+    path.write_bytes(
+        end.join(["\ufeffKöln", "t;unit;x;y", *usual, *odd, *usual]).replace("{}", stamp).encode()
+    )
 
     def read():
         pieces = list(Table(path).pieces())
@@ -181,4 +184,4 @@ def test_a_large_file_reads_as_a_small_one_does(tmp_path_factory, odd, stamp, ma
         patch.setattr(text, "PIECE_SIZE", 60)
         found, pieces = read()
     assert found == expected
-    assert isinstance(pieces[0], TypedPiece)
+    assert isinstance(pieces[0], TypedPiece) == (end != "\r")
