@@ -31,9 +31,10 @@ class InputEffect(NamedTuple):
         """Under the heads of a table."""
         effect, (earliest, latest) = self.effect, self.effect.dead_time_range
         spread = f" ({self.duration(earliest)} to {self.duration(latest)})" if latest - earliest >= 1 else ""
+        error = f" ± {_amount(effect.gain_error, 2)}" if math.isfinite(effect.gain_error) else ""
         return {
             "Input": self.name,
-            "Gain": f"{effect.gain:+.3g}" + f" ± {effect.gain_error:.2g}" * math.isfinite(effect.gain_error),
+            "Gain": "+" * (effect.gain > 0) + _amount(effect.gain, 3) + error,
             "Dead time": self.duration(effect.dead_time) + spread,
             "Time constant": self.duration(effect.time_constant),
             "Confidence": f"{effect.confidence:.0%}",
@@ -45,6 +46,11 @@ class InputEffect(NamedTuple):
         for name in ("dead_time", "time_constant"):
             figures[f"{name}_seconds"] = figures[name] * self.row_ms / 1000
         return {name: None if value != value else value for name, value in figures.items()}
+
+
+def _amount(number: float, digits: int) -> str:
+    text = f"{number:.{digits}g}"
+    return f"{float(text):,.0f}" if "e+" in text and abs(number) < 1e12 else text
 
 
 def _short(number: float) -> str:

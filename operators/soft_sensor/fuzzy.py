@@ -43,7 +43,9 @@ class FuzzyStep(LayeredStep):
         return bool(self._model.classes)
 
     def label_numbers(self, labels: list[Any]) -> Floats:
-        return class_codes([None if isinstance(y, list | dict) else y for y in labels], self._model.classes)
+        return class_codes(
+            [None if isinstance(y, list | dict) else y for y in labels], self._model.classes or []
+        )
 
     def details(self, output: str, answers: Floats) -> dict[str, Any]:
         model = self._model

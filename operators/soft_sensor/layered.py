@@ -4,6 +4,7 @@ import hashlib
 import logging
 import time
 from abc import abstractmethod
+from collections.abc import Mapping
 from copy import deepcopy
 from datetime import timedelta
 from typing import Annotated, Any, Literal, TypeVar
@@ -229,7 +230,7 @@ class LayeredStep(SampleStep):
     def recorded_settings(self) -> dict[str, Any]:
         return super().recorded_settings() | {"model_digest": self._digest}
 
-    def check_edit(self, before: dict[str, Any]) -> str | None:
+    def check_edit(self, before: Mapping[str, Any]) -> str | None:
         if self.share and not before.get("share"):
             return "had a model for each key, and now has share"
         if self._digest and before.get("model_digest", self._digest) != self._digest:

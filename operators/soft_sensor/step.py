@@ -300,7 +300,9 @@ class SampleStep(StoredSensors):
 
     def _send_scores(self, batch: Batch, done: _Round, groups: KeyGroups | None) -> None:
         if self.scores and (decided := [each for own in done.decided for each in own]):
-            batch.send("scores", *score_records(batch, decided, self.targets, groups and groups.batch_rows))
+            batch.send(
+                "scores", *score_records(batch, decided, self.targets, groups.batch_rows if groups else None)
+            )
 
     def _count(self, done: _Round) -> None:
         for meter, qualities in zip(self.meter.targets, done.qualities, strict=False):

@@ -1,6 +1,7 @@
 """A model step's state: how it is made, stored, migrated, and carried over an edit of the settings."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, ClassVar
 
@@ -28,7 +29,7 @@ Value = Sensor | Unit | Common
 @settings
 class StoredSensors(SampleSettings):
     type_name: ClassVar[str]
-    state_version: ClassVar[int] = 2
+    state_version = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -154,7 +155,7 @@ class StoredSensors(SampleSettings):
         waits = {"dead_time_ms": milliseconds(self.dead_time), "max_wait_ms": milliseconds(self.max_wait)}
         return super().recorded_settings() | {"features": self.features, **waits}
 
-    def check_edit(self, before: dict[str, Any]) -> str | None:
+    def check_edit(self, before: Mapping[str, Any]) -> str | None:
         if before.get("dead_time_ms", milliseconds(self.dead_time)) != milliseconds(self.dead_time):
             return "has another dead_time, and its models learned from labels that the former one placed"
         former = self._former_features(before)
@@ -164,7 +165,7 @@ class StoredSensors(SampleSettings):
             return f"has none of its former inputs, {former}"
         return None
 
-    def edit_state(self, key: str | None, dumped: Any, before: dict[str, Any]) -> Any:
+    def edit_state(self, key: str | None, dumped: Any, before: Mapping[str, Any]) -> Any:
         dumped, former = dict(dumped), self._former_features(before)
         if former != self.features:
             # A unit's columns are applied only when it is next used, so an earlier edit may still be waiting.
@@ -179,6 +180,6 @@ class StoredSensors(SampleSettings):
                 waiting["deadline"] = waiting["deadline"] + extra
         return dumped
 
-    def _former_features(self, before: dict[str, Any]) -> list[str]:
+    def _former_features(self, before: Mapping[str, Any]) -> list[str]:
         # Version 1 recorded only these, as its inputs.
         return list(before.get("features") or before.get("inputs") or self.features)

@@ -34,14 +34,15 @@ def round_ticks(low: float, high: float, most: int = 6, least_step: float = 0.0)
 
 def extent(*columns: Floats) -> tuple[float, float]:
     """A range with a margin that holds all the values but wild ones."""
-    values = np.concatenate(columns)
-    values = values[np.isfinite(values)]
-    if not len(values):
+    tame = []
+    for values in (column[np.isfinite(column)] for column in columns):
+        if len(values):
+            tail = 0.02 if len(values) > 100 else 0.1 * (len(values) > 10)
+            low, high = np.quantile(values, (tail, 1 - tail), method="nearest")
+            tame.append(values[(values >= 2 * low - high) & (values <= 2 * high - low)])
+    if not tame:
         return 0.0, 1.0
-    tail = 0.02 if len(values) > 100 else 0.1 * (len(values) > 10)
-    low, high = np.quantile(values, (tail, 1 - tail), method="nearest")
-    inside = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
-    low, high = inside.min(), inside.max()
+    low, high = min(map(np.min, tame)), max(map(np.max, tame))
     margin = max(0.05 * (high - low), 1e-9 * abs(high)) if high > low else 0.05 * abs(high) or 1.0
     return float(low - margin), float(high + margin)
 

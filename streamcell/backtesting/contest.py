@@ -42,7 +42,7 @@ class Contest:
 
     def _rival(self, kind: Any, **own: Any) -> SampleStep:
         step, name = self.step, f"{self.step.state_name} beside {kind.type_name}"
-        given = {field.name: getattr(step, field.name) for field in fields(SampleSettings)}  # type: ignore[arg-type]
+        given = {field.name: getattr(step, field.name) for field in fields(SampleSettings)}
         rival: SampleStep = kind(
             **given | own | {"name": name, "scores": None, "learn": True, "share": step.is_shared}
         )

@@ -9,14 +9,15 @@ import numpy as np
 from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.soft_sensor.layouts import Structs, joined, layout
+from streamcell.stream.quality import WARMING_UP
 
 LINEAR, HOLD_LAST, MEAN = "linear", "hold-last", "mean"
 INTERVAL = 1.96
 """Standard deviations to either side that hold 95% of the labels."""
 
-POINT = layout(row=float, time=float, value=float, deviation=float, label=float)
+POINT = layout(row=float, time=float, value=float, deviation=float, label=float, quality=float)
 """A row as it was served, with its label if that was scored."""
-_SUMS = layout(count=float, squared=float, absolute=float, lead_squared=float)
+_SUMS = layout(count=float, squared=float, absolute=float, fourth=float, lead_squared=float)
 """Of one contender's errors. The lead is by how much its squared error exceeds that of the model under test."""
 _MISSES = 10
 
@@ -89,6 +90,14 @@ class Errors:
         variance = max(sums["lead_squared"].sum() / count - lead * lead, 0.0)
         return bool(own < 0.8 * theirs or (own < 0.97 * theirs and lead > 2 * math.sqrt(variance / count)))
 
+    @property
+    def is_swamped(self) -> bool:
+        """Whether a few labels, which nothing foresaw, make up nearly all of the second half's errors."""
+        late = self.late[:, [0, -1]]
+        count, squared, fourth = (late[name].sum(axis=0) for name in ("count", "squared", "fourth"))
+        # How many labels the errors rest on, by Kish's effective sample size. For normal ones it is a third.
+        return bool(count[0] >= 8 and (squared**2 < fourth * (1.2 + 0.04 * count)).all())
+
     def _means(self, bins: Structs, name: str, power: float) -> dict[str, float]:
         means = bins[name].sum(axis=0) / bins["count"].sum(axis=0)
         return dict(zip(self.contenders, (means**power).tolist(), strict=True))
@@ -106,6 +115,7 @@ def _add(bins: Structs, bin_rows: int, points: Structs, served: Floats) -> None:
             sums.count += 1
             sums.squared += error**2
             sums.absolute += abs(error)
+            sums.fourth += error**4
             sums.lead_squared += (error**2 - (served[place, 0] - label) ** 2) ** 2
 
 
@@ -116,7 +126,7 @@ class KeyFindings:
     labels: Trace
     rows: int = 0
     misses: Structs = field(default_factory=lambda: np.empty(0, POINT))
-    """The largest errors, the worst first."""
+    """The largest errors after warming up, the worst first."""
     drift: float = 0.0
     is_drifting: bool = False
 
@@ -177,5 +187,6 @@ class Findings:
         self._scored += len(labels)
         if self.trace_size:
             own.labels.add(points)
-            worst = joined([own.misses, points[np.argsort(-misses)[:_MISSES]]])
+            is_warm = points["quality"] < WARMING_UP
+            worst = joined([own.misses, points[is_warm][np.argsort(-misses[is_warm])[:_MISSES]]])
             own.misses = worst[np.argsort(-np.abs(worst["value"] - worst["label"]), kind="stable")[:_MISSES]]

@@ -52,9 +52,10 @@ class LinearLearner:
     def labels_learned(self) -> int:
         return int(self._counts[0]["learned"])
 
-    def advance(self, inputs: Floats, contexts: Floats, schedule: Floats, *_: Any, **__: Any) -> Floats:
+    def advance(self, inputs: Floats, contexts: Floats, schedule: Floats, *more: Any, **named: Any) -> Floats:
         answers, self.outcomes = np.zeros((len(inputs), ANSWER_WIDTH)), np.zeros((len(schedule), 2))
-        _advance(*self._counts, self._own[1], *self._shared[1:], inputs, contexts, schedule, answers)
+        (own, shared), (_, covariances, slopes) = self._counts, self._shared
+        _advance(own, shared, self._own[1], covariances, slopes, inputs, contexts, schedule, answers)
         return answers
 
     def query(self, inputs: Floats, horizons: Floats | None = None) -> Floats:

@@ -72,7 +72,9 @@ class Plan:
     def new_step(self, **more: Any) -> LayeredStep:
         """With a lab sheet, the delay is in when its results are released."""
         delay = 0 if self.lab else self.delay
-        return _STEPS[self.kind](inputs=self.inputs, target=self.target, delay=delay, **more | self.settings)
+        return _STEPS[self.kind](
+            inputs=self.inputs or [], target=self.target, delay=delay, **more | self.settings
+        )
 
     def pooled_column(self) -> str | None:
         """One whose first values suggest several units, in a backtest without a key."""

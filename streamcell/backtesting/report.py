@@ -1,5 +1,6 @@
 """Backtests as one HTML file that needs nothing else."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
@@ -29,12 +30,12 @@ def page(results: Sequence[Backtest]) -> str:
 
 
 def _article(result: Backtest) -> str:
-    helps = not result.knows_nothing and result.errors.beats(HOLD_LAST)
+    helps = result.errors.beats(MEAN) and result.errors.beats(HOLD_LAST)
     opening, _, rest = wording.verdict(result).partition("In the second half")
-    notes = "".join(f'<p class="note">{escape(note)}.</p>' for note in result.notes)
+    notes = "".join(f'<p class="note">{_text(note)}.</p>' for note in result.notes)
     agreement = _section("Agreement", "Actual across, predicted up.", charts.agreement(result))
     return f"""<article><h1>Backtest of {escape(result.target)}</h1>
-<p class="verdict {"helps" if helps else "fails"}"><b>{escape(opening)}</b>In the second half{escape(rest)}
+<p class="verdict {"helps" if helps else "fails"}"><b>{_text(opening)}</b>In the second half{escape(rest)}
 {escape(" ".join(wording.about_keys(result)))}</p>
 <p class="lead">{escape(result.setting.description)} {escape(wording.columns(result))}</p>{notes}
 {_effects(result)}{_misses(result)}{_keys(result)}
@@ -42,11 +43,15 @@ def _article(result: Backtest) -> str:
 {_series(result)}{_error_over_time(result)}{_rules(result)}{_running_live(result)}</article>"""
 
 
+def _text(text: str) -> str:
+    return re.sub(r"`([a-z_]+)`", r"<code>\1</code>", escape(text))
+
+
 def _section(heading: str, lead: str, *parts: str) -> str:
-    return f'<section><h2>{escape(heading)}</h2><p class="lead">{escape(lead)}</p>{"".join(parts)}</section>'
+    return f'<section><h2>{escape(heading)}</h2><p class="lead">{_text(lead)}</p>{"".join(parts)}</section>'
 
 
-def _table(heads: Iterable[str], rows: Sequence[Iterable[str]], shown: int, style: str = "") -> str:
+def _table(heads: Iterable[str], rows: Sequence[Iterable[str]], shown: int, style: str = "named") -> str:
     """Rows past those `shown` fold away, except in print."""
     head = "".join(f"<th>{escape(text)}</th>" for text in heads)
     lines = ["<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>" for row in rows]
@@ -77,7 +82,7 @@ def _effects(result: Backtest) -> str:
 
 def _misses(result: Backtest) -> str:
     (misses, keys), setting, rows = charts.worst_misses(result), result.setting, []
-    for (row, time, value, _, label), key in zip(misses.tolist(), keys, strict=True):
+    for (row, time, value, _, label, _), key in zip(misses.tolist(), keys, strict=True):
         step = min(abs(label - value), result.errors.late_rmse[result.kind] * 10) / 30 or 1e-6
         numbers = (spelled_to(number, step, abs(number)) for number in (label, value, label - value))
         when = charts.dated(result, time, "%Y-%m-%d %H:%M:%S") if setting.has_times else f"{row + 1:,.0f}"
@@ -89,11 +94,11 @@ def _misses(result: Backtest) -> str:
         "Predicted",
         "Miss",
     ]
-    lead = "The first labels find a model that knows little, and a wrong label looks like a miss."
+    lead = "Of the values served after warming up. A wrong label looks like a miss too."
     return _section(
         "The worst misses",
         lead + f" Times are in {charts.zone_of(result)}." * setting.has_times,
-        _table(heads, rows, 10),
+        _table(heads, rows, 10) if rows else "There were none.",
     )
 
 

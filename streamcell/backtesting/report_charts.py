@@ -43,8 +43,8 @@ def legend(items: Iterable[tuple[str, str]]) -> str:
 def agreement(result: Backtest) -> str:
     keys = result.findings.keys.values()
     labels = joined([found.labels.thinned for found in keys])
-    labels = joined([labels[:: math.ceil(len(labels) / _MOST_DOTS)].copy(), worst_misses(result)[0]])
     span = extent(labels["label"], labels["value"])
+    labels = joined([labels[:: math.ceil(len(labels) / _MOST_DOTS)].copy(), worst_misses(result)[0]])
     chart = Chart(span, span, round_ticks(*span, 4), "square")
     chart.line(np.array(span), np.array(span), "ideal")
     chart.dots(labels["label"], labels["value"], "model")
@@ -71,7 +71,7 @@ def series(result: Backtest, found: KeyFindings, with_close_up: bool) -> str:
         labels = joined([_since(found.labels, first), found.misses[found.misses["row"] >= first]])
         rows, values, margins = served["row"], served["value"], INTERVAL * served["deviation"]
         bounds = (values - margins, values + margins) if first else ()
-        span = extent(np.resize(labels["label"], max(len(labels), len(rows))), values, *bounds)
+        span = extent(_since(found.labels, first)["label"], values, *bounds)
         chart = Chart((first, last), span, _row_ticks(result, found, first, last))
         chart.band(rows, values - margins, values + margins)
         chart.line(rows, values, "model thin" if len(rows) > 900 else "model")

@@ -92,7 +92,12 @@ class Backtest:
     @property
     def knows_nothing(self) -> bool:
         """Whether the running mean of the labels does as well, in the second half."""
-        return not self.errors.beats(MEAN)
+        return not (self.errors.beats(MEAN) or self.is_swamped)
+
+    @property
+    def is_swamped(self) -> bool:
+        """Whether wild labels hide what the model knows."""
+        return "held" in self.labels and self.errors.is_swamped and not self.errors.beats(MEAN)
 
     @property
     def notes(self) -> list[str]:

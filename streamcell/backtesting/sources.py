@@ -66,12 +66,10 @@ class TableSources:
             self._sequence = self._in_order(self._whole)
             blocks = self._blocks_of(self._whole)
         self.samples = _Chunks(self._sample_chunks(block for block in blocks if len(block)))
-        self.labels = plan.lab and FlowInput(
-            _Chunks(iter([self._label_chunk(plan.lab)])),
-            plan.key,
-            id=_LAB_ID if plan.sample_id else None,
-            sample_id=plan.sample_id,
-        )
+        self.labels: FlowInput | None = None
+        if plan.lab:
+            results = _Chunks(iter([self._label_chunk(plan.lab)]))
+            self.labels = FlowInput(results, id=plan.sample_id and _LAB_ID, sample_id=plan.sample_id)
 
     def _is_newest_first(self, times: Any) -> bool:
         return bool(self._plan.time) and order.is_newest_first(times[:200].tolist())

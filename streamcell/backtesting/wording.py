@@ -67,7 +67,10 @@ def verdict(result: Backtest) -> str:
             return f"{figure(own / other)} times" if other else "above"
         return f"{min(abs(own / other - 1), 0.99):.0%} {'below' if own < other else 'above'}"
 
-    if result.knows_nothing:
+    if result.is_swamped:
+        advice = result.spelling("correct them, or set `label_range`")
+        opening = f"Wild labels make up nearly all the errors, so there is no verdict: {advice}. "
+    elif result.knows_nothing:
         opening = (
             f"The model knows nothing of use about {result.target}: the mean of the labels does as well. "
         )

@@ -426,6 +426,9 @@ def test_the_report_has_dates_in_the_users_zone_and_marks_an_upset(backtest, tmp
     page = (tmp_path / "r.html").read_text()
     assert "<td>2026-01-06 05:35</td><td>40,000,000</td>" in page
     assert "by time, in Asia/Tokyo" in page
+    assert "The model helps" in page
+    frame.loc[4000, "y"] = 40_000_000
+    assert "so there is no verdict: correct them, or set --label-range" in backtest(frame)
     assert ">2,600,000</span>" in page
     assert page.count("off the scale, up to 40,000,000") >= 2
 

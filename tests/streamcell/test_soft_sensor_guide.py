@@ -54,7 +54,9 @@ async def test_the_guide_ends_in_a_live_soft_sensor(tmp_path, monkeypatch, capsy
     truth = plant["simulate"]()[1][plant["PAST"] :][: len(rows)]
     served = np.array([row["butane"] for row in rows], float)
     assert np.sqrt(np.nanmean((served - truth)[20:] ** 2)) < 0.15 * truth.std()
-    assert [row["butane_quality"] for row in rows[19:21]] == ["warming_up", "good"]
+    is_good = np.array([row["butane_quality"] == "good" for row in rows])
+    assert {row["butane_quality"] for row in rows[:10]} == {"suspect"}
+    assert is_good[120:].mean() > 0.95
     assert sum(refused.items() <= row.items() for row in rows) == 10
     meter = pipeline.flows[0].steps[1].operator.meter.targets[0]
     assert meter.labels["learned"] >= meter.scored > 15
