@@ -2,8 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from itertools import groupby, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,15 +85,8 @@ class Strays:
         self.count = len(labels)
 
 
-class Turn(NamedTuple):
-    """Some of one key's rows, and the labels that came among them."""
-
-    key: str
-    start: int
-    end: int
-    labels: Structs = NO_LABELS
-
-
+Turn = tuple[str, int, int, Structs]
+"""A key, the start and the end of some of its rows, and the labels that came among them."""
 GivenUp = list[tuple[str, Structs]]
 
 
@@ -124,9 +117,9 @@ def turns_by_key(
         elif key in state.peek(None).strays.labels:
             dealt[key] = joined([state[None].strays.take(key), dealt.get(key, NO_LABELS)])
     for key, (start, end) in groups.spans.items():
-        yield Turn(key, start, end, dealt.pop(key, NO_LABELS))
+        yield key, start, end, dealt.pop(key, NO_LABELS)
     for key, own in dealt.items():
-        yield Turn(key, 0, 0, own)
+        yield key, 0, 0, own
 
 
 def turns_in_order(
@@ -135,14 +128,15 @@ def turns_in_order(
     """Where keys share a model, each sample and label must have its turn in the order of the batch."""
     strays, start = state[None].strays, 0
     for number, arrival in enumerate([*labels["arrival"].tolist(), len(rows)]):
-        for key, run in groupby(rows[start:arrival]):
-            end = start + len(list(run))
-            yield Turn(key, start, end, strays.take(key) if key in strays.labels else NO_LABELS)
-            start = end
+        for end in range(start + 1, arrival + 1):
+            if end == arrival or rows[end] != rows[start]:
+                key = rows[start]
+                yield key, start, end, strays.take(key) if key in strays.labels else NO_LABELS
+                start = end
         if number < len(labels):
             label = labels[number : number + 1]
             label["arrival"] = 0
             if keys[number] in state:
-                yield Turn(keys[number], start, start, label)
+                yield keys[number], start, start, label
             else:
                 given_up += strays.add(keys[number], label, limit)

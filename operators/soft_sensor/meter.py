@@ -55,17 +55,17 @@ class Sizes:
     """One task's census, over the keys that have had a record since it started."""
 
     def __init__(self) -> None:
-        self._by_key: dict[str | None, Census] = {}
+        self.by_key: dict[str | None, Census] = {}
         self.total = Census()
 
     def note(self, key: str | None, size: Census) -> None:
-        if size != (before := self._by_key.get(key, _NOTHING)):
-            self._by_key[key] = size
+        before, self.by_key[key] = self.by_key.get(key, _NOTHING), size
+        if size != before:
             self.total = Census(*map(add, self.total, map(sub, size, before)))
 
     def forget(self, key: str | None) -> None:
         self.note(key, _NOTHING)
-        self._by_key.pop(key, None)
+        self.by_key.pop(key, None)
 
 
 _NOTHING = Census()

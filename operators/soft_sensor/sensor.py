@@ -32,6 +32,7 @@ from streamcell.operators.soft_sensor.tracking import (
     mean_context,
     schedule_of,
     track,
+    track_unlabelled,
 )
 
 Result = tuple[Floats, Structs]
@@ -50,6 +51,11 @@ class Blueprint(NamedTuple):
     waits: bool
     """Whether labels can come after their samples."""
     forecast: tuple[int, ...] = ()
+
+    @property
+    def is_simple(self) -> bool:
+        """One target, no lags and no join."""
+        return len(self.rules) == 1 and not (self.waits or self.features.depth)
 
 
 class Samples(NamedTuple):
@@ -131,6 +137,14 @@ class Sensor:
         if has_grown:
             self._measure()
         return results
+
+    def serve(self, inputs: Floats, times: Floats, meta: Structs) -> Floats:
+        """`advance` for a simple sensor's samples without labels. With many keys that is most calls, of a row each."""
+        learner = self.learners[0]
+        answers = learner.advance(inputs, np.empty((len(inputs), learner.context_width)), _NOTHING_DUE, times)
+        track_unlabelled(self.label_states[0], self.blueprint.rules[0], meta, answers)
+        self.rows += len(inputs)
+        return answers
 
     def query(self, samples: Samples, horizons: Floats) -> list[Floats]:
         """Each target's answers if each row came next and stayed for its horizon. Changes nothing."""

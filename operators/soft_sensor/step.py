@@ -200,7 +200,7 @@ class SampleStep(StoredSensors):
         nothing = Samples(
             np.empty((0, len(self.encoding.owners))), np.empty((len(self.targets), 0)), BLANK_SAMPLE[:0]
         )
-        self._take_turns([Turn(key, 0, 0) for key in keys], nothing, {}, state, done, is_last=True)
+        self._take_turns([(key, 0, 0, NO_LABELS) for key in keys], nothing, {}, state, done, is_last=True)
         self._send_scores(batch, done, None)
         self._count(done)
         return batch
@@ -269,8 +269,20 @@ class SampleStep(StoredSensors):
     ) -> None:
         sizes, is_observed = self.meter.sizes.setdefault(state, Sizes()), bool(self.meter.observers)
         common = state[None] if self.is_shared else None
+        inputs, times, meta = samples.inputs, samples.meta["time"].copy(), samples.meta
+        is_simple = self._blueprint.is_simple and not names and samples.suspect is None
+        labels_before = [0, *np.cumsum(~np.isnan(samples.values[0])).tolist()]
         for key, start, end, arrived in turns:
-            sensor, part = self._sensor_of(state[key], common), samples.part(start, end)
+            sensor = self._sensor_of(state[key], common)
+            if is_simple and key in sizes.by_key and labels_before[start] == labels_before[end]:
+                answers = sensor.serve(inputs[start:end], times[start:end], meta[start:end])
+                done.answers[0][start:end] = answers
+                if is_observed:
+                    done.progress.append(
+                        Progress(key, 0, sensor.rows - len(answers), meta[start:end], answers, arrived)
+                    )
+                continue
+            part = samples.part(start, end)
             for name, values in names.items():
                 self.encoding.encode(part.inputs, name, values[start:end], sensor.known)
                 part.meta["has_gap"] |= np.isnan(part.inputs[:, self.encoding.spans[name].start])

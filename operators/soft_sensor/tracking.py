@@ -172,12 +172,25 @@ def track(
         if place == len(answers):
             break
         answer, own, sample = answers[place], served[start + done + place], samples[start + done + place]
-        state.time_before, state.last_time = state.last_time, sample.time
-        if math.isnan(state.learned_at):
-            state.learned_at = sample.time
-        limit_quality(answer, state, rules, sample.inherited, done + place < cold_rows)
+        _note_sample(state, rules, sample, answer, done + place < cold_rows)
         own.value, own.deviation, own.offset = answer[VALUE], answer[DEVIATION], answer[OFFSET]
         own.quality, own.held_last, own.mean = answer[QUALITY], state.held_last, state.mean
+
+
+@kernel()
+def track_unlabelled(state: Struct, rules: Struct, samples: Structs, answers: Floats) -> None:
+    """`track` for samples that have no label and will get none."""
+    for place in range(len(samples)):
+        state.had_gap = 1
+        _note_sample(state, rules, samples[place], answers[place], False)
+
+
+@kernel()
+def _note_sample(state: Struct, rules: Struct, sample: Struct, answer: Floats, is_cold: bool) -> None:
+    state.time_before, state.last_time = state.last_time, sample.time
+    if math.isnan(state.learned_at):
+        state.learned_at = sample.time
+    limit_quality(answer, state, rules, sample.inherited, is_cold)
 
 
 @kernel()
