@@ -25,6 +25,7 @@ class Tuning(NamedTuple):
     memory: float = 300.0
     """Over how many labels a new level then becomes the usual one."""
     noise_memory: float = 50.0
+    agreement: float = 0.7
     fewest_labels: int = 4
     fewest_for_noise: int = 12
 
@@ -33,10 +34,10 @@ TUNING = Tuning()
 
 DRIFT = layout(count=float, level=float, past=float, past_weight=float, score=float, is_drifting=bool)
 """One unit. Its level and its past are measured from the fleet's."""
-FLEET = layout(count=float, units=float, level=float, noise=float, wander=float)
+FLEET = layout(count=float, units=float, level=float, noise=float, wander=float, push=float, last_gap=float)
 """What a unit is compared with. A unit that shares nothing has one of its own, whose level stays at zero."""
 BLANK_DRIFT = blank(DRIFT, count=0, level=0, past=0, past_weight=0, score=0)
-BLANK_FLEET = blank(FLEET, count=0, units=0, level=0, noise=0, wander=1)
+BLANK_FLEET = blank(FLEET, count=0, units=0, level=0, noise=0, wander=1, push=0, last_gap=0)
 
 _MEAN_TO_DEVIATION = math.sqrt(math.pi / 2)
 
@@ -74,19 +75,19 @@ def _take(unit: Struct, fleet: Struct, offset: float, is_held: bool) -> None:
         step = min(max(step, -reach), reach)
     fleet.count += 1
     size = _MEAN_TO_DEVIATION * abs(step) * math.sqrt(1 - weight / 2)
-    fleet.noise += (size - fleet.noise) / min(fleet.count, tuning.noise_memory)
+    fleet.noise += (size - fleet.noise) / min(
+        fleet.count, 20 + fleet.count / 5, tuning.noise_memory + 2 * fleet.units
+    )
     seen = unit.level + step
     unit.level += weight * step
     if not fleet.noise > 0:
         return
     if fleet.units > 2 and not is_new:
-        # Clipped, it follows the median unit.
-        pull = min(max(seen - unit.past, -fleet.noise), fleet.noise)
-        fleet.level += pull * min(max(2 / fleet.units, 0.05), 0.5)
+        _follow_fleet(fleet, offset - unit.past)
 
     # Early labels, served by a surface that knew little, count for less.
     precision = fleet.noise**-2
-    unit.past_weight = unit.past_weight or precision
+    unit.past_weight = unit.past_weight or 0.25 * precision
     is_like_past = abs(seen - unit.past) < tuning.clear * math.sqrt(1 / precision + 1 / unit.past_weight)
     is_calm = is_new or (is_like_past and abs(unit.score) < tuning.clear)
     if is_calm and unit.past_weight < tuning.past_labels * precision:
@@ -94,14 +95,30 @@ def _take(unit: Struct, fleet: Struct, offset: float, is_held: bool) -> None:
         unit.past += (seen - unit.past) * precision / unit.past_weight
     else:
         unit.past += (seen - unit.past) / tuning.memory
+    if is_new:
+        unit.level = unit.past
     variance = weight / (2 - weight) / precision + 1 / unit.past_weight
     squared = (unit.level - unit.past) ** 2 / variance
     unit.score = (unit.level - unit.past) / math.sqrt(variance * max(fleet.wander, 1.0))
     # Errors that last for several labels move the level further than their size would suggest.
     memory = min(fleet.count + 100, 2000) * (10 if unit.is_drifting else 1)
-    fleet.wander += (min(squared, 9 * fleet.wander) - fleet.wander) / memory
+    if fleet.count > tuning.past_labels and not is_new:
+        fleet.wander += (min(squared, 9 * fleet.wander) - fleet.wander) / memory
     if not is_new and fleet.count >= tuning.fewest_for_noise:
         unit.is_drifting = abs(unit.score) > (tuning.clear if unit.is_drifting else tuning.alarm)
+
+
+@kernel()
+def _follow_fleet(fleet: Struct, gap: float) -> None:
+    """Follow the median unit, by one unit's gap from its own past."""
+    pull = min(max(gap / fleet.noise, -1.0), 1.0)
+    fleet.push += 0.2 * (pull - fleet.push)
+    if fleet.push * pull > TUNING.agreement and gap * fleet.last_gap > 0:
+        # Unit after unit says the same, as after a refit or a change in the lab.
+        fleet.level += 0.5 * math.copysign(min(abs(gap), abs(fleet.last_gap)), gap)
+    else:
+        fleet.level += pull * fleet.noise * min(max(2 / fleet.units, 0.05), 0.5)
+    fleet.last_gap = gap
 
 
 def drift_in(stored: dict[str, Any]) -> tuple[float, bool]:

@@ -170,6 +170,8 @@ class SampleStep(StoredSensors):
         _, labels = sensor.advance(samples, label, _Round(len(self.targets), 0, 0).counts)[0]
         TargetMeter("", "").count(labels, True)
         sensor.query(samples, np.zeros(2))
+        if self._blueprint.is_simple:
+            sensor.serve(samples.inputs, np.zeros(2), meta)
 
     def on_expiry(self, key: str, state: KeyedState) -> None:
         self.meter.sizes.setdefault(state, Sizes()).forget(key)
