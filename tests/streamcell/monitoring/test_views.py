@@ -35,7 +35,8 @@ def take(panel, numbers, now, followed=(), key=lambda number: ""):
     panel.take(batch, followed, now)
 
 
-async def test_the_page_gets_the_chosen_keys_own_values_and_an_idle_flows_rules():
+async def test_the_page_gets_the_chosen_keys_own_values_and_an_idle_flows_rules(monkeypatch):
+    monkeypatch.setattr("streamcell.monitoring.views.LOOK_SECONDS", 120.0)
     flow = flow_of(fuzzy(), rbf(), key="unit")
     async with watched(flow) as endpoint:
         await endpoint.view(main="u1")
@@ -50,6 +51,8 @@ async def test_the_page_gets_the_chosen_keys_own_values_and_an_idle_flows_rules(
             return await model_of(endpoint, main="u1") == rules
 
         await eventually(shows_the_last_rules)
+
+        assert (await target_of(endpoint, main="u1"))["effects"][0]["Dead time"] == "0 rows"
 
     written = [record for record in flow.steps[1].sink.records if record["unit"] == "u1"][-POINTS:]
     for part, field in {"served": "prediction", "deviations": "prediction_std", "actual": "y"}.items():
