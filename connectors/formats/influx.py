@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
-
-from line_protocol_parser import LineFormatError, parse_line
 
 from streamcell.connectors.codecs import LARGEST_RECORD, format_hint
 from streamcell.stream.batch import Record
@@ -15,6 +14,20 @@ from streamcell.stream.times import TimeField
 
 # A field's text may hold a line end.
 _LINE = re.compile(rb'(?:="(?:[^"\\]++|\\.)*+"|[^\n])++', re.DOTALL)
+# The one library that parses these, line-protocol-parser 2.0, crashes the interpreter on some damaged lines.
+_NAME = r"(?:[^\\, =\0]++|\\.)++"
+_PART = r"(?:[^\\, \0]++|\\.)++"
+_VALUE = (
+    r"-?[0-9]{1,19}i|[0-9]{1,20}u|[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
+    r'|[tT]rue|TRUE|[fF]alse|FALSE|[tTfF]|"(?:[^"\\]++|\\.)*+"'
+)
+_POINT = re.compile(
+    rf"(?P<series>{_PART}(?:,{_NAME}={_PART})*+) ++"
+    rf"(?P<fields>{_NAME}=(?:{_VALUE})(?:,{_NAME}=(?:{_VALUE}))*+)(?: ++(?P<time>-?[0-9]{{1,19}}))?",
+    re.DOTALL,
+)
+_FIELDS = re.compile(rf"({_NAME})=({_VALUE})(?:,|$)", re.DOTALL)
+_PARTS, _TAG = re.compile(_PART, re.DOTALL), re.compile(rf"({_NAME})=(.*)", re.DOTALL)
 
 
 @settings
@@ -44,15 +57,40 @@ def is_point(line: bytes) -> bool:
 def record_of(line: bytes) -> Record | InputError:
     """`measurement`, the tags, the fields and `time`, side by side. A field keeps its name before a tag."""
     try:
-        if b"\0" in line or not (point := parse_line(line.strip())):
-            raise LineFormatError("it is not a line of text")
-    except (LineFormatError, ValueError) as error:
-        cause = f"{str(error).rstrip('.')} in {shown(line.decode(errors='replace'))}"
-        return UnreadableRecord(f"the line is not InfluxDB line protocol: {cause}", line)
-    # The parser lists them last to first.
-    record = {"measurement": point["measurement"]}
-    for part in (point["tags"], point["fields"], {} if point["time"] is None else {"time": point["time"]}):
-        for name in record.keys() & part.keys():
-            record[f"{name}_1"] = record.pop(name)
-        record.update(reversed(part.items()))
+        if not (point := _POINT.fullmatch(line.strip().decode())):
+            raise ValueError
+        record = _series(point["series"]).copy()
+        fields = {_unescaped(name): _value(text) for name, text in _FIELDS.findall(point["fields"])}
+    except ValueError:
+        reason = f"the line is not InfluxDB line protocol: {shown(line[:1000].decode(errors='replace'))}"
+        return UnreadableRecord(reason, line)
+    _add(record, fields)
+    if point["time"]:
+        _add(record, {"time": int(point["time"])})
     return record
+
+
+@lru_cache(maxsize=1024)
+def _series(text: str) -> Record:
+    measurement, *tags = _PARTS.findall(text)
+    record = {"measurement": _unescaped(measurement)}
+    _add(record, {_unescaped(pair[1]): _unescaped(pair[2]) for pair in map(_TAG.match, tags) if pair})
+    return record
+
+
+def _add(record: Record, more: Record) -> None:
+    for name in record.keys() & more.keys():
+        record[f"{name}_1"] = record.pop(name)
+    record |= more
+
+
+def _unescaped(name: str) -> str:
+    return re.sub(r"\\([, =])", r"\1", name) if "\\" in name else name
+
+
+def _value(text: str) -> Any:
+    if text[0] == '"':
+        return re.sub(r'\\(["\\])', r"\1", text[1:-1])
+    if text[0] in "tTfF":
+        return text[0] in "tT"
+    return int(text[:-1]) if text[-1] in "iu" else float(text)

@@ -1,4 +1,8 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
 from streamcell import Influx, InputError
+from streamcell.connectors.formats.influx import record_of
 from streamcell.connectors.tables import Table
 
 
@@ -38,3 +42,37 @@ def test_a_file_of_lines_is_a_table(tmp_path):
     first, bad, last = next(table.pieces()).records()
     assert (first["temp"], last["flow"], table.find("FLOW")) == (61.2, 3, "flow")
     assert "line 3 of metrics.out is not InfluxDB line protocol" in str(bad)
+
+
+def escaped(text, letters):
+    return "".join(f"\\{letter}" if letter in letters else letter for letter in text)
+
+
+NAMES = st.text('ab,= "é', min_size=1, max_size=4).map("x{}".format)
+VALUES = (
+    st.booleans()
+    | st.integers(-(2**63), 2**63 - 1)
+    | st.floats(-1e300, 1e300)
+    | st.text('a,= "\\\n', max_size=5)
+)
+
+
+@given(NAMES, st.dictionaries(NAMES.map("t{}".format), NAMES), st.dictionaries(NAMES, VALUES, min_size=1))
+def test_any_point_comes_back_as_it_was_written(measurement, tags, fields):
+    def spelt(value):
+        if isinstance(value, str):
+            return '"' + escaped(value, '"\\') + '"'
+        return f"{value}i" if type(value) is int else str(value)
+
+    series = [
+        escaped(measurement, ", "),
+        *(f"{escaped(k, ',= ')}={escaped(v, ',= ')}" for k, v in tags.items()),
+    ]
+    line = f"{','.join(series)} {','.join(escaped(k, ',= ') + '=' + spelt(v) for k, v in fields.items())} -5"
+    assert record_of(line.encode()) == {"measurement": measurement, **tags, **fields, "time": -5}
+
+
+@given(st.lists(st.sampled_from([b"k", b" ", b",", b"=", b"\\", b'"', b"1", b"i", b"t", b"\xff", b"a=1"])))
+def test_a_damaged_line_is_a_record_or_a_dead_letter(parts):
+    record = record_of(b"".join(parts))
+    assert isinstance(record, InputError) or len(record) > 1
