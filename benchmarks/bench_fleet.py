@@ -132,15 +132,29 @@ def drift() -> None:
 
 
 def cost() -> None:
-    frame, rows = pumps(0, 12, 50, 10_000), []
-    for share in (False, True):
-        step = RBFStep(inputs=INPUTS, target="y", share=share)
-        flow = Flow("fleet", MemorySource(frame[["unit", *INPUTS, "y"]]), [Step(step)], key="unit")
+    """From dicts in memory, with one label in 50."""
+    fleet, rng = pumps(0, 20, 50, 10_000), np.random.default_rng(0)
+    wide = pd.DataFrame(rng.random((200_000, 40))).add_prefix("x").assign(unit=0)
+    wide["y"] = (np.sin(3 * wide.x0) + wide.x1 + rng.normal(0, NOISE, len(wide)))[::50]
+    rows = []
+    for title, frame, inputs, share in (
+        ("10,000 keys", fleet, INPUTS, False),
+        ("10,000 keys with `share`", fleet, INPUTS, True),
+        ("One key, 40 inputs", wide, list(wide.columns[:40]), False),
+    ):
+        step = RBFStep(inputs=inputs, target="y", share=share)
+        records = frame[["unit", *inputs]].to_dict("records")
+        for row, label in frame.y.dropna().items():
+            records[row]["y"] = label
         step.warm_up()
         start = time.process_time()
-        state = asyncio.run(run_alone(flow))["prediction"]
-        rows.append((share, len(frame) / (time.process_time() - start), state.nbytes / 10_000 / 1000))
-    print_table("10,000 keys, one label in 50", ["`share`", "Records per CPU-second", "KB a key"], rows)
+        state = asyncio.run(run_alone(Flow("fleet", MemorySource(records), [Step(step)], key="unit")))[
+            "prediction"
+        ]
+        rows.append(
+            (title, len(frame) / (time.process_time() - start), state.nbytes / frame.unit.nunique() / 1000)
+        )
+    print_table("An `rbf` flow with one label in 50", ["Flow", "Records per CPU-second", "KB a key"], rows)
 
 
 def run(data: Path) -> None:

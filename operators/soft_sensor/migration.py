@@ -9,20 +9,20 @@ from streamcell.operators.soft_sensor.layouts import FROZEN, PENDING
 from streamcell.stream.quality import BAD_INPUT, GOOD, WARMING_UP
 
 # Version 1 kept matrices with these columns.
-_BOOK = (
+_LABEL_STATE = (
     "value", "marker", "change", "last_run", "held_last", "last_time", "time_before", "learned_at",
     "learned_before", "run", "had_gap", "changes", "honesty", "held_row",
 )  # fmt: skip
-_CLAIM = ("arrival", "kind", "where", "target", "label", "deadline", "serial", "is_tried")
+_PENDING = ("arrival", "kind", "where", "target", "label", "deadline", "serial", "is_tried")
 _FROZEN_THEN, _BAD_THEN = 4, 7
-_SERVED_IN_RECEIPT = 1
+_SERVED_IN_CONTEXT = 1
 
 
 def sensor_from_version_1(old: dict[str, Any]) -> dict[str, Any]:
     return {
         "learners": old["learners"],
         "rows": old["rows"],
-        "labels": [dict(zip(_BOOK, book.tolist(), strict=True)) for book in old["books"]],
+        "labels": [dict(zip(_LABEL_STATE, row.tolist(), strict=True)) for row in old["books"]],
         "history": old["history"],
         "join": old["join"] and _join(old["join"]),
         "has_old_contexts": True,
@@ -30,17 +30,17 @@ def sensor_from_version_1(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def common_from_version_1(old: list[Any]) -> dict[str, Any]:
-    claims = np.array([claim[: len(_CLAIM)] for _, own in old for claim in own], float).reshape(
-        -1, len(_CLAIM)
+    pending = np.array([label[: len(_PENDING)] for _, own in old for label in own], float).reshape(
+        -1, len(_PENDING)
     )
     keys = [key for key, own in old for _ in own]
-    return {"strays": {"keys": keys, "labels": _labels(claims)}, "learners": []}
+    return {"strays": {"keys": keys, "labels": _labels(pending)}, "learners": []}
 
 
-def _labels(claims: Any) -> dict[str, Any]:
-    columns = dict(zip(_CLAIM, claims.T, strict=True))
+def _labels(pending: Any) -> dict[str, Any]:
+    columns = dict(zip(_PENDING, pending.T, strict=True))
     del columns["arrival"]
-    return columns | {"outcome": np.full(len(claims), PENDING)}
+    return columns | {"outcome": np.full(len(pending), PENDING)}
 
 
 def _join(old: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def _join(old: dict[str, Any]) -> dict[str, Any]:
     is_frozen, is_bad = outcomes == _FROZEN_THEN, outcomes == _BAD_THEN
     unknown, served = np.full(len(times), np.nan), []
     for pages, (labels, held_last) in zip(old["receipts"], old["notes"], strict=True):
-        values = contexts_of(pages)[:, _SERVED_IN_RECEIPT] if pages else unknown
+        values = contexts_of(pages)[:, _SERVED_IN_CONTEXT] if pages else unknown
         served.append({
             "label": labels,
             "is_labelled": ~np.isnan(labels),

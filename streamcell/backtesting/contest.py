@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import fields
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,20 +21,26 @@ _BLANK_POINT = blank(POINT)
 _TRACE_ROWS, _TRACE_ROWS_OF_A_KEY = 3000, 1000
 
 
+class Wanted(NamedTuple):
+    """What is kept beside the figures."""
+
+    charts: bool = False
+    rules: bool = False
+    """Those of a fuzzy model, which then runs beside an `rbf` one."""
+    answers: bool = False
+
+
 class Contest:
-    def __init__(
-        self, step: SampleStep, is_keyed: bool, for_report: bool, keeps_answers: bool = False
-    ) -> None:
-        """A report needs charts, and the rules of a fuzzy model."""
+    def __init__(self, step: SampleStep, is_keyed: bool, wanted: Wanted) -> None:
         self.step = step
         self.steps = {step.type_name: step}
-        if for_report and step.type_name == "rbf":
+        if wanted.rules and step.type_name == "rbf":
             assert isinstance(step, LayeredStep)
             self.steps["fuzzy"] = self._rival(FuzzyStep, dynamics=step.dynamics, gains=step.gains)
         self.steps[LINEAR] = self._rival(LinearStep)
-        trace_size = for_report * (_TRACE_ROWS_OF_A_KEY if is_keyed else _TRACE_ROWS)
+        trace_size = wanted.charts * (_TRACE_ROWS_OF_A_KEY if is_keyed else _TRACE_ROWS)
         self.findings = [Findings([*self.steps, HOLD_LAST, MEAN], trace_size) for _ in step.targets]
-        self.answers: list[Floats] | None = [] if keeps_answers else None
+        self.answers: list[Floats] | None = [] if wanted.answers else None
         """For the first target, in the order of the keys' turns."""
         self._seen: dict[str, list[Progress]] = {}
         for name, each in self.steps.items():

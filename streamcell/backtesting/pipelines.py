@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from streamcell.backtesting.contest import Contest
+from streamcell.backtesting.contest import Contest, Wanted
 from streamcell.backtesting.result import Backtest, Setting
 from streamcell.backtesting.running import run
 from streamcell.config import load_pipeline
@@ -63,7 +63,7 @@ def run_pipeline(
     flow_name: str | None,
     step_name: str | None,
     stand_ins: StandIns,
-    for_report: bool,
+    wanted: Wanted,
     for_saving: bool,
 ) -> PipelineBacktest:
     """A flow that reads what another writes runs after it, on those records."""
@@ -89,7 +89,7 @@ def run_pipeline(
     outputs: dict[Any, list[MemorySink]] = {address: [] for address in written & read}
     whole = PipelineBacktest(bool(models))
     for flow in _writers_first(flows):
-        _replay(flow, stand_ins if flow in firsts else StandIns(), outputs, step_name, for_report, whole)
+        _replay(flow, stand_ins if flow in firsts else StandIns(), outputs, step_name, wanted, whole)
     return whole
 
 
@@ -118,7 +118,7 @@ def _replay(
     stand_ins: StandIns,
     outputs: dict[Any, list[MemorySink]],
     step_name: str | None,
-    for_report: bool,
+    wanted: Wanted,
     whole: PipelineBacktest,
 ) -> None:
     def kept(sinks: list[Sink]) -> list[Sink]:
@@ -151,7 +151,7 @@ def _replay(
             )
         model = step.operator
         if isinstance(model, SampleStep) and model.estimates_label and step_name in (None, model.state_name):
-            contests.append(contest := Contest(model, bool(flow.key), for_report))
+            contests.append(contest := Contest(model, bool(flow.key), wanted))
             steps += [Step(rival) for rival in list(contest.steps.values())[1:]]
     replayed = replace(flow, source=samples, steps=steps, labels=labels, queries=None, dead_letters=None)
     states, warnings = run(replayed)

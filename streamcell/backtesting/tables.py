@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcell.backtesting.contest import Contest
+from streamcell.backtesting.contest import Contest, Wanted
 from streamcell.backtesting.lab import Lab
 from streamcell.backtesting.plan import Plan
 from streamcell.backtesting.result import Backtest, Setting
@@ -43,12 +43,14 @@ def backtest(
     arrived: str | TimeField | None = None,
     lab_delay: str | timedelta | None = None,
     id: str | None = None,
+    rules: bool = False,
     **settings: Any,
 ) -> Backtest:
     """Replay a table as a live step would have met it, beside hold-last, the running mean and a linear model.
 
     `table` and `labels` are each a pandas or Polars frame, a dict of columns, or a file's path. The keywords are
     the options of `streamcell backtest`, and `settings` are any of the step's, such as `share` or `gains`.
+    With `rules`, a fuzzy model runs too, and the report shows its rules.
     """
 
     def opened(given: Any, name: str) -> Table:
@@ -73,21 +75,16 @@ def backtest(
     plan = Plan(
         opened(table, "the data frame"), target, names, type, delay, key, time_field(time), lab, settings
     )
-    return run_plan(plan, for_report=True, keeps_answers=True)
+    return run_plan(plan, Wanted(charts=True, rules=rules, answers=True))
 
 
-def run_plan(
-    plan: Plan,
-    for_report: bool,
-    keeps_answers: bool = False,
-    progress: Callable[[float], None] = lambda share: None,
-) -> Backtest:
-    sources, step = TableSources(plan, progress, keeps_answers), plan.step
+def run_plan(plan: Plan, wanted: Wanted, progress: Callable[[float], None] = lambda share: None) -> Backtest:
+    sources, step = TableSources(plan, progress, wanted.answers), plan.step
     if plan.lab and not plan.lab.is_timed:
         # The results come when their rows say, however long that takes.
         step = plan.new_step(max_wait=_FOR_EVER, max_waiting=min(plan.delay + sources.longest_lot + 1, 10**7))
     step.is_silent = True
-    contest = Contest(step, bool(plan.key), for_report, keeps_answers)
+    contest = Contest(step, bool(plan.key), wanted)
     steps = [Step(each) for each in contest.steps.values()]
     states, _ = run(Flow("backtest", sources.samples, steps, key=plan.key, labels=sources.labels))
     rows = sources.rows

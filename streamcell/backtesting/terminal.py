@@ -11,6 +11,7 @@ import orjson
 from rich.console import Console
 from rich.progress import Progress
 
+from streamcell.backtesting.contest import Wanted
 from streamcell.backtesting.plan import Plan
 from streamcell.backtesting.result import Backtest, write_report
 from streamcell.backtesting.tables import run_plan
@@ -22,10 +23,14 @@ class Outputs(NamedTuple):
     save: Path | None
     as_json: bool
 
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(charts=self.report is not None, rules=self.report is not None)
+
 
 def show_table(plan: Plan, outputs: Outputs) -> None:
     with _progress() as progress:
-        result = run_plan(plan, outputs.report is not None, progress=progress)
+        result = run_plan(plan, outputs.wanted, progress=progress)
     result.spelling = _as_options
     _show([result], outputs, [], {})
 
@@ -34,9 +39,7 @@ def show_pipeline(path: Path, flow: str | None, step: str | None, stand_ins: Any
     from streamcell.backtesting.pipelines import run_pipeline
 
     with _progress():
-        whole = run_pipeline(
-            path, flow, step, stand_ins, outputs.report is not None, outputs.save is not None
-        )
+        whole = run_pipeline(path, flow, step, stand_ins, outputs.wanted, outputs.save is not None)
     if not whole.results and (whole.has_models or outputs.report or outputs.save):
         raise InputError(
             whole.notes[0] if whole.has_models else f"{path} has no model step to report on or to save"

@@ -348,7 +348,7 @@ async def test_a_data_frame_gives_what_its_file_gives_also_inside_an_event_loop(
     frame = plant(600)
     frame.to_csv(tmp_path / "t.csv", index=False)
     dated = frame.assign(when=pd.to_datetime(frame.when)).set_index("when")[::-1]
-    result = streamcell.backtest(dated, "y", time="when", delay=3, output_range=[-2, 2])
+    result = streamcell.backtest(dated, "y", rules=True, time="when", delay=3, output_range=[-2, 2])
     of_file = streamcell.backtest(tmp_path / "t.csv", "y", time="when", delay=3, output_range=[-2, 2])
     assert result.summary()["rmse"] == pytest.approx(of_file.summary()["rmse"])
     assert rmse(result.predictions["value"][:-4], dated.y[:-4]) == pytest.approx(result.summary()["rmse"])
