@@ -17,13 +17,17 @@ from streamcell.stream.values import column_of, floats_of, has_field, numbers_of
 Record = dict[str, Any]
 Selection = slice | Sequence[int]
 
+EVERY_ROW = slice(None)
+
 _PLAIN = (str, bytes, int, float, type(None), list, dict)
 # An object of unknown size, such as a frame, is taken to be this large.
 _OBJECT_BYTES = 8 * 2**20
 
 
 def taken(items: Any, rows: Selection) -> Any:
-    """These items of a list or an array."""
+    """These items of a list or an array, which may be the same object."""
+    if rows is EVERY_ROW:
+        return items
     if isinstance(rows, slice) or isinstance(items, np.ndarray):
         return items[rows]
     return list(map(items.__getitem__, rows))

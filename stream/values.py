@@ -54,13 +54,13 @@ def numbers_of(records: Sequence[dict[str, Any]], names: Sequence[str]) -> NDArr
     """A row for each record and a column for each name; NaN where there is no number."""
     numbers = array("d")
     for name in names:
-        _extend(numbers, column_of(records, name))
+        extend_with_numbers(numbers, column_of(records, name))
     return np.frombuffer(numbers).reshape(len(names), len(records)).T.copy()
 
 
 def floats_of(values: list[Any]) -> NDArray[np.float64]:
     numbers = array("d")
-    _extend(numbers, values)
+    extend_with_numbers(numbers, values)
     return np.frombuffer(numbers)
 
 
@@ -83,7 +83,7 @@ def why_no_number(record: dict[str, Any], name: str) -> str:
     return f"{name} is not a usable number: {shown(value)}"
 
 
-def _extend(numbers: "array[float]", values: list[Any]) -> None:
+def extend_with_numbers(numbers: "array[float]", values: list[Any]) -> None:
     """Plain numbers, numbers with gaps, and quoted numbers each take no call of Python code for a value."""
     try:
         return numbers.fromlist(values)

@@ -121,7 +121,9 @@ async def open_producer(kafka: Kafka, transactional_id: str | None = None) -> As
 
 
 @asynccontextmanager
-async def open_consumer(kafka: Kafka, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+async def open_consumer(
+    kafka: Kafka, with_headers: bool = True, **options: Any
+) -> AsyncIterator[AIOKafkaConsumer]:
     defaults = {
         "client_id": "streamcell",
         "enable_auto_commit": False,
@@ -137,7 +139,7 @@ async def open_consumer(kafka: Kafka, **options: Any) -> AsyncIterator[AIOKafkaC
         consumer = AIOKafkaConsumer(**defaults | options)
         internals.connect_through(login.access, consumer)
         async with started(login, consumer.start, partial(internals.close_consumer, consumer)):
-            internals.hand_out_raw_records(consumer)
+            internals.hand_out_columns(consumer, with_headers)
             yield consumer
 
 

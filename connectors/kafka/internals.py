@@ -7,13 +7,12 @@ import random
 import sys
 import time
 import weakref
-from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, count
+from itertools import chain, count, dropwhile, islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
@@ -30,7 +29,6 @@ CONNECTION_ERRORS = (OSError, errors.KafkaError)
 _CONNECT_SECONDS = 10.0
 # The share of a SASL session after which its connection is replaced.
 _SESSION_SHARE = 0.7
-_KEY, _VALUE = attrgetter("key"), attrgetter("value")
 
 
 @dataclass(eq=False)
@@ -211,13 +209,13 @@ def has_coordinator(consumer: AIOKafkaConsumer) -> bool:
     return consumer._coordinator.coordinator_id is not None
 
 
-def hand_out_raw_records(consumer: AIOKafkaConsumer) -> None:
-    """Make `getmany` give the parser's own records, and no more bytes of a partition than one fetch asks for.
+def hand_out_columns(consumer: AIOKafkaConsumer, with_headers: bool = True) -> None:
+    """Make `getmany` give `Messages`, and about as many bytes of a partition as one fetch asks for.
 
-    Copying each into a ConsumerRecord is a fifth of the work of a simple flow. And a fetch is bounded before it
-    is decompressed, so it may hold a thousand times as much.
+    An object for each record is a third of the work of a simple flow. And a fetch is bounded before it is
+    decompressed, so it may hold a thousand times as much.
     """
-    consumer._fetcher._records = _Fetches(consumer._max_partition_fetch_bytes)
+    consumer._fetcher._records = _Fetches(consumer._max_partition_fetch_bytes, 4 + with_headers)
 
 
 def is_abort_marker(control_batch: Any) -> bool:
@@ -226,63 +224,94 @@ def is_abort_marker(control_batch: Any) -> bool:
     return record is not None and ControlRecord.parse(record.key) == ABORT_MARKER
 
 
+class Message(NamedTuple):
+    offset: int
+    timestamp: int
+    key: Any
+    value: Any
+    headers: Any = ()
+
+
+class Messages(Sequence[Message]):
+    """Their fields stand in one list, message after message."""
+
+    def __init__(self, fields: list[Any], width: int) -> None:
+        self._fields, self._width = fields, width
+
+    def __len__(self) -> int:
+        return len(self._fields) // self._width
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return list(self)[index]
+        start = range(0, len(self._fields), self._width)[index]
+        return Message(*self._fields[start : start + self._width])
+
+    def __iter__(self) -> Iterator[Message]:
+        return map(Message, *self.columns())
+
+    def columns(self) -> list[list[Any]]:
+        return [self._fields[place :: self._width] for place in range(self._width)]
+
+
 class _Fetches(OrderedDict[TopicPartition, Any]):
-    def __init__(self, most_bytes: int) -> None:
+    def __init__(self, most_bytes: int, width: int) -> None:
         super().__init__()
-        self._most_bytes = most_bytes
+        self._most_bytes, self._width = most_bytes, width
 
     def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
         if isinstance(fetched, FetchResult):
             # Weak, or the fetch's bytes would wait for the garbage collector.
-            fetched.getall = _Unread(weakref.proxy(fetched), self._most_bytes).take
+            fetched.getall = _Unread(weakref.proxy(fetched), self._most_bytes, self._width).take
         super().__setitem__(partition, fetched)
 
 
 class _Unread:
-    """What is left of one fetch. No Python code runs for a record, only for a batch."""
+    """What is left of one fetch. No Python code runs for a record, and each is freed as soon as it is read."""
 
-    def __init__(self, fetched: Any, most_bytes: int) -> None:
+    def __init__(self, fetched: Any, most_bytes: int, width: int) -> None:
         self._fetched = fetched
-        self._most_bytes = most_bytes
+        self._most_bytes, self._width = most_bytes, width
+        self._fields_of = attrgetter(*Message._fields[:width])
         self._batches = _committed_batches(fetched._partition_records)
         # aiokafka's own walk would keep the fetch's bytes in a cycle.
         fetched._partition_records._records_iterator = None
-        self._records: list[Any] = []
-        self._end = fetched._partition_records.next_fetch_offset
-        """The offset after the batch that `_records` are left of."""
+        self._records: Iterator[Any] | None = None
+        self._position = self._batch_end = fetched._partition_records.next_fetch_offset
+        self._usual_bytes = most_bytes
 
-    def take(self, most_records: int | None) -> list[Any]:
-        fetched = self._fetched
+    def take(self, most_records: int | None) -> Messages:
+        fetched, width = self._fetched, self._width
+        fields: list[Any] = []
         if not (fetched.check_assignment(fetched._topic_partition) and fetched.has_more()):
-            return []
-        taken: list[Any] = []
+            return Messages(fields, width)
         room, places = self._most_bytes, most_records or sys.maxsize
-        while room >= 0 and len(taken) < places and (self._records or self._open_batch()):
-            part = self._records[: places - len(taken)]
-            size = sum(map(len, filter(None, chain(map(_VALUE, part), map(_KEY, part)))))
-            if size > room:
-                sizes = accumulate(len(record.value or b"") + len(record.key or b"") for record in part)
-                del part[bisect_right(list(sizes), room) + 1 :]
-            del self._records[: len(part)]
-            taken += part
-            room -= size
-        is_used_up = not (self._records or room < 0 or len(taken) == places)
-        fetched._partition_records.next_fetch_offset = self._records[0].offset if self._records else self._end
+        while room >= 0 and places and (records := self._records or self._open_batch()):
+            wanted = min(places, 1 + room // self._usual_bytes)
+            part = list(chain.from_iterable(map(self._fields_of, islice(records, wanted))))
+            if part:
+                size = sum(map(len, filter(None, part[2::width] + part[3::width])))
+                self._usual_bytes, self._position = 1 + size * width // len(part), part[-width] + 1
+                room, places = room - size, places - len(part) // width
+                fields += part
+            if len(part) < wanted * width:
+                self._records, self._position = None, self._batch_end
+        fetched._partition_records.next_fetch_offset = self._position
         fetched._update_position()
-        if is_used_up:
+        if room >= 0 and places:
             fetched._partition_records = None
-        return taken
+        return Messages(fields, width)
 
-    def _open_batch(self) -> bool:
+    def _open_batch(self) -> Iterator[Any] | None:
         for batch, is_wanted in self._batches:
-            records = list(batch) if is_wanted else []
-            # A fetch starts with a whole batch, wherever in it the position is.
-            if records and records[0].offset < self._end:
-                records = [record for record in records if record.offset >= self._end]
-            self._records, self._end = records, max(self._end, batch.next_offset)
-            if records:
-                return True
-        return False
+            start = self._position
+            self._batch_end = max(start, batch.next_offset)
+            if is_wanted:
+                # A fetch starts with a whole batch, wherever in it the position is.
+                self._records = dropwhile(lambda record: record.offset < start, batch)  # noqa: B023
+                return self._records
+            self._position = self._batch_end
+        return None
 
 
 def _committed_batches(fetch: Any) -> Iterator[tuple[Any, bool]]:

@@ -20,7 +20,7 @@ from streamcell.connectors.kafka.producer_queue import (
 )
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.stream.codec import Headers
-from streamcell.stream.rows import taken
+from streamcell.stream.rows import EVERY_ROW, taken
 
 _HOUR = 3_600_000
 
@@ -81,7 +81,7 @@ class Publisher:
         if partition is not None or self.partitions == 1 or not any(keys):
             number = self.keyless_partition if partition is None else partition
             shares[number] = (
-                [row for row in range(len(values)) if row not in refused] if refused else slice(None)
+                [row for row in range(len(values)) if row not in refused] if refused else EVERY_ROW
             )
         else:
             for row, key in enumerate(keys):
@@ -102,7 +102,11 @@ class Publisher:
     def _stamps(self, times: Sequence[Any]) -> Sequence[int]:
         now = int(time.time() * 1000)
         oldest, newest = max(0, now - self.oldest_stamp), now + self.newest_stamp
-        if set(map(type, times)) == {int} and oldest <= min(times) and max(times) <= newest:
+        if (
+            set(map(type, times)) == {int}
+            and oldest <= min(distinct := set(times))
+            and max(distinct) <= newest
+        ):
             return times
         return [stamp if type(stamp) is int and oldest <= stamp <= newest else now for stamp in times]
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from operator import attrgetter
 from typing import Any, Literal
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -25,7 +24,6 @@ _FETCH_BYTES = 16 * 2**20
 _CHECK_SECONDS = 5.0
 _SILENT_BROKER_SECONDS = 5
 _NO_TIME = -1
-_OFFSET, _TIME, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
 
 
 class PartitionsChanged(BrokerFault):
@@ -77,6 +75,7 @@ class KafkaSource(Source, OnKafka):
         ]
         async with open_consumer(
             self.kafka,
+            with_headers=bool(self.codec and self.codec.uses_headers),
             max_partition_fetch_bytes=min(max(_FETCH_BYTES // count, 2**16), 2**20),
             # A fetch that waits on idle partitions holds up the next one for a busy partition.
             fetch_max_wait_ms=1000 if len(partitions) == 1 else 200,
@@ -97,7 +96,7 @@ class KafkaSource(Source, OnKafka):
                         f"offsets {reader.start} to {present.start - 1} of {reader.name} expired too early",
                     )
                 consumer.seek(partition, reader.start)
-                reader.end, reader.gives_headers = present.stop, bool(self.codec and self.codec.uses_headers)
+                reader.end = present.stop
                 readers.append(reader)
             yield readers
 
@@ -108,7 +107,6 @@ class _TopicPartitionReader(SourcePartition):
     ) -> None:
         self.name, self.start = partition_name(partition), start
         self.end = start
-        self.gives_headers = False
         self._flow = task.flow
         self._consumer = consumer
         self._partition = partition
@@ -138,17 +136,14 @@ class _TopicPartitionReader(SourcePartition):
             self._last_records = time.time()
         if time.monotonic() > self._next_check:
             self._check_broker()
-        records = fetched.get(partition, ())
-        times = list(map(_TIME, records))
+        backlog = max(self.end - position, 0)
+        if not fetched:
+            return Chunk(self.name, (), [], position, backlog)
+        offsets, times, keys, values, *headers = fetched[partition].columns()
+        if _NO_TIME in times:
+            times = [None if stamp == _NO_TIME else stamp for stamp in times]
         return Chunk(
-            self.name,
-            list(map(_OFFSET, records)),
-            list(map(_VALUE, records)),
-            position,
-            max(self.end - position, 0),
-            [None if stamp == _NO_TIME else stamp for stamp in times] if _NO_TIME in times else times,
-            list(map(_KEY, records)),
-            headers=[record.headers for record in records] if self.gives_headers else None,
+            self.name, offsets, values, position, backlog, times, keys, headers=next(iter(headers), None)
         )
 
     def _check_broker(self) -> None:

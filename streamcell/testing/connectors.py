@@ -62,7 +62,7 @@ async def _check_codec(given: Codec, records: Sequence[Record]) -> None:
         for row, record in enumerate(records):
             (value,), own, _ = await encode_batch(codec, Batch.of([dict(record)]))
             require_same(await decoded([value], own), [record], f"Of record {row} alone", _ALONE)
-        damaged = [None, b"", values[0][:-1], b"\xff" + values[0]]
+        damaged: list[Any] = [None, b"", values[0][:-1], b"\xff" + values[0]]
         found = await decoded([*damaged, *values], headers and [*headers[:1] * len(damaged), *headers])
         require_same(found[len(damaged) :], records, "After damaged messages", _ALONE)
         for value, result in zip(damaged, found, strict=False):
@@ -91,7 +91,8 @@ async def _check_source(
         try:
             while not running.done():
                 if send and flow.meter.tasks:
-                    send, _ = None, await _result_of(send)
+                    await _result_of(send)
+                    send = None
                 if (is_complete() and not flow.is_finite) or asyncio.get_running_loop().time() > deadline:
                     stop.set()
                 await asyncio.wait([running], timeout=0.01)

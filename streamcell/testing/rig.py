@@ -30,14 +30,15 @@ class MemoryStore(Store):
         for name, data in self._committed.entries.items():
             yield Entry(*name, data)
         for checkpoint in self._committed.commits:
-            yield Checkpoint.unpack(checkpoint.pack(), "a checkpoint")
+            yield checkpoint
 
     async def put(self, entry: Entry) -> None:
         self._entries.append(entry)
 
     def commit(self, checkpoint: Checkpoint) -> asyncio.Future[None]:
-        for item in (*self._entries, Checkpoint.unpack(checkpoint.pack(), "a checkpoint")):
-            self._committed.add(item)
+        for entry in self._entries:
+            self._committed.add(entry)
+        self._committed.add(Checkpoint.unpack(checkpoint.pack(), "a checkpoint"))
         self._entries = []
         return asyncio.ensure_future(asyncio.sleep(0))
 
