@@ -19,6 +19,7 @@ _MODULES = {
     "streamcell.operators.cellular.model": ["SOCeNN"],
     "streamcell.operators.cellular.network": ["CellularNetwork"],
     "streamcell.operators.cellular.operator": ["EdgeStep"],
+    "streamcell.operators.cellular.video": ["VideoEdges"],
     "streamcell.operators.fuzzy.model": ["FuzzyApproximator"],
     "streamcell.operators.preparation.assemble": ["AssembleStep"],
     "streamcell.operators.rbf.model": ["LocalRBF"],

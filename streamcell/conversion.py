@@ -46,6 +46,8 @@ def convert(source: VideoSource, step: EdgeStep, sink: VideoSink, overwrite: boo
     summary = f"wrote {counted(written, 'frame')} to {sink.path}"
     if failed:
         summary += f"; left out {failed:,}, such as {_last_failure(flow, source)}"
+    if source.recording and source.recording.note:
+        summary += f"; {source.recording.note}"
     if source.meter.drops and not sink.is_single_image:
         summary += f"; dropped {source.meter.drops:,} to keep up"
     if not (has_ended or source.is_live):

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import av
 from av.video.stream import VideoStream
@@ -17,18 +17,23 @@ from av.video.stream import VideoStream
 from streamcell.connectors.video.decoding import Decoder, Packet
 from streamcell.stream.cpus import available_cpus
 
-if TYPE_CHECKING:
-    from streamcell.connectors.video.camera import Camera
-
 _STALE_SECONDS = 0.1
 _MOST_BYTES = 16 * 2**20
 _MOST_PACKETS = 1000
 
 
+class Receiver(Protocol):
+    def offer(self, frame: av.VideoFrame | None, is_damaged: bool, received: float) -> None: ...
+
+    def pass_over(self, count: int) -> None: ...
+
+    def fail(self, error: Exception) -> None: ...
+
+
 class Backlog:
     """One connection's packets. When decoding falls behind, it goes on at the newest keyframe."""
 
-    def __init__(self, stream: VideoStream, may_lose_packets: bool, camera: "Camera") -> None:
+    def __init__(self, stream: VideoStream, may_lose_packets: bool, camera: Receiver) -> None:
         self._camera = camera
         self._decoder = Decoder(stream)
         self._is_intra_only = stream.codec_context.codec.intra_only

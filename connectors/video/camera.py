@@ -1,4 +1,4 @@
-"""The lane of a live source. Its thread does nothing but keep the connection open and drained.
+"""The partition of a live source. Its thread does nothing but keep the connection open and drained.
 
 So a backlog can form only in our own queue, where it is seen and cut, and never in a socket.
 """
@@ -10,7 +10,7 @@ import logging
 import random
 import threading
 import time
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import av
 import av.logging
@@ -18,26 +18,26 @@ import av.logging
 from streamcell.connectors.video.backlog import Backlog
 from streamcell.connectors.video.deadline import expire_when
 from streamcell.connectors.video.decoding import RateLimit, video_stream
+from streamcell.connectors.video.settings import VideoSettings
 from streamcell.pictures.picture import Frame
 from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.errors import InputError
 
-if TYPE_CHECKING:
-    from streamcell.connectors.video.source import VideoSource
-
 log = logging.getLogger("streamcell")
 
-LANE = "camera"
+PARTITION = "camera"
 FIRST_BACK_OFF = 0.25
+SNAPSHOT_RATE = 1.0
+"""How often a second an address that gives one picture is asked, without `max_fps`."""
 _STEADY_SECONDS = 5.0
 _KEYFRAME_PATIENCE = 3
 """How many read deadlines may pass with packets but no frame. Cameras send keyframes up to 20 s apart."""
 
 
 class Camera(SourcePartition):
-    def __init__(self, source: "VideoSource", flow: str, start: int) -> None:
-        self.name, self.start = LANE, start
-        self._source = source
+    def __init__(self, source: VideoSettings, flow: str, start: int, ca_file: Path | None) -> None:
+        self.name, self.start = PARTITION, start
+        self._source, self._ca_file = source, ca_file
         self._meter = source.meter
         self._title = f"camera {flow} ({source.label})"
         # Frame numbers after the last commit come again after a crash, and ids must not.
@@ -80,6 +80,7 @@ class Camera(SourcePartition):
         # If the program turns FFmpeg's log on, it holds addresses and authorization headers.
         with av.logging.Capture() as self._ffmpeg_log:
             while not self._closing.is_set():
+                began = time.monotonic()
                 try:
                     problem, is_refusal = self._receive(), False
                 except (av.FFmpegError, InputError) as error:
@@ -89,6 +90,11 @@ class Camera(SourcePartition):
                 self._ffmpeg_log.clear()
                 if self._closing.is_set():
                     break
+                if problem is None:
+                    pause, period = FIRST_BACK_OFF, 1 / (self._source.max_fps or SNAPSHOT_RATE)
+                    self._limit = RateLimit(None)  # asking sets the pace
+                    self._closing.wait(began + period - time.monotonic())
+                    continue
                 if self._meter.is_connected and time.monotonic() - self._frames_since > _STEADY_SECONDS:
                     pause = FIRST_BACK_OFF
                 # Cameras lock an account after a few wrong passwords.
@@ -101,17 +107,19 @@ class Camera(SourcePartition):
                 pause *= 2
         return None
 
-    def _receive(self) -> str:
-        """One connection. Returns why it ended."""
+    def _receive(self) -> str | None:
+        """One connection. Returns why it ended, or None if it was for a single picture and gave that."""
         source = self._source
-        url, form, options = source.ffmpeg_input()
+        url, form, options = source.ffmpeg_input(self._ca_file)
+        corrupt = self._meter.corrupt
         deadlines = source.open_timeout, source.read_timeout
         self._deadline = time.monotonic() + source.open_timeout
         with av.open(url, "r", form, options, timeout=deadlines, metadata_errors="replace") as container:
-            stream = video_stream(container, source.threads)
+            is_picture = container.format.name.endswith(("_pipe", "image2"))
+            stream = video_stream(container, 1 if is_picture else source.threads)
             backlog = Backlog(stream, source.may_lose_packets, self)
             try:
-                opened = time.monotonic()
+                opened, packets = time.monotonic(), 0
                 self._deadline = opened + source.read_timeout
                 for packet in container.demux():
                     self._ffmpeg_log.clear()
@@ -119,14 +127,19 @@ class Camera(SourcePartition):
                     if packet.stream_index == stream.index and packet.size:
                         self._deadline = now + source.read_timeout
                         backlog.put(packet)
+                        packets += 1
                     if self._closing.is_set() or now > self._deadline:
                         break
                     patience = _KEYFRAME_PATIENCE * source.read_timeout
                     if now - max(opened, self._meter.last_frame or 0) > patience:
                         return f"it sent no whole frame for {patience:g} s"
-                return self._silence() if time.monotonic() > self._deadline else "the stream ended"
+                if time.monotonic() > self._deadline:
+                    return self._silence()
             finally:
                 backlog.close(should_finish=not self._closing.is_set())
+        if not (is_picture and packets == 1):
+            return "the stream ended"
+        return None if self._meter.corrupt == corrupt else "its picture is damaged"
 
     def pass_over(self, count: int) -> None:
         with self._lock:

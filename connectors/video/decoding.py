@@ -8,7 +8,7 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from streamcell.pictures.picture import MOST_PIXELS, check_size
+from streamcell.pictures.limits import MOST_PIXELS, check_size
 from streamcell.stream.errors import InputError
 
 Packet: TypeAlias = "av.Packet[Any]"

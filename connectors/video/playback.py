@@ -1,17 +1,14 @@
-"""The lane of a recording: at full speed or at its own pace, once or for ever."""
+"""The partition of a recording: at full speed or at its own pace, once or for ever."""
 
 import asyncio
 import time
 from collections.abc import Generator
-from typing import TYPE_CHECKING
 
 from streamcell.connectors.video.decoding import RateLimit
 from streamcell.connectors.video.reading import Recording, Shot
+from streamcell.connectors.video.settings import VideoSettings
 from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.threads import off_loop
-
-if TYPE_CHECKING:
-    from streamcell.connectors.video.source import VideoSource
 
 _CHUNK_BYTES = 12 * 2**20
 _CHUNK_FRAMES = 64
@@ -20,7 +17,7 @@ _LONGEST_PAUSE = 10.0
 
 
 class Playback(SourcePartition):
-    def __init__(self, source: "VideoSource", recording: Recording, name: str, start: int) -> None:
+    def __init__(self, source: VideoSettings, recording: Recording, name: str, start: int) -> None:
         self.name, self.start = name, start
         self._source = source
         self._recording = recording

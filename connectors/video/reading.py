@@ -2,12 +2,13 @@
 
 import hashlib
 import itertools
+import logging
 import os
 import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,12 +17,16 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from streamcell.connectors.video.decoding import PIXEL_LIMIT, Decoder, Packet, video_stream
-from streamcell.pictures.picture import IMAGE_SUFFIXES, Frame, Still, as_jpeg
+from streamcell.pictures.picture import IMAGE_SUFFIXES, Frame, Still
+from streamcell.pictures.stills import as_array, explaining_damage, open_image, page_numbers, upright
 from streamcell.stream.batch import Record
 from streamcell.stream.errors import InputError, UnreadableRecord
 
+log = logging.getLogger("streamcell")
+
 LARGEST_IMAGE_FILE = 256 * 2**20
 DEFAULT_FPS = 25.0
+_PAGED_SUFFIXES = (".tif", ".tiff", ".png", ".apng", ".webp")
 _DIGESTED_BYTES = 2**16
 _LONGEST_GLITCH = 1.0
 
@@ -40,6 +45,8 @@ class Recording(ABC):
     """How many frames it says that it has."""
     period: float
     """The usual seconds between frames."""
+    note: str | None = None
+    """What was found and not read."""
 
     @abstractmethod
     def digest(self, stored: str | None = None) -> str:
@@ -51,6 +58,8 @@ class Recording(ABC):
 
 
 def open_recording(path: Path, fps: float | None = None, threads: int = 1) -> Recording:
+    if not path.is_dir() and len(pages := _pages(path)) > 1:
+        return Pages(path, pages, fps)
     if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
         return Images(path, fps)
     if path.suffix.lower() in (".heic", ".heif"):
@@ -60,12 +69,15 @@ def open_recording(path: Path, fps: float | None = None, threads: int = 1) -> Re
 
 
 def frames_as_jpeg(path: Path) -> Iterator[bytes]:
-    """Each frame of a video, a folder of images or an image, upright. A video's corrupt frames are left out."""
+    """Each frame of a video, a folder of images or an image, upright. Deep greys are PNG or TIFF instead.
+
+    A video's corrupt frames are left out.
+    """
     recording = open_recording(path)
     for shot in recording.shots():
         if isinstance(shot.value, dict):
             try:
-                yield as_jpeg(shot.value["image"].rgb())
+                yield Frame(shot.value["image"].pixels()).encoded()
             except InputError as error:
                 raise InputError(f"{shot.value.get('file', path.name)}: {error}") from None
         elif isinstance(recording, Images):
@@ -94,7 +106,7 @@ class Images(Recording):
         # The one before tells a rate limit where it stands.
         for number in range(max(0, min(start, len(self.files)) - 1), len(self.files)):
             file = self.files[number]
-            name = file.name.encode(errors="replace").decode()
+            name = _name(file)
             value: Record | UnreadableRecord
             try:
                 if (size := file.stat().st_size) > LARGEST_IMAGE_FILE:
@@ -103,9 +115,45 @@ class Images(Recording):
                     )
                 else:
                     value = {"image": Still(file.read_bytes()), "file": name}
+                    if self.note is None and (count := len(_pages(file))) > 1:
+                        self.note = (
+                            f"{name} has {count} pages, and of a folder's files only the first page is read"
+                        )
+                        log.warning("%s; give such a file as a source of its own", self.note)
             except OSError as error:
                 size, value = 0, UnreadableRecord(f"cannot read {name}: {error.strerror}")
             yield Shot(number, number * self.period, value, size)
+
+
+class Pages(Recording):
+    """A TIFF stack, or an animated PNG or WebP with its own times."""
+
+    def __init__(self, path: Path, pages: list[int], fps: float | None) -> None:
+        self._path, self._pages, self._has_own_times = path, pages, fps is None
+        self._as_image = Images(path, fps)
+        self.count, self.period = len(pages), self._as_image.period
+
+    def digest(self, stored: str | None = None) -> str:
+        return self._as_image.digest()
+
+    def shots(self, start: int = 0) -> Generator[Shot, None, None]:
+        with open_image(self._path) as image:
+            # An animation's frames are built on those before.
+            first = max(0, min(start, len(self._pages)) - 1) if image.format == "TIFF" else 0
+            elapsed = 0.0
+            for number, page in enumerate(self._pages[first:], first):
+                seconds = elapsed if self._has_own_times and image.format != "TIFF" else number * self.period
+                try:
+                    with explaining_damage():
+                        image.seek(page)
+                        pixels = as_array(upright(image))
+                    shot = Shot(
+                        number, seconds, {"image": Frame(pixels), "file": _name(self._path)}, pixels.nbytes
+                    )
+                except InputError as error:
+                    shot = Shot(number, seconds, UnreadableRecord(str(error)), 0)
+                elapsed += image.info.get("duration", 0) / 1000 or self.period
+                yield shot
 
 
 class VideoFile(Recording):
@@ -115,7 +163,14 @@ class VideoFile(Recording):
         self._has_own_times = fps is None
         self._digest = _digest(path)
         with self._open() as (container, stream):
-            rate = fps or stream.average_rate or stream.guessed_rate
+            # A bare stream states its rate only to the decoder, and FFmpeg's 25 for it is a default.
+            is_bare = av.format.Flags.no_timestamps in av.format.Flags(container.format.flags)
+            rate = (
+                fps
+                or (is_bare and stream.codec_context.framerate)
+                or stream.average_rate
+                or stream.guessed_rate
+            )
             self.period = 1 / float(rate if rate and rate < 1000 else DEFAULT_FPS)
             seconds = (container.duration or 0) / av.time_base
             self.count = stream.frames or round(seconds * float(stream.average_rate or 0)) or None
@@ -240,6 +295,18 @@ class _Timeline:
             seconds = max(stamp * self._unit + self._shift, earliest)
         self._stamp, self._has_begun, self.seconds = stamp, True, seconds
         return seconds
+
+
+def _pages(path: Path) -> list[int]:
+    if path.suffix.lower() in _PAGED_SUFFIXES:
+        # What is wrong with a file is told when it is decoded.
+        with suppress(InputError), open_image(path) as image:
+            return page_numbers(image)
+    return [0]
+
+
+def _name(path: Path) -> str:
+    return path.name.encode(errors="replace").decode()
 
 
 def _is_image(path: Path) -> bool:

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from pydantic import BeforeValidator
 
 from streamcell.connectors.video.encoding import CODECS, Spool, finish, spool_of
 from streamcell.connectors.video.reading import DEFAULT_FPS, Images, VideoFile
@@ -33,9 +34,16 @@ _SAVING: dict[str, dict[str, Any]] = {
 }
 
 
+def _no_address(path: Any) -> Any:
+    # A Path has already made one slash of the two.
+    if re.match(r"\s*[A-Za-z][A-Za-z0-9+.-]+:/", str(path)):
+        raise InputError("it must be a file or a folder; streamcell does not send video to an address")
+    return path
+
+
 @settings
 class VideoSink(Sink):
-    path: LocalPath
+    path: Annotated[LocalPath, BeforeValidator(_no_address)]
     """Its ending chooses a video format or a single image. A folder has none."""
     overlay: bool = False
     """Draw the edges on the picture."""
@@ -112,12 +120,12 @@ class _PictureWriter(Writer):
         return {"file": self._sink.path.name, **self._progress()}
 
     def _draw(self, record: Record) -> NDArray[np.uint8]:
-        if not self._sink.overlay:
+        if not self._sink.overlay and "encoding" in record:
             return read_edges(record)
         for value in record.values():
             if isinstance(value, Picture):
                 return overlay(value, record)
-        raise InputError("the record has no picture to draw its edges on")
+        raise InputError("the record has neither edges nor a picture to draw on")
 
     @abstractmethod
     def _add(self, record: Record) -> None: ...

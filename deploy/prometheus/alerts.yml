@@ -187,6 +187,14 @@ groups:
           summary: "The camera of {{ $labels.pipeline }}.{{ $labels.flow }} sends no frames"
           runbook: docs/runbook.md#streamcellcameradown
 
+      - alert: StreamcellCameraFault
+        expr: sum by (pipeline, flow, state) (streamcell_camera_state) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A camera of {{ $labels.pipeline }}.{{ $labels.flow }} is {{ $labels.state }}"
+          runbook: docs/runbook.md#streamcellcamerafault
+
       - alert: StreamcellCameraDropping
         expr: |
           sum by (pipeline, flow) (rate(streamcell_camera_dropped_frames_total[5m]) + rate(streamcell_camera_damaged_frames_total[5m]))

@@ -7,23 +7,25 @@ import math
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamcell.operators.cellular.frames import Bytes, Picture
+from streamcell.operators.cellular.field import Field, code_of, field_shape, mark_anchors
+from streamcell.operators.cellular.frames import Bytes, Floats, Raster
 from streamcell.operators.cellular.plan import Band, Plan
-from streamcell.operators.cellular.pyramid import Weights
 from streamcell.operators.cellular.sweep import sweep
+from streamcell.operators.cellular.tracing import PATH_LENGTH, trace
 from streamcell.operators.simd import aligned_zeros
 from streamcell.stream.cpus import available_cpus
 
 MIN_BAND_PIXELS = 250_000
-MIN_BAND_ROWS = 128
-"""Each band works out some rows of its neighbours again, so thinner ones gain nothing."""
 _WAKING_WORK = 5e6
 """About the multiply-adds that the calling thread gets through while a helper wakes."""
 
 _local = threading.local()
+_NO_FIELD, _NO_STRENGTH = np.empty((0, 0), np.uint16), np.empty((0, 0), np.uint8)
 
 
 @functools.cache
@@ -35,29 +37,45 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.cache_clear)  # a child has none of the threads
 
 
-def run(plan: Plan, picture: Picture, threads: int, threshold: float | None) -> Bytes:
-    """Ridges above `threshold` as 1 or, without one, the strength."""
-    height, width = picture.height, picture.width
-    log_odds = math.nan if threshold is None else math.log(threshold / (1 - threshold))
+def strength(plan: Plan, raster: Raster, transfer: Floats, threads: int) -> Bytes:
+    result = np.empty((raster.height, raster.width), np.uint8)
+    _sweep(plan, raster, transfer, threads, _NO_FIELD, result)
+    return result
+
+
+def log_odds(plan: Plan, raster: Raster, transfer: Floats, threads: int, is_kept: bool) -> Field:
+    """Unless it `is_kept`, this thread's next call overwrites it."""
+    shape = field_shape(-(-raster.height >> plan.level), -(-raster.width >> plan.level))
+    field = np.empty(shape, np.uint16) if is_kept else _scratch("field", shape, np.uint16)
+    _sweep(plan, raster, transfer, threads, field, _NO_STRENGTH)
+    field[0] = field[-1] = 0
+    return field
+
+
+def lines(field: Field, level: int, height: int, width: int, threshold: float) -> NDArray[np.bool_]:
+    marked, columns, code = _scratch("marked", field.shape, np.uint16), -(-width >> level), code_of(threshold)
+    mark_anchors(field, columns, code, marked)
     result = np.empty((height, width), np.uint8)
+    result.fill(0)
+    path, points = (
+        _scratch("path", (PATH_LENGTH,), np.uint32),
+        _scratch("points", (2 * PATH_LENGTH << level,), np.int32),
+    )
+    trace(marked, columns, level, code, path, points, result)
+    return result.view(np.bool_)
+
+
+def _sweep(plan: Plan, raster: Raster, transfer: Floats, threads: int, field: Field, result: Bytes) -> None:
+    height, width = raster.height, raster.width
 
     def run_band(band: Band) -> None:
-        scratch = _scratch(band.scratch)
-        sweep(
-            band.stages,
-            plan.weights,
-            picture.planes,
-            picture.layout,
-            picture.colour,
-            log_odds,
-            scratch,
-            result,
-        )
+        scratch = _scratch("rings", (band.scratch,), np.float32)
+        sweep(band.stages, plan.weights, raster.samples, transfer, scratch, field, result)
 
-    count = max(1, min(threads, height * width // MIN_BAND_PIXELS, height // MIN_BAND_ROWS))
-    pairs, head_start = (height + 1) // 2, int(_WAKING_WORK / plan.work / (2 * width))
-    head_start = min(head_start, pairs // 4)
-    cuts = [0, *(head_start + (pairs - head_start) * band // count for band in range(1, count)), pairs]
+    count = max(1, min(threads, height * width // MIN_BAND_PIXELS, height // plan.least_rows))
+    cells = -(-height >> plan.level)
+    head_start = min(int(_WAKING_WORK / plan.work / (width << plan.level)), cells // 4)
+    cuts = [0, *(head_start + (cells - head_start) * band // count for band in range(1, count)), cells]
     own, *others = (plan.band(height, width, *rows) for rows in itertools.pairwise(cuts))
     futures = []
     with contextlib.suppress(RuntimeError):  # the pool takes no work once the main thread has ended
@@ -69,11 +87,12 @@ def run(plan: Plan, picture: Picture, threads: int, threshold: float | None) -> 
             run_band(band)
         else:
             future.result()
-    return result
 
 
-def _scratch(size: int) -> Weights:
-    scratch: Weights | None = getattr(_local, "scratch", None)
+def _scratch(name: str, shape: tuple[int, ...], kind: Any) -> NDArray[Any]:
+    """This thread's own, kept from frame to frame."""
+    size = math.prod(shape)
+    scratch: NDArray[Any] | None = getattr(_local, name, None)
     if scratch is None or len(scratch) < size:
-        scratch = _local.scratch = aligned_zeros(size, dtype=np.float32)
-    return scratch
+        setattr(_local, name, scratch := aligned_zeros(size, dtype=kind))
+    return scratch[:size].reshape(shape)

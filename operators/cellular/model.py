@@ -1,5 +1,6 @@
 """The edge detector that users call."""
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.cellular import bands, thinning
-from streamcell.operators.cellular.frames import Frame, as_picture
+from streamcell.operators.cellular.exposure import Contrast, Exposure, checked, expose, transfer
+from streamcell.operators.cellular.field import Field
+from streamcell.operators.cellular.frames import Frame, Raster, as_raster
 from streamcell.operators.cellular.network import CellularNetwork
 from streamcell.operators.cellular.plan import Plan
 from streamcell.operators.cellular.pyramid import Pyramid
@@ -19,7 +22,7 @@ from streamcell.stream.errors import InputError
 
 SHIPPED = ("fast", "accurate")
 _KIND = "SOCeNN model"
-_VERSION = 1
+_VERSION = 2
 
 
 class SOCeNN:
@@ -31,7 +34,9 @@ class SOCeNN:
     >>> int(edges.sum())  # one pixel in each row
     64
 
-    A frame is a uint8 array (height x width for grey, height x width x 3 for RGB) or an `av.VideoFrame`.
+    A frame is an array (height x width for grey, height x width x 3 for RGB) or an `av.VideoFrame`.
+    `contrast` is "auto", which follows the picture's own range as far as its noise allows; "off", which takes the
+    format's whole range; or the grey values [black, white].
     `threads` limits the threads that share one frame; by default it follows the process's CPU quota.
     """
 
@@ -49,7 +54,8 @@ class SOCeNN:
         self.threads = available_cpus() if threads is None else int(threads)
         self.training = dict(training or {})
         """How the weights were made: the method, its settings and the error that it reached."""
-        self._runnable = Plan(network) if isinstance(network, Pyramid) else network
+        if isinstance(network, Pyramid):
+            self._plan = functools.cache(functools.partial(Plan, network))
 
     @classmethod
     def load(cls, name: str | os.PathLike[str] = "fast", threads: int | None = None) -> "SOCeNN":
@@ -76,6 +82,7 @@ class SOCeNN:
         method: str = "gradient",
         *,
         network: str | None = None,
+        start: "SOCeNN | str | os.PathLike[str] | None" = None,
         data: str | os.PathLike[str] | None = None,
         steps: int | None = None,
         seed: int = 0,
@@ -83,14 +90,21 @@ class SOCeNN:
     ) -> "SOCeNN":
         """Learn from generated scenes, or from the `images` and `masks` in the folder `data`.
 
-        `method` is "gradient", which trains a pyramid of the size `network` ("fast" or "accurate"), or a rule
-        of the thesis: "rpla", "sorpla", "ga", "gaso", "garpla" or "gasorpla". `progress` hears what is being
-        done, how far it is and how far it goes.
+        `method` is "gradient", which trains a pyramid of the size `network` ("fast" or "accurate") or goes on from
+        the network `start`, or a rule of the thesis: "rpla", "sorpla", "ga", "gaso", "garpla" or "gasorpla".
+        `progress` hears what is being done, how far it is and how far it goes.
         """
         from streamcell.operators.cellular.training.methods import train
 
+        first = None
+        if start is not None:
+            first = (
+                ("a network", start.network)
+                if isinstance(start, SOCeNN)
+                else (Path(start).name, cls.load(start).network)
+            )
         trained, threshold, training = train(
-            method, network, data, steps, seed, progress or (lambda *_: None)
+            method, network, first, data, steps, seed, progress or (lambda *_: None)
         )
         return cls(trained, threshold, training=training)
 
@@ -99,21 +113,42 @@ class SOCeNN:
         state = {form: self.network.state(), "threshold": self.threshold, "training": self.training}
         stored.save(path, _KIND, _VERSION, state)
 
-    def strength(self, frame: Frame) -> NDArray[np.uint8]:
+    def strength(self, frame: Frame, *, contrast: Contrast = "auto") -> NDArray[np.uint8]:
         """Height x width: from 0 to 255, how sure the network is that an outline passes by each pixel."""
-        picture = as_picture(frame)
-        if isinstance(self._runnable, Plan):
-            return bands.run(self._runnable, picture, self.threads, None)
-        return thinning.strength(self._runnable, picture)
+        raster = as_raster(frame)
+        return self.strength_at(raster, expose(raster, checked(contrast)))
 
-    def edges(self, frame: Frame, threshold: float | None = None) -> NDArray[np.bool_]:
-        """Height x width: the ridges of `strength` that exceed `threshold` * 255, one pixel thin."""
-        # Below one step of `strength` lies only rounding, such as the dither of a converted 10-bit frame.
+    def edges(
+        self, frame: Frame, threshold: float | None = None, *, contrast: Contrast = "auto"
+    ) -> NDArray[np.bool_]:
+        """Height x width: lines, one pixel thin, along the ridges of `strength` that exceed `threshold` * 255."""
+        raster = as_raster(frame)
+        return self.edges_at(raster, expose(raster, checked(contrast)), threshold)
+
+    def strength_at(self, raster: Raster, exposure: Exposure) -> NDArray[np.uint8]:
+        if isinstance(self.network, CellularNetwork):
+            return thinning.strength(self.network, thinning.cell_inputs(raster, exposure))
+        return bands.strength(
+            self._plan(exposure.halvings, True), raster, transfer(raster, exposure), self.threads
+        )
+
+    def edges_at(
+        self,
+        raster: Raster,
+        exposure: Exposure,
+        threshold: float | None = None,
+        steady: Callable[[Field, float], None] | None = None,
+    ) -> NDArray[np.bool_]:
+        """`steady` is given a pyramid's log-odds and the threshold before lines are drawn, to change and keep."""
+        # Below one step of `strength` lies only rounding, such as the dither of a converted frame.
         threshold = max(self.threshold if threshold is None else _checked(threshold), 1 / 255)
-        picture = as_picture(frame)
-        if isinstance(self._runnable, Plan):
-            return bands.run(self._runnable, picture, self.threads, threshold).view(np.bool_)
-        return thinning.edges(self._runnable, picture, threshold)
+        if isinstance(self.network, CellularNetwork):
+            return thinning.edges(self.network, thinning.cell_inputs(raster, exposure), threshold)
+        plan = self._plan(exposure.halvings, False)
+        field = bands.log_odds(plan, raster, transfer(raster, exposure), self.threads, steady is not None)
+        if steady:
+            steady(field, threshold)
+        return bands.lines(field, plan.level, raster.height, raster.width, threshold)
 
     def warm_up(self) -> None:
         """Compile, or load from the cache, every kernel that `edges` and `strength` use."""

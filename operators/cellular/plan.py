@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from streamcell.operators.cellular.pyramid import GROUP, MAX_PLANES, Layer, Pyramid, Weights
 from streamcell.operators.cellular.simd import BLOCK
 
-READ, POOL, SPREAD, CONTROL, FEEDBACK, READOUT, EMIT = range(7)
+READ, POOL, SPREAD, CONTROL, FEEDBACK, READOUT, FIELD, STRENGTH = range(8)
+LUMA, CHROMA = 1, 2
+"""What a stage of the picture passes through the tone curve."""
 NONE = -1
 PAD = 16
 """Floats before each row: room for the border cells, and a cache line's alignment."""
@@ -23,14 +25,14 @@ TERMS = 3 * MAX_PLANES * BLOCK
 _FIELDS = (
     *("kind", "level", "planes", "source", "drive", "previous", "skip"),
     *("luma_filters", "chroma_filters", "weights", "output_at", "state_at", "ring_planes", "lead", "depth"),
-    *("height", "width", "stride", "ring", "first", "stop"),
+    *("height", "width", "stride", "ring", "first", "stop", "tone"),
 )
 STAGE = np.dtype([(name, np.int64) for name in _FIELDS])
 Stages = NDArray[np.void]
 
 
 class Band(NamedTuple):
-    """The stages, laid out for some pairs of rows of a frame of one size."""
+    """The stages, laid out for some rows of a frame of one size."""
 
     stages: Stages
     scratch: int
@@ -46,20 +48,38 @@ class _Read(NamedTuple):
 
 
 class Plan:
-    def __init__(self, pyramid: Pyramid) -> None:
+    """Ends in the log-odds of each cell or, `for_strength`, in the strength of each of the frame's pixels.
+
+    The frame is first halved `halvings` times.
+    """
+
+    def __init__(self, pyramid: Pyramid, halvings: int, for_strength: bool) -> None:
+        self._halvings = halvings
         self._stages: list[dict[str, int]] = []
         self._reads: list[_Read] = []
         self._weights: list[Weights] = []
-        self.work = 25.0  # multiply-adds a pixel; reading and thinning take about as long as this many
+        self.work = 8.0  # multiply-adds a pixel; reading takes about as long as this many
         self._pictures = [self._add(READ, 1, 3)]
+        if pyramid.is_toned:
+            self._stages[self._picture(1 + halvings)]["tone"] = LUMA
+            self._stages[self._picture(2 + halvings)]["tone"] = CHROMA
         first, last, last_at = NONE, NONE, dict[int, int]()
         for layer in pyramid.layers:
             last = last_at[layer.level] = self._add_layer(layer, last, last_at.get(layer.level, NONE))
             first = last if first == NONE else first
         fine, coarse = np.split(pyramid.readout, [pyramid.layers[0].planes])
-        detail = self._add(READOUT, 1, 1, np.append(fine, np.float32(0)), previous=first)
-        context = self._add(READOUT, 2, 1, coarse, previous=last)
-        self._add(EMIT, 1, 2, source=self._add(SPREAD, 1, 1, source=context, drive=detail))
+        level = 1 + halvings
+        detail = self._add(READOUT, level, 1, np.append(fine, np.float32(0)), previous=first)
+        context = self._add(READOUT, level + 1, 1, coarse, previous=last)
+        field = self._add(SPREAD, level, 1, source=context, drive=detail)
+        while for_strength and level > 1:
+            level -= 1
+            field = self._add(SPREAD, level, 1, source=field)
+        self._add(STRENGTH if for_strength else FIELD, level, 1, source=field)
+        self.level = level
+        """Of the rows that bands share out."""
+        self.least_rows = 128 << halvings
+        """Of the frame, in a band. Each works out some of its neighbours' again, so thinner ones gain nothing."""
         self._set_leads()
         # Read out at once, one plane waits for the coarse layers in place of all the first layer's.
         self._stages[detail]["lead"] = self._stages[first]["lead"]
@@ -68,7 +88,7 @@ class Plan:
         self.band = functools.lru_cache(256)(self._band)
 
     def _add_layer(self, layer: Layer, previous: int, skip: int) -> int:
-        level, planes = layer.level, layer.planes
+        level, planes = layer.level + self._halvings, layer.planes
         drive, links = NONE, [layer.previous, layer.skip]
         if previous != NONE and self._stages[previous]["level"] < level:
             previous = self._add(POOL, level, len(layer.previous), source=previous)
@@ -119,7 +139,7 @@ class Plan:
             self._weights.append(weights)
             self.work += len(weights) / 4**level
         row = 1 << level
-        reach = {POOL: (0, row // 2), SPREAD: (2 * row, row)}.get(kind, (row, row))
+        reach = {POOL: (0, row // 2), SPREAD: (2 * row, row), FIELD: (0, 0)}.get(kind, (row, row))
         for name in ("source", "drive", "previous", "skip"):
             if stage[name] != NONE:
                 self._reads.append(

@@ -70,6 +70,8 @@ class Pyramid:
 
     layers: tuple[Layer, ...]
     readout: Weights  # the first layer's planes, the last layer's, and a bias
+    is_toned: bool = False
+    """Whether it sees pictures through the curve of `tone.py`."""
 
     def __post_init__(self) -> None:
         """Kernels index by these sizes without checking them."""
@@ -82,7 +84,7 @@ class Pyramid:
             _require(0 <= layer.steps <= MAX_STEPS, "a layer's count of steps")
             sizes = layer.planes, layer.luma.shape[-1], layer.chroma.shape[-1]
             _require(all(size % GROUP == 0 and size <= MAX_PLANES for size in sizes), "a layer's size")
-            _require(layer.planes > 0, "a layer's size")
+            _require(layer.planes > 0 and (layer.level > 1 or not sizes[2]), "a layer's size")
             for name, shape in layer_shapes(*sizes, previous, planes_at.get(layer.level, 0)).items():
                 require_weights(getattr(layer, name), shape, name)
             level, previous = layer.level, layer.planes
@@ -102,11 +104,12 @@ class Pyramid:
         layers = [
             {field.name: getattr(layer, field.name) for field in fields(layer)} for layer in self.layers
         ]
-        return {"layers": layers, "readout": self.readout}
+        return {"layers": layers, "readout": self.readout, "is_toned": self.is_toned}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> "Pyramid":
-        return cls(tuple(Layer(**layer) for layer in state["layers"]), state["readout"])
+        layers = tuple(Layer(**layer) for layer in state["layers"])
+        return cls(layers, state["readout"], bool(state.get("is_toned")))
 
 
 def require_weights(weights: NDArray[Any], shape: tuple[int, ...], name: str) -> None:

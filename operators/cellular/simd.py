@@ -66,6 +66,19 @@ def load_bytes(_: Any, array: Any, index: Any) -> Any:
     return _BLOCK(array, index), generate
 
 
+def _loading(kind: Any) -> Any:
+    """Loads one number that starts at a byte of a row."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = address(context, builder, signature, values, 1)
+        return builder.load(builder.bitcast(start, context.get_data_type(kind).as_pointer()), align=1)
+
+    return intrinsic(lambda _, array, index: (kind(array, index), generate))
+
+
+load_word, load_float = _loading(types.uint16), _loading(types.float32)
+
+
 def _rows(context: Any, builder: Any, signature: Any, values: Any, width: int) -> list[Any]:
     """`width` bytes of each row, where the arguments are a row, an index and another row."""
     starts = (address(context, builder, signature, (row, values[1]), width) for row in values[::2])
@@ -105,14 +118,31 @@ def load_colour_squares(_: Any, upper: Any, index: Any, lower: Any) -> Any:
 
 
 @intrinsic
-def store_bytes(_: Any, array: Any, index: Any, block: Any) -> Any:
-    """The values must lie in [0, 256), and are rounded down."""
+def store_whole(_: Any, array: Any, index: Any, block: Any) -> Any:
+    """Into bytes or 16-bit numbers. The values must fit, and are rounded towards zero."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        whole = builder.trunc(builder.fptosi(values[2], _integers(32)), _integers(8))
+        whole = builder.trunc(builder.fptosi(values[2], _integers(32)), _integers(array.dtype.bitwidth))
         builder.store(whole, address(context, builder, signature, values, BLOCK), align=1)
 
     return types.void(array, index, block), generate
+
+
+@intrinsic
+def odd_lanes(_: Any, array: Any, index: Any) -> Any:
+    """A bit for each odd one in a block of whole numbers, the first lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        numbers = builder.load(address(context, builder, signature, values, BLOCK), align=1)
+        bits = builder.bitcast(builder.trunc(numbers, _integers(1)), ir.IntType(BLOCK))
+        return builder.zext(bits, cgutils.intp_t)
+
+    return types.intp(array, index), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, number: Any) -> Any:
+    return number(number), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
 
 
 @intrinsic

@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.cellular.emit import emit
-from streamcell.operators.cellular.frames import read_row
+from streamcell.operators.cellular.cells import has_coarse_chroma, read_coarse_chroma, read_row
+from streamcell.operators.cellular.emit import write_field, write_strength
+from streamcell.operators.cellular.field import Field
+from streamcell.operators.cellular.frames import Samples
 from streamcell.operators.cellular.plan import (
     CONTROL,
-    EMIT,
     FEEDBACK,
+    FIELD,
+    LUMA,
     NONE,
     POOL,
     READ,
@@ -20,8 +23,9 @@ from streamcell.operators.cellular.plan import (
 )
 from streamcell.operators.cellular.pyramid import FLOOR, GROUP, Weights
 from streamcell.operators.cellular.simd import BLOCK, Block, deinterleave, filled, interleave, load, saturate
+from streamcell.operators.cellular.tone import MOST_CHROMA, chroma_change, luma_change
 from streamcell.operators.jit import inlined, inner, lean
-from streamcell.operators.simd import fma, load_one, sqrt, store
+from streamcell.operators.simd import fma, larger, load_one, smaller, sqrt, store
 
 Bytes = NDArray[np.uint8]
 Stage = Any
@@ -32,27 +36,29 @@ Sums = tuple[Block, Block, Block, Block]
 def sweep(
     stages: Stages,
     weights: Weights,
-    planes: tuple[Bytes, Bytes, Bytes],
-    layout: int,
-    colour: Weights,
-    log_odds: float,
+    samples: Samples,
+    transfer: Weights,
     scratch: Weights,
-    result: Bytes,
+    field: Field,
+    strength: Bytes,
 ) -> None:
-    """Write the band's rows of `result`: ridges above `log_odds` as 1, or if that is NaN, the strength."""
-    start = 0
+    """Write the band's rows of `field` or of `strength`, whichever the plan ends in."""
+    start, first_planes = 0, 1 if has_coarse_chroma(samples) else 3
     for stage in stages:
         start = min(start, (stage.first << stage.level) - stage.lead)
-    for count in range(start, 2 * stages[-1].stop, 2):
+    for count in range(start, stages[-1].stop << stages[-1].level, 2):
         for stage in stages:
             row = count + stage.lead >> stage.level
             if row << stage.level != count + stage.lead or not stage.first <= row < stage.stop:
                 continue
             at = _row(stage, row)
             if stage.kind == READ:
-                read_row(planes, layout, colour, row, result.shape[1], scratch[at:], stage.stride)
+                read_row(samples, transfer, row, first_planes, scratch[at:], stage.stride)
             elif stage.kind == POOL:
-                _pool(stage, stages[stage.source], row, scratch)
+                planes = first_planes if stages[stage.source].kind == READ else stage.planes
+                _pool(stage, stages[stage.source], row, planes, scratch)
+                if planes < stage.planes:
+                    read_coarse_chroma(samples, transfer, row, scratch[at + stage.stride :], stage.stride)
             elif stage.kind == SPREAD:
                 _spread(stage, stages[stage.source], stages[stage.drive], row, scratch)
             elif stage.kind == CONTROL:
@@ -61,11 +67,16 @@ def sweep(
                 _feed_back(stage, stages[stage.source], stages[stage.drive], row, weights, scratch)
             elif stage.kind == READOUT:
                 _read_out(stage, stages[stage.previous], row, weights, scratch)
-            elif stage.kind == EMIT:
-                field = stages[stage.source]
-                rows = _row(field, row - 1), _row(field, row), _row(field, row + 1)
-                emit(scratch, rows, row, log_odds, at, row == stage.first, result)
+            elif stage.kind == FIELD:
+                write_field(scratch, _row(stages[stage.source], row), row, stage.width, field)
                 continue
+            else:
+                source = stages[stage.source]
+                rows = _row(source, row - 1), _row(source, row), _row(source, row + 1)
+                write_strength(scratch, rows, row, strength)
+                continue
+            if stage.tone:
+                _tone(stage, at, scratch)
             for _ in range(stage.planes):  # cells beyond the border copy the last one inside
                 scratch[at - 2] = scratch[at - 1] = scratch[at]
                 scratch[at + stage.width] = scratch[at + stage.width + 1] = scratch[at + stage.width - 1]
@@ -207,15 +218,31 @@ def _feed_back(
 
 
 @inner
-def _pool(stage: Stage, finer: Stage, row: int, scratch: Weights) -> None:
+def _pool(stage: Stage, finer: Stage, row: int, planes: int, scratch: Weights) -> None:
     upper, lower, own = _row(finer, 2 * row), _row(finer, 2 * row + 1), _row(stage, row)
-    for plane in range(stage.planes):
+    for plane in range(planes):
         for column in range(0, stage.width, BLOCK):
             at = plane * finer.stride + 2 * column
             left = load(scratch, upper + at) + load(scratch, lower + at)
             right = load(scratch, upper + at + BLOCK) + load(scratch, lower + at + BLOCK)
             even, odd = deinterleave(left, right)
             store(scratch, own + plane * stage.stride + column, (even + odd) * 0.25)
+
+
+_luma_change, _chroma_change = inlined(luma_change), inlined(chroma_change)
+
+
+@inner
+def _tone(stage: Stage, start: int, scratch: Weights) -> None:
+    for at in range(start, start + stage.width, BLOCK):
+        luma = load(scratch, at)
+        if stage.tone == LUMA:
+            store(scratch, at, luma + _luma_change(saturate(luma)))
+            continue
+        change = _chroma_change(saturate(luma))
+        for place in (at + stage.stride, at + 2 * stage.stride):
+            chroma = load(scratch, place)
+            store(scratch, place, fma(smaller(larger(chroma, -MOST_CHROMA), MOST_CHROMA), change, chroma))
 
 
 @inner

@@ -3,22 +3,28 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.cellular.frames import Picture, luma
+from streamcell.operators.cellular.exposure import Exposure
+from streamcell.operators.cellular.frames import Raster, grey
 from streamcell.operators.cellular.network import Bytes, CellularNetwork, Floats
 from streamcell.operators.jit import lean
 
 
-def strength(network: CellularNetwork, picture: Picture) -> Bytes:
-    """The settled output, with black as +1 as in the thesis. Zero wherever the picture is flat."""
-    inputs = -luma(picture)
+def cell_inputs(raster: Raster, exposure: Exposure) -> Floats:
+    """At full size, with black as +1 as in the thesis."""
+    black, white = exposure.black, exposure.white
+    return np.asarray(np.clip(1 - (grey(raster) - black) * (2 / (white - black)), -1, 1), np.float32)
+
+
+def strength(network: CellularNetwork, inputs: Floats) -> Bytes:
+    """The settled output. Zero wherever the picture is flat."""
     output = network.settle(inputs).output
     result = np.empty(inputs.shape, np.uint8)
     _quantise(np.pad(inputs, 1, mode="edge"), np.ascontiguousarray(output), result)
     return result
 
 
-def edges(network: CellularNetwork, picture: Picture, threshold: float) -> NDArray[np.bool_]:
-    marked = np.pad(strength(network, picture) > 255 * threshold, 1)
+def edges(network: CellularNetwork, inputs: Floats, threshold: float) -> NDArray[np.bool_]:
+    marked = np.pad(strength(network, inputs) > 255 * threshold, 1)
     _thin(marked.ravel(), marked.shape[1], np.flatnonzero(marked))
     return marked[1:-1, 1:-1].copy()
 

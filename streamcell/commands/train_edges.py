@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from streamcell.commands.options import check_output
+from streamcell.commands.options import check_output, naming_options
 
 
 def train_edges(
@@ -16,6 +16,10 @@ def train_edges(
     ] = "gradient",
     network: Annotated[
         str | None, typer.Option(help="The size that gradient trains: fast (default) or accurate.")
+    ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(help="Go on from this network: fast, accurate or a file. Default: random weights."),
     ] = None,
     data: Annotated[
         Path | None,
@@ -47,9 +51,10 @@ def train_edges(
             if not console.is_terminal and total >= 1000 and done % (total // 10) == 0:
                 typer.echo(f"{task}: {done:,} of {total:,}", err=True)
 
-        model = SOCeNN.train(
-            method.lower(), network=network, data=data, steps=steps, seed=seed, progress=show
-        )
+        with naming_options():
+            model = SOCeNN.train(
+                method.lower(), network=network, start=start, data=data, steps=steps, seed=seed, progress=show
+            )
     check_output(output, overwrite)
     model.save(output)
     typer.echo(f"Saved {output}. {_summary(model.training, model.threshold)}")

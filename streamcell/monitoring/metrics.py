@@ -7,12 +7,13 @@ monitor's thread, and touches only plain numbers.
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from prometheus_client import ProcessCollector
 
 from streamcell.connectors.video.meter import VideoMeter
+from streamcell.operators.cellular.frame_step import FrameStep
 from streamcell.operators.soft_sensor.meter import Census, TargetMeter
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.flow import Flow
@@ -93,6 +94,12 @@ def _assemblers(flow: Flow) -> Iterator[tuple[tuple[str, str], Mapping[str, floa
 def _cameras(flow: Flow) -> Iterator[tuple[tuple[str], VideoMeter]]:
     if isinstance(meter := getattr(flow.source, "meter", None), VideoMeter):
         yield (flow.name,), meter
+
+
+def _watchers(flow: Flow) -> Iterator[tuple[tuple[str], FrameStep]]:
+    """The first step that reads pictures. Later ones see the same cameras."""
+    steps = (step.operator for step in flow.steps if isinstance(step.operator, FrameStep))
+    return (((flow.name,), step) for step in islice(steps, 1))
 
 
 LATENCY = "latency_seconds"
@@ -187,6 +194,14 @@ CAMERA_METRICS = [
         min,
     ),
 ]
+WATCH_METRICS = [
+    Metric(
+        "camera_state",
+        "Cameras that are frozen, blocked, blurred or moved.",
+        FrameStep.camera_faults,
+        split="state",
+    )
+]
 SCOPES = [
     Scope(("flow",), lambda flow: [((flow.name,), flow)], FLOW_METRICS),
     Scope(("flow", "step"), _steps, STEP_METRICS),
@@ -195,6 +210,7 @@ SCOPES = [
     Scope(("flow", "step", "target"), partial(_targets, only_learned=True), LEARNING_METRICS),
     Scope(("flow", "step"), _assemblers, ASSEMBLY_METRICS),
     Scope(("flow",), _cameras, CAMERA_METRICS),
+    Scope(("flow",), _watchers, WATCH_METRICS),
 ]
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from streamcell.pictures.picture import PNG_START, Picture, Still, as_jpeg, check_size, filtered
+from streamcell.pictures.limits import check_size
+from streamcell.pictures.picture import PNG_START, Picture, Still, as_jpeg, filtered
 from streamcell.stream.errors import InputError
 
 Encoding = Literal["png", "bits", "strength"]
@@ -58,7 +59,9 @@ def read_edges(record: Mapping[str, Any]) -> NDArray[np.uint8]:
 
 
 def overlay(picture: Picture, record: Mapping[str, Any]) -> NDArray[np.uint8]:
-    """The picture, dimmed, with the record's edges drawn where they were found."""
+    """The picture, dimmed, with the record's edges drawn where they were found, and any tools' marks."""
+    if "encoding" not in record:
+        return picture.with_marks(picture.rgb())
     edges = read_edges(record)
     original = picture.rgb()
     drawn = original >> 2
@@ -71,7 +74,7 @@ def overlay(picture: Picture, record: Mapping[str, Any]) -> NDArray[np.uint8]:
     weights = edges[rows, columns, None].astype(np.uint16)
     region = drawn[y : y + height, x : x + width]
     region[rows, columns] = (region[rows, columns] * (255 - weights) + _OVERLAY_COLOUR * weights) // 255
-    return np.asarray(drawn, np.uint8)
+    return picture.with_marks(np.asarray(drawn, np.uint8))
 
 
 def _png(rows: NDArray[np.uint8], width: int, depth: int) -> bytes:

@@ -5,30 +5,32 @@ PyAV and Pillow are imported on first use: flows of plain samples need neither.
 
 import functools
 import io
-import struct
 import threading
-import warnings
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamcell.pictures.limits import check_size, finite
+from streamcell.pictures.stills import decode
 from streamcell.stream.errors import InputError
 
 Filter = tuple[str, str]
 """The name and arguments of an FFmpeg filter."""
 
-LONGEST_SIDE = 8192
-MOST_PIXELS = 8192 * 4320
-SIZE_LIMIT = f"the limit is 8K ({LONGEST_SIDE} a side, {MOST_PIXELS:,} pixels)"
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm")
 JPEG_QUALITY = 90
-_STRIP_ROWS = 32
-_STILL_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_MOST_KEPT = 128 * 2**20  # bytes
+# At an odd column, FFmpeg's crop cuts through the samples of packed formats, and of deep ones with thinned chroma.
+_CROPPABLE = "|".join(
+    [
+        *("yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "gray", "rgb24", "rgb48le"),
+        *(f"{name}{bits}le" for name in ("gray", "yuv444p") for bits in (9, 10, 12, 14, 16)),
+    ]
+)
 
 # By the signs of the display matrix's upper left corner.
 _UPRIGHT: dict[tuple[int, ...], tuple[Filter, ...]] = {
@@ -47,24 +49,43 @@ class Picture(ABC):
 
     @abstractmethod
     def pixels(self) -> Any:
-        """Upright, as an av.VideoFrame or a uint8 array. It may decode, so call it off the event loop.
+        """Upright, as an av.VideoFrame or an array. It may decode, so call it off the event loop.
 
         Raises InputError if the picture is damaged or past the size limit.
         """
 
     def rgb(self, width: int | None = None, height: int | None = None) -> NDArray[np.uint8]:
-        """Height x width x 3, at its own size unless both are given."""
+        """Height x width x 3, at its own size unless both are given. It is for people to look at."""
         scale = (("scale", f"{width}:{height}:flags=area"),) if width and height else ()
-        array: NDArray[np.uint8] = filtered(self.pixels(), (*scale, ("format", "rgb24"))).to_ndarray()
+        array: NDArray[np.uint8] = filtered(
+            visible(self.pixels()), (*scale, ("format", "rgb24"))
+        ).to_ndarray()
         return array
 
+    def keep(self, pixels: Any) -> None:  # noqa: B027
+        """Its `pixels` will be asked for once more."""
+
+    def with_marks(self, rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """`rgb`, which shows this picture at any size, with whatever steps have marked on it."""
+        return rgb
+
     def encoded(self) -> bytes:
-        """As a JPEG or PNG file."""
-        return as_jpeg(self.rgb())
+        """As a JPEG file, or as a PNG or TIFF where that keeps more than eight bits of grey."""
+        from PIL import Image
+
+        pixels = _deep_array(self.pixels())
+        if not (isinstance(pixels, np.ndarray) and pixels.ndim == 2 and pixels.itemsize > 1):
+            return as_jpeg(Frame(pixels).rgb() if isinstance(pixels, np.ndarray) else self.rgb())
+        file = io.BytesIO()
+        if pixels.dtype == np.uint16:
+            Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+        else:
+            Image.fromarray(finite(pixels)).save(file, "TIFF")
+        return file.getvalue()
 
 
 class Frame(Picture):
-    """A decoded av.VideoFrame, or a uint8 array that is grey or RGB."""
+    """A decoded av.VideoFrame, or an array that is grey or RGB."""
 
     def __init__(self, frame: Any) -> None:
         self._frame = frame
@@ -85,15 +106,25 @@ class Frame(Picture):
 class Still(Picture):
     """An image file, which is decoded each time that its pixels are needed."""
 
+    _kept: ClassVar = weakref.WeakKeyDictionary["Still", NDArray[Any]]()
+    _lock: ClassVar = threading.Lock()
+
     def __init__(self, data: bytes) -> None:
         self.data = data
 
-    def pixels(self) -> NDArray[np.uint8]:
-        with open_image(self.data) as image:
-            return grey_or_rgb(image)
+    def pixels(self) -> NDArray[Any]:
+        with self._lock:
+            kept = self._kept.pop(self, None)
+        return decode(self.data) if kept is None else kept
+
+    def keep(self, pixels: Any) -> None:
+        # A batch of small files would fill the memory as pixels.
+        with self._lock:
+            if sum(kept.nbytes for kept in self._kept.values()) < _MOST_KEPT:
+                self._kept[self] = pixels
 
     def encoded(self) -> bytes:
-        return self.data if self.data.startswith((JPEG_START, PNG_START)) else as_jpeg(self.pixels())
+        return self.data if self.data.startswith((JPEG_START, PNG_START)) else super().encoded()
 
     def __repr__(self) -> str:
         return f"an image of {len(self.data):,} bytes"
@@ -103,36 +134,6 @@ class ResultBytes(bytes):
     """Binary data that a step made. Unlike plain `bytes` from the input, sinks write it by default."""
 
 
-# These would come on top of our own refusal, or once for each odd tag in a camera's pictures.
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
-warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds limit", module="PIL")
-
-
-def check_size(width: int, height: int) -> None:
-    if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
-        raise InputError(f"the picture is too large at {width}x{height}: {SIZE_LIMIT}; scale it down")
-
-
-@contextmanager
-def open_image(data: bytes) -> Iterator[Any]:
-    """An image file, decoded and upright, as a Pillow image."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
-    try:
-        with Image.open(io.BytesIO(data), formats=_STILL_FORMATS) as image:
-            check_size(*image.size)
-            ImageOps.exif_transpose(image, in_place=True)
-            yield image
-    except InputError:
-        raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise InputError(f"the picture is too large: {SIZE_LIMIT}; scale it down") from None
-    except UnidentifiedImageError:
-        raise InputError("the picture is damaged, or is not JPEG, PNG, BMP, TIFF, WebP, GIF or PNM") from None
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error) as error:
-        raise InputError(f"the picture is damaged: {error}") from None
-
-
 def size_of(pixels: Any) -> tuple[int, int]:
     """Width and height."""
     return (
@@ -140,6 +141,55 @@ def size_of(pixels: Any) -> tuple[int, int]:
         if isinstance(pixels, np.ndarray)
         else (pixels.width, pixels.height)
     )
+
+
+def visible(pixels: Any) -> Any:
+    """A deep grey or RGB picture seldom fills its range, so it is stretched to eight bits. Others stay as they are."""
+    pixels = _deep_array(pixels)
+    if not isinstance(pixels, np.ndarray) or pixels.dtype == np.uint8:
+        return pixels
+    values = finite(pixels)
+    low, high = np.percentile(
+        values[:: 1 + len(values) // 256, :: 1 + values.shape[1] // 256], (0.1, 99.9)
+    ).tolist()
+    return np.clip((values - low) * (255 / (high - low or 1)) + 0.5, 0, 255).astype(np.uint8)
+
+
+def cropped(pixels: Any, left: int, top: int, width: int, height: int) -> Any:
+    pixels = _floats_as_array(pixels)
+    if isinstance(pixels, np.ndarray):
+        return pixels[top : top + height, left : left + width]
+    return filtered(pixels, (("format", _CROPPABLE), ("crop", f"{width}:{height}:{left}:{top}:exact=1")))
+
+
+def shrunk(pixels: Any, width: int, height: int) -> Any:
+    """Each pixel is the mean of those that it covers."""
+    from PIL import Image
+
+    pixels = _floats_as_array(pixels)
+    if not isinstance(pixels, np.ndarray) or pixels.dtype == np.uint8:
+        return filtered(pixels, (("scale", f"{width}:{height}:flags=area"),))
+    # FFmpeg would clip floats to [0, 1].
+    planes = (Image.fromarray(plane) for plane in np.atleast_3d(finite(pixels)).transpose(2, 0, 1))
+    small = np.dstack([np.asarray(plane.resize((width, height), Image.Resampling.BOX)) for plane in planes])
+    return small if pixels.dtype.kind == "f" else np.rint(small).astype(pixels.dtype)
+
+
+def _floats_as_array(pixels: Any) -> Any:
+    return (
+        pixels.to_ndarray()
+        if not isinstance(pixels, np.ndarray) and pixels.format.name.startswith("grayf32")
+        else pixels
+    )
+
+
+def _deep_array(pixels: Any) -> Any:
+    """A frame of deep greys or deep RGB as an array of its own values. Any other picture stays as it is."""
+    if isinstance(pixels, np.ndarray) or pixels.format.components[0].bits <= 8:
+        return pixels
+    if pixels.format.is_rgb:
+        return filtered(pixels, (("format", "rgb48le"),)).to_ndarray()
+    return pixels.to_ndarray() if pixels.format.name.startswith("gray") else pixels
 
 
 def as_jpeg(pixels: NDArray[np.uint8], quality: int = JPEG_QUALITY) -> bytes:
@@ -182,25 +232,3 @@ def _graph(source: str, filters: tuple[Filter, ...]) -> tuple[Any, threading.Loc
     chain = [("buffer", source), *filters, ("buffersink", "")]
     graph.link_nodes(*(graph.add(name, arguments or None) for name, arguments in chain)).configure()
     return graph, threading.Lock()
-
-
-def grey_or_rgb(image: Any) -> NDArray[np.uint8]:
-    from PIL import Image
-
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips these at 255.
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 1.0 if image.mode == "F" else 65535.0
-        return np.asarray(np.rint(values.clip(0) * (255 / max(white, values.max()))), np.uint8)
-    if image.has_transparency_data:
-        # Transparent pixels hide colours that would give edges which nobody can see. A grey ground shows
-        # both black and white drawings.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("L" if image.mode == "1" else "RGB")
-    # All at once, Pillow makes two more copies, and fresh memory for them costs as much as decoding a JPEG.
-    pixels = np.empty((image.height, image.width, 3)[: 2 + (image.mode == "RGB")], np.uint8)
-    for top in range(0, image.height, _STRIP_ROWS):
-        bottom = min(top + _STRIP_ROWS, image.height)
-        pixels[top:bottom] = image.crop((0, top, image.width, bottom))
-    return pixels

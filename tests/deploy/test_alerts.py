@@ -41,6 +41,7 @@ HEALTHY = {
     "hold_last_squared_error_total": "0+40",
     "label_age_seconds": "5+0",
     "camera_frame_age_seconds": "0.03+0",
+    "camera_state": "0+0",
     "camera_frames_total": "0+1800",
     "camera_dropped_frames_total": "0+20",
     "camera_damaged_frames_total": "0+0",
@@ -80,6 +81,7 @@ CASES = {
     "a silent lab": ({"label_age_seconds": "90000+60"}, 5, "LabelsStopped"),
     "a lab in another zone": ({"labels_total learned": "0+0"}, 25, "LabelsUnmatched"),
     "a dark camera": ({"camera_frame_age_seconds": "0+60"}, 4, "CameraDown"),
+    "a knocked camera": ({"camera_state": "1+0"}, 2, "CameraFault"),
     "an overloaded camera": ({"camera_dropped_frames_total": "0+900"}, 15, "CameraDropping"),
 }
 

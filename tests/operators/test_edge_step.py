@@ -92,7 +92,7 @@ async def test_a_one_pixel_picture_has_no_density_in_its_empty_cells():
 def test_every_encoding_of_4k_noise_fits_the_default_limit_even_as_json(model):
     # Blocks of the network's own grain give the most edges that it can draw.
     noise = np.random.default_rng(0).integers(0, 256, (2160, 3840), np.uint8)
-    edges = model.edges(noise[:540, :960].repeat(4, 0).repeat(4, 1), 0.01)
+    edges = model.edges(noise[:540, :960].repeat(4, 0).repeat(4, 1), 0.01, contrast="off")
     assert edges.mean() > 0.1
     for data in (edges_as_png(edges), edges_as_bits(edges), strength_as_image(noise, EdgeStep().max_bytes)):
         assert len(base64.b64encode(data)) < KAFKA_LIMIT - 10_000
@@ -130,9 +130,9 @@ def test_stills_are_read_upright_and_in_their_true_colours(data):
 
 
 @pytest.mark.parametrize("form", ["PNG", "TIFF", "PPM"])
-def test_sixteen_bits_are_scaled_and_not_clipped(form):
-    grey = PICTURE[..., 0]
-    assert np.array_equal(Still(image_file(grey.astype(np.uint16) * 257, form)).pixels(), grey)
+def test_sixteen_bits_are_kept(form):
+    grey = PICTURE[..., 0].astype(np.uint16) * 16 + 3
+    assert np.array_equal(Still(image_file(grey, form)).pixels(), grey)
 
 
 def test_what_alpha_hides_stays_hidden():
@@ -164,7 +164,7 @@ async def test_the_picture_is_found_and_does_not_go_on(model, record, step):
     result = await edge_record(record | {"unit": 7}, grid=(1, 1), **step)
     assert np.array_equal(read_edges(result) > 0, model.edges(PICTURE))
     wanted = {"_id", "_time", "unit", "source", "frame", "width", "height", "density", "encoding", "data"}
-    assert result.keys() == wanted
+    assert result.keys() == wanted | {"camera_state"}
     assert result["frame"] == 0
 
 

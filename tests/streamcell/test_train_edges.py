@@ -31,8 +31,9 @@ def folder(tmp_path):
     return tmp_path / "data"
 
 
-def test_gradient_training_learns_what_the_masks_mark(folder, tmp_path, capsys):
-    train_edges(tmp_path / "net", data=folder, steps=200)
+@pytest.mark.parametrize("start", ["fast", pytest.param(None, marks=pytest.mark.slow)])
+def test_gradient_training_learns_what_the_masks_mark(folder, tmp_path, capsys, start):
+    train_edges(tmp_path / "net", start=start, data=folder, steps=200)
     assert "after 200 steps" in capsys.readouterr().out
     rgb, wanted, ignored = two_discs(np.random.default_rng(1))
     edges = SOCeNN.load(tmp_path / "net").edges(rgb)
@@ -62,6 +63,9 @@ def test_an_existing_file_is_kept_unless_overwritten(tmp_path, capsys):
         ({"method": "adam"}, "choose one of gradient, rpla"),
         ({"network": "huge"}, "choose fast or accurate"),
         ({"method": "ga", "network": "fast"}, "only the gradient method"),
+        ({"start": "fast", "network": "fast"}, "give --start or --network, not both"),
+        ({"start": "fast", "method": "ga"}, "only the gradient method can --start"),
+        ({"start": "nowhere.socenn"}, "cannot read the network nowhere.socenn"),
         ({"steps": 0}, "steps must be at least 1"),
         ({"seed": -1}, "seed between"),
         ({"data": "nowhere"}, "needs images/NAME.jpg and masks/NAME.png"),

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.cellular.training.scenes import Example
-from streamcell.pictures.picture import IMAGE_SUFFIXES, grey_or_rgb, open_image, size_of
+from streamcell.pictures.picture import IMAGE_SUFFIXES, size_of
+from streamcell.pictures.stills import decode, open_image, upright
 from streamcell.stream.errors import InputError
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
@@ -24,14 +25,14 @@ def find_pairs(folder: Path) -> list[tuple[Path, Path]]:
 def read_pairs(pairs: list[tuple[Path, Path]]) -> Iterator[Example]:
     has_edges = False
     for image_path, mask_path in pairs:
-        pixels, edges = _read(image_path, grey_or_rgb), _read(mask_path, _edges)
+        pixels, edges = _read(image_path, decode), _read(mask_path, _edges)
         if pixels.shape[:2] != edges.shape:
             mask_size, image_size = ("{}x{}".format(*size_of(picture)) for picture in (edges, pixels))
             raise InputError(
                 f"{mask_path} is {mask_size} and {image_path} is {image_size}; a mask must have its image's size"
             )
         has_edges |= bool(edges.any())
-        yield pixels, edges
+        yield Example(pixels, edges)
     if not has_edges:
         raise InputError(f"every mask in {pairs[0][1].parent} is blank; draw the edges on them")
 
@@ -48,21 +49,22 @@ def _pictures(folder: Path, name: str) -> dict[str, Path]:
     return found
 
 
-def _read(path: Path, as_array: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
+def _read(path: Path, as_array: Callable[[bytes], NDArray[Any]]) -> NDArray[Any]:
     try:
-        with open_image(path.read_bytes()) as image:
-            return as_array(image)
+        return as_array(path.read_bytes())
     except (OSError, InputError) as error:
         raise InputError(f"cannot use {path}: {error}") from None
 
 
-def _edges(mask: Any) -> NDArray[np.float32]:
+def _edges(data: bytes) -> NDArray[np.float32]:
     """Whatever differs from the ground, which is the usual value: light on dark, dark on light, or on nothing."""
-    if mask.mode.startswith(("I", "F")):
-        values = np.asarray(mask, np.float32)[..., None]
-    else:
-        values = np.asarray(mask.convert("RGBA"), np.float32)
-        values[..., :3] *= values[..., 3:] / 255
+    with open_image(data) as image:
+        mask = upright(image)
+        if mask.mode.startswith(("I", "F")):
+            values = np.asarray(mask, np.float32)[..., None]
+        else:
+            values = np.asarray(mask.convert("RGBA"), np.float32)
+            values[..., :3] *= values[..., 3:] / 255
     distance = np.abs(values - np.median(values, axis=(0, 1))).max(axis=2)
     edges = distance / distance.max() if distance.any() else distance
     edges[edges < 0.1] = 0  # the ringing of a mask saved as JPEG

@@ -12,7 +12,10 @@ import optax
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
-from streamcell.operators.cellular.frames import half_size
+from streamcell.operators.cellular import tone
+from streamcell.operators.cellular.cells import half_size
+from streamcell.operators.cellular.exposure import Exposure, expose, transfer
+from streamcell.operators.cellular.frames import as_raster
 from streamcell.operators.cellular.pyramid import FLOOR, Layer, Pyramid, layer_shapes
 from streamcell.operators.cellular.training.recipes import Recipe, Shape
 from streamcell.operators.cellular.training.scenes import Example
@@ -21,30 +24,35 @@ from streamcell.stream.errors import StreamcellError
 
 Parameters = list[dict[str, Any]]
 """Each layer's arrays that are not empty, then the readout's, all scaled to be of order one."""
-Sample = NDArray[np.float16]
-"""Height x width x (Y, U, V, target) at half size."""
+Sample = tuple[NDArray[np.float16], bool]
+"""Height x width x (Y, U, V, target) at half size, and whether it is toned."""
 
-_BATCH = 4
+_BATCH = 8
+_REPEATS = 2
 _CROP = 64
 _OUTLINE_SIGMA = 1.1  # pixels
 _EDGE_WEIGHT = 2.0
-_NOISE = np.array([1, 0.7, 0.7]) / 127.5  # about one grey level
+_NOISE = np.array([1, 0.7, 0.7], np.float32) / 100  # about one grey level
+_GAIN_NOISE = 0.01
 _GAINS = {"luma": 5.0, "chroma": 20.0}
 _READOUT_GAIN = 4.0
+_TUNING_RATE = 0.5  # of a recipe's, from trained weights
 
 
 def learn(
-    recipe: Recipe, examples: Iterable[Example], steps: int, seed: int, on_step: Callable[[int], None]
+    recipe: Recipe,
+    examples: Iterable[Example],
+    start: Pyramid | None,
+    steps: int,
+    seed: int,
+    on_step: Callable[[int], None],
 ) -> tuple[Pyramid, float, float]:
     """The pyramid, its threshold, and the mean loss of the last tenth of the steps."""
     rng = np.random.default_rng(seed)
-    samples = [_sample(*example) for example in examples]
-    parameters = _first_parameters(recipe.layers, rng)
-    warm_up = min(50, steps // 2)
-    rates = (
-        optax.linear_schedule(0, recipe.rate, warm_up),
-        optax.linear_schedule(recipe.rate, 0, steps - warm_up),
-    )
+    samples = list(map(_sample, examples))
+    parameters = _first_parameters(recipe.layers, rng) if start is None else as_parameters(start)
+    rate, warm_up = recipe.rate * (1 if start is None else _TUNING_RATE), min(50, steps // 2)
+    rates = optax.linear_schedule(0, rate, warm_up), optax.linear_schedule(rate, 0, steps - warm_up)
     optimiser = optax.chain(
         optax.clip_by_global_norm(1.0),
         scale_by_soap(),
@@ -64,7 +72,7 @@ def learn(
     for step in range(steps):
         batch = _batch(samples, rng)
         parameters, state, loss, guess = descend(parameters, state, batch)
-        recent.append((guess, batch[:-1, ..., 3]))
+        recent.append((guess, batch[:_BATCH, ..., 3]))
         losses.append(float(loss))
         if not np.isfinite(losses[-1]):
             raise StreamcellError(f"training diverged at step {step}; try another seed")
@@ -119,7 +127,18 @@ def as_pyramid(parameters: Parameters, shapes: tuple[Shape, ...]) -> Pyramid:
             name: np.asarray(trained.get(name, np.zeros(size)), np.float32) for name, size in sizes.items()
         }
         layers.append(Layer(shape.level, shape.steps, **arrays))
-    return Pyramid(tuple(layers), np.asarray(_READOUT_GAIN * parameters[-1]["readout"], np.float32))
+    return Pyramid(
+        tuple(layers), np.asarray(_READOUT_GAIN * parameters[-1]["readout"], np.float32), is_toned=True
+    )
+
+
+def as_parameters(pyramid: Pyramid) -> Parameters:
+    parameters: Parameters = []
+    for layer in pyramid.layers:
+        unused = ("level", "steps") if layer.steps else ("level", "steps", "loop", "feedback")
+        arrays = {name: array for name, array in vars(layer).items() if name not in unused and array.size}
+        parameters.append({name: array / np.float32(_GAINS.get(name, 1)) for name, array in arrays.items()})
+    return [*parameters, {"readout": pyramid.readout / np.float32(_READOUT_GAIN)}]
 
 
 def _sizes(shapes: tuple[Shape, ...]) -> list[dict[str, tuple[int, ...]]]:
@@ -197,10 +216,12 @@ def _spread(planes: jax.Array) -> jax.Array:
 def _loss(parameters: Parameters, recipe: Recipe, batch: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Cross-entropy, plus how far noise lifts or tilts the log-odds near edges, which would make them flicker."""
     guesses = log_odds(parameters, recipe.layers, batch[..., :3])
-    guess, target, change = guesses[:-1], batch[:-1, ..., 3], guesses[-1] - guesses[0]
-    tilt = jnp.abs(change[2:, 1:-1] - change[:-2, 1:-1]) + jnp.abs(change[1:-1, 2:] - change[1:-1, :-2])
-    nearness = jax.lax.stop_gradient(jnp.minimum(1, 4 * jax.nn.sigmoid(guess[0, 1:-1, 1:-1])))
-    flicker = nearness * (tilt + jnp.abs(change[1:-1, 1:-1]))
+    guess, target = guesses[:_BATCH], batch[:_BATCH, ..., 3]
+    change = guesses[_BATCH:] - guess[:_REPEATS]
+    tilt = jnp.abs(change[:, 2:, 1:-1] - change[:, :-2, 1:-1])
+    tilt += jnp.abs(change[:, 1:-1, 2:] - change[:, 1:-1, :-2])
+    nearness = jax.lax.stop_gradient(jnp.minimum(1, 4 * jax.nn.sigmoid(guess[:_REPEATS, 1:-1, 1:-1])))
+    flicker = nearness * (tilt + jnp.abs(change[:, 1:-1, 1:-1]))
     misses = _EDGE_WEIGHT * target * jax.nn.softplus(-guess) + (1 - target) * jax.nn.softplus(guess)
     return misses.mean() + recipe.steadiness * flicker.mean(), guess
 
@@ -212,28 +233,38 @@ def _best_threshold(guesses: NDArray[Any], targets: NDArray[Any]) -> float:
     return round(float(np.clip(special.expit(guesses[order[scores.argmax()]]), 0.02, 0.9)), 2)
 
 
-def _sample(rgb: NDArray[np.uint8], outlines: NDArray[np.float32]) -> Sample:
+def _sample(example: Example) -> Sample:
     """Outlines become soft ridges of height 1, so that a near miss is a small mistake."""
-    ridges = np.minimum(
-        1, ndimage.gaussian_filter(outlines, _OUTLINE_SIGMA) * _OUTLINE_SIGMA * np.sqrt(2 * np.pi)
-    )
-    ridges = np.pad(ridges, [(0, side % 2) for side in ridges.shape], mode="edge")
-    sample = np.dstack([half_size(rgb), _pool(ridges[None, ..., None])[0]]).astype(np.float16)
-    return np.pad(
-        sample, [*((0, max(0, _CROP - side)) for side in sample.shape[:2]), (0, 0)], mode="symmetric"
-    )
+    raster = as_raster(example.picture)
+    exposure = Exposure(0, 255) if example.is_stretched else expose(raster, "auto")
+    ridges = ndimage.gaussian_filter(example.outlines, _OUTLINE_SIGMA) * _OUTLINE_SIGMA * np.sqrt(2 * np.pi)
+    ridges = np.pad(np.minimum(1, ridges), [(0, side % 2) for side in ridges.shape], mode="edge")
+    cells = half_size(raster.samples, transfer(raster, exposure))
+    sample = np.dstack([cells, _pool(ridges[None, ..., None])[0]]).astype(np.float16)
+    padding = [*((0, max(0, _CROP - side)) for side in sample.shape[:2]), (0, 0)]
+    return np.pad(sample, padding, mode="symmetric"), example.is_toned
 
 
 def _batch(samples: list[Sample], rng: np.random.Generator) -> NDArray[np.float32]:
-    """Crops, turned and changed in contrast; and last, the first one again with a camera's noise."""
-    batch = np.empty((_BATCH + 1, _CROP, _CROP, 4), np.float32)
-    for crop in batch[:-1]:
-        sample = samples[rng.integers(len(samples))]
+    """Crops, turned and changed in contrast; and last, the first ones again with a camera's noise."""
+    batch = np.empty((_BATCH + _REPEATS, _CROP, _CROP, 4), np.float32)
+    for crop in batch[:_BATCH]:
+        sample, is_toned = samples[rng.integers(len(samples))]
         top, left = rng.integers(np.array(sample.shape[:2]) - _CROP + 1)
         turned = np.rot90(sample[top : top + _CROP, left : left + _CROP], int(rng.integers(4)))
         crop[:] = turned[::-1] if rng.random() < 0.5 else turned
-        crop[..., :3] *= rng.lognormal(0, 0.15)
-    grain, blotches = rng.standard_normal((2, _CROP, _CROP, 3), np.float32)
-    batch[-1] = batch[0]
-    batch[-1, ..., :3] += _NOISE * (0.6 * grain + 2 * ndimage.uniform_filter(blotches, (3, 3, 1)))
+        crop[..., :3] *= np.float32(rng.lognormal(0.1 * is_toned, 0.15))
+        if not is_toned:
+            _tone(crop)
+    grain, blotches = rng.standard_normal((2, _REPEATS, _CROP, _CROP, 3), np.float32)
+    batch[_BATCH:] = batch[:_REPEATS] * np.float32(rng.normal(1, _GAIN_NOISE))
+    batch[_BATCH:, ..., :3] += _NOISE * (0.6 * grain + 2 * ndimage.uniform_filter(blotches, (1, 3, 3, 1)))
     return batch
+
+
+def _tone(cells: NDArray[np.float32]) -> None:
+    cells[..., 0] += tone.luma_change(cells[..., 0].clip(-1, 1))
+    chroma = cells[..., 1:3]
+    chroma += chroma.clip(-tone.MOST_CHROMA, tone.MOST_CHROMA) * tone.chroma_change(
+        cells[..., :1].clip(-1, 1)
+    )

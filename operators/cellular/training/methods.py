@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from streamcell.operators.cellular.frames import as_picture, luma
+from streamcell.operators.cellular.exposure import expose
+from streamcell.operators.cellular.frames import as_raster
 from streamcell.operators.cellular.network import CellularNetwork, Floats
 from streamcell.operators.cellular.pyramid import Pyramid
+from streamcell.operators.cellular.thinning import cell_inputs
 from streamcell.operators.cellular.training import folder, scenes, thesis
-from streamcell.operators.cellular.training.recipes import RECIPES
+from streamcell.operators.cellular.training.recipes import RECIPES, recipe_for
 from streamcell.operators.cellular.training.scenes import Example
 from streamcell.stream.errors import InputError
 
@@ -28,17 +30,25 @@ _TILES = 20
 def train(
     method: str,
     network: str | None,
+    start: tuple[str, Pyramid | CellularNetwork] | None,
     data: str | os.PathLike[str] | None,
     steps: int | None,
     seed: int,
     progress: Progress,
 ) -> Trained:
+    """`start` is a trained network with its name."""
     if method not in METHODS:
         raise InputError(f"there is no method {method!r}; choose one of {', '.join(METHODS)}")
     if network is not None and method != "gradient":
         raise InputError(f"only the gradient method takes a network size; {method} trains one plane of cells")
     if network is not None and network not in RECIPES:
         raise InputError(f"there is no network size {network!r}; choose {' or '.join(RECIPES)}")
+    if start is not None and network is not None:
+        raise InputError("a network to start from has its size already; give `start` or `network`, not both")
+    if start is not None and not (method == "gradient" and isinstance(start[1], Pyramid)):
+        raise InputError(
+            "only the gradient method can `start` from a network, and only from one that it trained"
+        )
     if (steps is not None and steps < 1) or not 0 <= seed < 2**63:
         raise InputError("steps must be at least 1, and seed between 0 and 2**63")
     examples = None
@@ -46,7 +56,7 @@ def train(
         pairs = folder.find_pairs(Path(data))
         examples = _reported(folder.read_pairs(pairs), "Reading pictures", len(pairs), progress)
     if method == "gradient":
-        trained, threshold, record = _by_gradient(network or "fast", examples, steps, seed, progress)
+        trained, threshold, record = _by_gradient(network or "fast", start, examples, steps, seed, progress)
     else:
         trained, threshold, record = _by_rule(thesis.RULES[method], examples, steps, seed, progress)
     return (
@@ -57,25 +67,30 @@ def train(
 
 
 def _by_gradient(
-    name: str, examples: Iterable[Example] | None, steps: int | None, seed: int, progress: Progress
+    name: str,
+    start: Any,
+    examples: Iterable[Example] | None,
+    steps: int | None,
+    seed: int,
+    progress: Progress,
 ) -> Trained:
     if not all(map(importlib.util.find_spec, ("jax", "optax"))):
         raise InputError("the gradient method needs JAX; install it with: pip install 'streamcell[train]'")
     from streamcell.operators.cellular.training import gradient
 
-    recipe = RECIPES[name]
-    steps = steps or recipe.steps
+    name, recipe = recipe_for(start[1]) if start else (name, RECIPES[name])
+    steps = steps or (recipe.tuning_steps if start else recipe.steps)
     is_generated = examples is None
     if examples is None:
         count = min(recipe.scenes, 8 + steps // 2)
         examples = _reported(scenes.generate(count, seed), "Generating scenes", count, progress)
     pyramid, threshold, loss = gradient.learn(
-        recipe, examples, steps, seed, lambda step: progress("Training", step, steps)
+        recipe, examples, start and start[1], steps, seed, lambda step: progress("Training", step, steps)
     )
     return (
         pyramid,
         recipe.threshold if is_generated else threshold,
-        {"network": name, "steps": steps, "loss": loss},
+        {"network": name, "steps": steps, "loss": loss} | ({"start": start[0]} if start else {}),
     )
 
 
@@ -98,8 +113,14 @@ def _by_rule(
 def _tiles(examples: Iterable[Example], rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Small tiles around edge pixels, since the thesis's rules settle every example at every trial."""
     tiles = []
-    for rgb, edges in examples:
-        planes = np.stack([-luma(as_picture(rgb)), np.where(edges > 0.5, np.float32(1), np.float32(-1))])
+    for picture, edges, *_ in examples:
+        raster = as_raster(picture)
+        planes = np.stack(
+            [
+                cell_inputs(raster, expose(raster, "auto")),
+                np.where(edges > 0.5, np.float32(1), np.float32(-1)),
+            ]
+        )
         planes = np.pad(planes, ((0, 0), *((0, max(0, _TILE - side)) for side in edges.shape)), mode="edge")
         for centre in rng.permutation(np.argwhere(edges > 0.5))[:_TILES]:
             top, left = np.clip(centre - _TILE // 2, 0, np.array(planes.shape[1:]) - _TILE)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from streamcell.operators.cellular.pyramid import Pyramid
+
 
 class Shape(NamedTuple):
     level: int
@@ -14,6 +16,8 @@ class Shape(NamedTuple):
 class Recipe(NamedTuple):
     layers: tuple[Shape, ...]
     steps: int
+    tuning_steps: int
+    """When it starts from a trained network."""
     scenes: int
     rate: float
     steadiness: float
@@ -33,10 +37,11 @@ RECIPES = {
             Shape(2, 4),
         ),
         steps=16_000,
+        tuning_steps=10_000,
         scenes=4000,
         rate=0.006,
-        steadiness=0.6,
-        threshold=0.11,
+        steadiness=0.5,
+        threshold=0.1,
     ),
     "accurate": Recipe(
         (
@@ -48,9 +53,24 @@ RECIPES = {
             Shape(2, 12, steps=1),
         ),
         steps=30_000,
+        tuning_steps=10_000,
         scenes=4000,
         rate=0.004,
         steadiness=0.2,
-        threshold=0.12,
+        threshold=0.11,
     ),
 }
+
+
+def recipe_for(pyramid: Pyramid) -> tuple[str, Recipe]:
+    """That of the size nearest to it, with its own layers."""
+    layers = tuple(
+        Shape(layer.level, layer.planes, layer.luma.shape[-1], layer.chroma.shape[-1], layer.steps)
+        for layer in pyramid.layers
+    )
+    name = min(RECIPES, key=lambda name: abs(_planes(RECIPES[name].layers) - _planes(layers)))
+    return name, RECIPES[name]._replace(layers=layers)
+
+
+def _planes(layers: tuple[Shape, ...]) -> int:
+    return sum(layer.planes for layer in layers)

@@ -2,21 +2,30 @@
 
 import io
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from streamcell.operators.cellular.training import textures
+from streamcell.operators.cellular.training import parts, textures
 from streamcell.operators.cellular.training.textures import Field, log_uniform
-
-Example = tuple[NDArray[np.uint8], Field]
-"""A grey or RGB picture, and how much of an outline each of its pixels is (0 to 1)."""
 
 SIZE = 192
 PHOTOGRAPH = 128
 """Scenes are painted at SIZE, and shrunk to this as a sensor would."""
+_PARTS, _SOFT, _NOISY = 0.22, 0.1, 0.08  # shares of the scenes
+
+
+class Example(NamedTuple):
+    picture: NDArray[Any]
+    outlines: Field
+    """How much of an outline each pixel is, from 0 to 1."""
+    is_stretched: bool = False
+    """Whether its contrast needs no gain. Generated scenes stand for small parts of such a picture."""
+    is_toned: bool = False
+    """Whether its greys are those of the curve in `tone.py` already: equal steps are equally visible."""
 
 
 def generate(count: int, seed: int) -> Iterator[Example]:
@@ -24,7 +33,10 @@ def generate(count: int, seed: int) -> Iterator[Example]:
     patterns = [textures.texture(rng) for _ in range(8 + count // 8)]
     swells = [textures.swell(rng, log_uniform(rng, 40, 300)) for _ in range(8 + count // 32)]
     for _ in range(count):
-        yield _Scene(rng, patterns, swells).photograph()
+        if rng.random() < _PARTS:
+            yield Example(*parts.photograph(rng, patterns), is_stretched=True)
+        else:
+            yield _Scene(rng, patterns, swells).photograph()
 
 
 def _shrunk(plane: Field, method: Image.Resampling) -> Field:
@@ -59,18 +71,20 @@ class _Scene:
 
     def photograph(self) -> Example:
         rng = self.rng
-        blur = log_uniform(rng, 0.4, 1.2)
+        blur = rng.uniform(1.5, 3.6) if rng.random() < _SOFT else log_uniform(rng, 0.4, 1.2)
         planes = ndimage.gaussian_filter(self.planes, (0, blur, blur), truncate=2.5)
         planes = np.stack([_shrunk(plane, Image.Resampling.LANCZOS) for plane in planes])
         planes[0] = 0.4 + 1.2 * (planes[0] - 0.4)
-        planes[0] += log_uniform(rng, 0.002, 0.015) * rng.standard_normal(planes[0].shape, np.float32)
+        noise = log_uniform(rng, 0.015, 0.05) if rng.random() < _NOISY else log_uniform(rng, 0.002, 0.015)
+        planes[0] += noise * rng.standard_normal(planes[0].shape, np.float32)
         planes[1:] += 0.5
         channels = [Image.fromarray(plane) for plane in np.clip(planes * 255, 0, 255).astype(np.uint8)]
         file = io.BytesIO()
         Image.merge("YCbCr", channels).save(file, "JPEG", quality=int(rng.integers(55, 96)))
-        return np.asarray(Image.open(file).convert("RGB")), _shrunk(
-            self._outlines(), Image.Resampling.BILINEAR
-        ) * (SIZE / PHOTOGRAPH)
+        outlines = _shrunk(self._outlines(), Image.Resampling.BILINEAR) * (SIZE / PHOTOGRAPH)
+        return Example(
+            np.asarray(Image.open(file).convert("RGB")), outlines, is_stretched=True, is_toned=True
+        )
 
     def _outlines(self) -> Field:
         """An outline counts for more where the nearer object is large and stands out from its ground."""

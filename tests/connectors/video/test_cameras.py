@@ -3,6 +3,7 @@ import gc
 import itertools
 import os
 import re
+import shutil
 import signal
 import socket
 import ssl
@@ -193,6 +194,30 @@ async def test_http_mjpeg_with_a_corrupt_frame_and_a_size_change(model):
     assert not any(record["damaged"] for record in results(flow))
 
 
+@pytest.mark.parametrize("path", ["still.jpg", "cgi-bin/snapshot"])
+async def test_an_address_that_gives_one_picture_is_asked_at_max_fps(path, caplog):
+    asked = []
+
+    async def snapshot(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        asked.append(time.monotonic())
+        writer.write(
+            b"HTTP/1.0 200 OK\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(JPEG) + JPEG
+        )
+        await writer.drain()
+        writer.close()
+        await writer.wait_closed()
+
+    async with (
+        serving(snapshot) as port,
+        watching(flow := camera_flow(f"http://127.0.0.1:{port}/{path}", max_fps=20, max_back_off=30)),
+    ):
+        await until_records(flow, 12)
+        assert (flow.source.meter.is_connected, flow.source.meter.reconnects) == (True, 0)
+    assert asked[11] - asked[0] > 0.45
+    assert "trying again" not in caplog.text
+
+
 async def test_a_slow_camera_is_not_probed_past_its_deadline():
     async with serving(mjpeg([JPEG] * 30, period=0.5)) as port:
         flow = camera_flow(http_url(port), open_timeout=3)
@@ -346,7 +371,7 @@ def certificate(tmp_path):
 
 
 @pytest.mark.parametrize("scheme", ["https", "rtsps"])
-async def test_a_certificate_must_be_trusted_before_anything_is_sent(certificate, scheme):
+async def test_a_certificate_must_be_trusted_before_anything_is_sent(certificate, scheme, monkeypatch):
     context, authority = certificate
     requests = []
 
@@ -363,6 +388,10 @@ async def test_a_certificate_must_be_trusted_before_anything_is_sent(certificate
             async with watching(camera_flow(url, **settings)):
                 await eventually(lambda: requests, 20)
             requests.clear()
+        shutil.copy(authority, authority.with_name("0123abcd.0"))
+        monkeypatch.setenv("SSL_CERT_DIR", str(authority.parent))
+        async with watching(camera_flow(url)):
+            await eventually(lambda: requests, 20)
 
 
 @pytest.mark.parametrize(

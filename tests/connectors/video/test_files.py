@@ -6,11 +6,12 @@ import wave
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from streamcell.connectors.memory import MemorySink
 from streamcell.connectors.video import playback
 from streamcell.connectors.video.decoding import Decoder
-from streamcell.connectors.video.reading import VideoFile, frames_as_jpeg
+from streamcell.connectors.video.reading import VideoFile, frames_as_jpeg, open_recording
 from streamcell.connectors.video.source import VideoSource
 from streamcell.operators.cellular.model import SOCeNN
 from streamcell.pictures.edge_maps import read_edges
@@ -83,7 +84,8 @@ async def test_every_pixel_format_gives_the_same_edges_and_a_flat_frame_none(tmp
     shapes, flat = await edge_records(path)
     assert agreement(read_edges(shapes), edges_of(picture)) > 0.8
     assert flat["density"] == 0
-    assert np.median(np.abs(Still(next(frames_as_jpeg(path))).pixels().astype(int) - 70)) < 3
+    sent = Still(next(frames_as_jpeg(path))).pixels()
+    assert np.median(np.abs(sent * (255 / np.iinfo(sent.dtype).max) - 70)) < 3
     halved, _ = await edge_records(path, region=(1, 3, 90, 60), scale=0.5)
     assert agreement(read_edges(halved), edges_of(picture[3:63:2, 1:91:2])) > 0.8
 
@@ -223,11 +225,11 @@ async def test_a_paced_loop_keeps_time_and_drops_nothing(tmp_path):
     flow = edge_flow(VideoSource(url=write_clip(tmp_path / "a.mp4", 4, rate=25), paced=True, loop=True))
     flow.steps[0].operator.warm_up()
     start = time.monotonic()
-    await run_until(flow, 11)
+    await run_until(flow, 12)
     assert time.monotonic() - start > 0.39
     assert column(results(flow), "frame")[:11] == list(range(11))
     assert column(results(flow), "seconds")[:11] == pytest.approx(np.arange(11) / 25)
-    assert results(flow)[9]["data"] == results(flow)[1]["data"]
+    assert agreement(read_edges(results(flow)[9]), read_edges(results(flow)[1])) == 1
 
 
 async def test_a_folder_is_read_in_natural_order_and_a_bad_image_is_a_dead_letter(tmp_path):
@@ -315,3 +317,43 @@ def test_this_ffmpeg_reads_capture_devices():
         "/dev/video7",
         "v4l2",
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "period"),
+    [
+        ("stack.tif", {}, 0.04),
+        ("loop.png", {"duration": 250}, 0.25),
+        ("loop.webp", {"duration": 250, "lossless": True}, 0.25),
+    ],
+)
+async def test_every_page_of_a_stack_or_an_animation_is_a_frame(tmp_path, name, options, period):
+    first, *others = (Image.fromarray(scene(4 * number)) for number in range(5))
+    first.save(tmp_path / name, save_all=True, append_images=others, **options)
+    records = await edge_records(tmp_path / name)
+    assert column(records, "seconds") == pytest.approx(period * np.arange(5))
+    assert all(agreement(read_edges(own), edges_of(scene(4 * own["frame"]))) > 0.95 for own in records)
+    resumed = list(open_recording(tmp_path / name).shots(3))[-2:]
+    assert [(shot.number, shot.seconds) for shot in resumed] == [(3, 3 * period), (4, 4 * period)]
+
+
+async def test_a_preview_is_no_page_and_a_stack_in_a_folder_is_named(tmp_path, caplog):
+    first, preview = Image.fromarray(scene()), Image.fromarray(scene(0, 24, 16))
+    first.save(tmp_path / "a.tif", save_all=True, append_images=[preview])
+    first.save(tmp_path / "b.tif", save_all=True, append_images=[first] * 2)
+    assert len(await edge_records(tmp_path / "a.tif")) == 1
+    assert len(await edge_records(tmp_path)) == 2
+    assert "b.tif has 3 pages" in caplog.text
+
+
+async def test_a_bare_stream_keeps_the_rate_that_it_states(tmp_path):
+    records = await edge_records(write_clip(tmp_path / "bare.h264", 12, rate=10))
+    assert column(records, "seconds") == pytest.approx(np.arange(12) / 10)
+
+
+def test_feeding_keeps_deep_greys(tmp_path):
+    deep = scene()[..., 0].astype(np.uint16) * 16
+    for pixels in (deep, deep.astype(np.float32) - 300):
+        (tmp_path / "deep.tif").write_bytes(image_file(pixels, "TIFF"))
+        (sent,) = frames_as_jpeg(tmp_path / "deep.tif")
+        assert np.array_equal(Still(sent).pixels(), pixels)

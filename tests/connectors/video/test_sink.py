@@ -1,4 +1,5 @@
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -10,7 +11,8 @@ from streamcell.connectors.state_file import FileStore
 from streamcell.connectors.video.reading import open_recording
 from streamcell.connectors.video.sink import VideoSink
 from streamcell.operators.cellular.model import SOCeNN
-from streamcell.stream.errors import StreamcellError
+from streamcell.operators.cellular.video import VideoEdges
+from streamcell.stream.errors import InputError, StreamcellError
 from tests.connectors.video.clips import agreement, edge_flow, image_file, read_clip, run, scene, write_clip
 
 UNEVEN = [0, 40, 80, 400, 440, 1000, 1040]
@@ -109,8 +111,9 @@ async def test_a_folder_is_numbered_and_goes_on_after_a_crash(tmp_path, monkeypa
     await run(flow, state_dir=tmp_path)
     files = sorted((tmp_path / "out").iterdir())
     assert [file.name for file in files] == [f"{number:06}.png" for number in range(12)]
+    uninterrupted = VideoEdges(SOCeNN.load())
     for number, file in enumerate(files):
-        assert np.array_equal(Image.open(file), SOCeNN.load().edges(scene(number)))
+        assert np.array_equal(Image.open(file), uninterrupted.edges(scene(number), 5 + number / 20))
 
 
 async def test_images_keep_their_names_unless_two_would_clash(tmp_path):
@@ -136,3 +139,10 @@ async def test_an_existing_output_is_kept(tmp_path, output, existing):
     assert file.read_text() == "mine"
     await run(edge_flow(pictures(1), VideoSink(path=tmp_path / output)), overwrite=True)
     assert not file.exists() or file.read_bytes() != b"mine"
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_an_address_is_no_output_and_is_not_shown(kind):
+    with pytest.raises(InputError, match="does not send video to an address") as refusal:
+        VideoSink(path=kind("rtsp://viewer:secret@127.0.0.1/live"))
+    assert "secret" not in str(refusal.value)

@@ -13,7 +13,7 @@ def fast():
 @pytest.fixture(scope="session")
 def examples():
     """Scenes from a seed that no shipped network has seen."""
-    return list(scenes.generate(12, seed=991))
+    return [example[:2] for example in scenes.generate(20, seed=991) if example.is_toned][:12]
 
 
 @pytest.fixture(scope="session")

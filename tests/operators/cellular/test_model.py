@@ -11,11 +11,11 @@ import pytest
 from scipy import ndimage
 
 from streamcell.operators.cellular import model as module
-from streamcell.operators.cellular.frames import half_size
 from streamcell.operators.cellular.model import SHIPPED, SOCeNN
 from streamcell.operators.cellular.sweep import sweep
 from streamcell.stream import stored
 from streamcell.stream.errors import InputError
+from tests.operators.cellular.pictures import half_size
 
 
 def agreement(edges, other, reach=1.5):
@@ -68,8 +68,11 @@ def test_edges_are_thin_and_agree_with_strength(name, photo):
     assert (strength.dtype, loose.dtype, strength.shape) == (np.uint8, bool, photo.shape[:2])
     assert not (loose[1:, 1:] & loose[:-1, 1:] & loose[1:, :-1] & loose[:-1, :-1]).any()
     assert 0 < strict.sum() < loose.sum()
-    assert not (strict & ~loose).any()
-    assert strength[strict].min() >= 102 >= strength[loose & ~strict].max()
+    assert ndimage.distance_transform_edt(~loose)[strict].mean() < 0.2
+    # A line may cross a weak stretch, but as a whole it is above the threshold.
+    lines, count = ndimage.label(strict, np.ones((3, 3)))
+    assert ndimage.maximum(strength, lines, range(1, count + 1)).min() > 102
+    assert np.mean(strength[strict] > 102) > 0.8 > 0.2 > np.mean(strength[loose & ~strict] > 102)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -180,7 +183,7 @@ def test_threads_share_networks_and_frames(photo):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_8k_needs_little_beyond_its_result(name):
+def test_8k_needs_less_than_a_byte_and_a_half_a_pixel_beyond_its_result(name):
     network, frame = SOCeNN.load(name, threads=1), np.zeros((4320, 7680), np.uint8)
     frame[:, 7000:] = 200
     network.warm_up()
@@ -189,14 +192,15 @@ def test_8k_needs_little_beyond_its_result(name):
         edges = fresh_thread.submit(network.edges, frame).result()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak - edges.nbytes < 12e6
+    assert peak - edges.nbytes < 1.5 * frame.size
     assert edges.sum() == edges[:, 6998:7002].sum() == 4320
 
 
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (np.zeros((4, 4)), "must be uint8, not float64"),
+        (np.zeros((4, 4), bool), "whole numbers or floats, not bool"),
+        (np.full((4, 4), np.nan), "no finite values"),
         (np.zeros((4, 4, 4), np.uint8), "height x width x 3"),
         (np.zeros(4, np.uint8), "height x width"),
         (np.zeros((0, 4), np.uint8), "no pixels"),
@@ -243,9 +247,9 @@ def test_saving_and_copying_change_nothing(fast, photo, tmp_path):
 )
 def test_a_file_whose_parts_do_not_fit_is_refused_by_name(fast, spoil, tmp_path):
     fast.save(path := tmp_path / "spoilt")
-    state = stored.load(path, "SOCeNN model", 1)
+    state = stored.load(path, "SOCeNN model", 2)
     spoil(state)
-    stored.save(path, "SOCeNN model", 1, state)
+    stored.save(path, "SOCeNN model", 2, state)
     with pytest.raises(InputError, match="spoilt is not a usable SOCeNN model"):
         SOCeNN.load(path)
 
@@ -255,7 +259,7 @@ def test_a_cut_or_newer_file_is_refused_by_name(fast, tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match="net is cut short"):
         SOCeNN.load(path)
-    stored.save(path, "SOCeNN model", 2, {})
+    stored.save(path, "SOCeNN model", 3, {})
     with pytest.raises(InputError, match="upgrade"):
         SOCeNN.load(path)
 

@@ -7,18 +7,23 @@ import sys
 import numpy as np
 import pytest
 
-from streamcell.operators.cellular.emit import FLANK, MARGIN
+from streamcell.operators.cellular.exposure import Exposure
+from streamcell.operators.cellular.frames import as_raster
 from streamcell.operators.cellular.model import SOCeNN
 from streamcell.operators.cellular.pyramid import FLOOR, Layer, Pyramid, layer_shapes
 
 SHAPES = [
-    (1, 8, 4, 4, 1),
+    (1, 8, 4, 0, 1),
     (2, 4, 8, 0, 0),
     (3, 8, 0, 4, 2),
     (4, 4, 4, 4, 1),
     (3, 4, 0, 0, 0),
     (2, 8, 4, 0, 1),
 ]
+
+
+def strength(network, frame, halvings=0):
+    return network.strength_at(as_raster(frame), Exposure(0, 255, halvings))
 
 
 def random_pyramid(shapes=SHAPES):
@@ -63,12 +68,19 @@ def sensed(planes, bank):
     return np.sqrt(quadratic(around(planes), b2) + FLOOR)
 
 
-def reference_log_odds(pyramid, rgb):
-    red, green, blue = np.moveaxis(rgb - 128.0, 2, 0)
+def reference_log_odds(pyramid, rgb, halvings=0):
+    red, green, blue = np.moveaxis(rgb - 127.5, 2, 0)
     luma = 0.299 * red + 0.587 * green + 0.114 * blue
     pictures = [np.dstack([luma, (blue - luma) / 1.772, (red - luma) / 1.402]) / 127.5]
-    for _ in range(6):
-        pictures.append(pool(pictures[-1]))
+    for _ in range(halvings):
+        pictures = [pool(pictures[0])]
+    for level in range(1, 7):
+        pictures.append(picture := pool(pictures[-1]))
+        held = picture[..., :1].clip(-1, 1)
+        if pyramid.is_toned and level == 1:
+            picture[..., :1] += 0.133 * held**3 - 0.3 * held**2
+        if pyramid.is_toned and level == 2:
+            picture[..., 1:] += picture[..., 1:].clip(-0.3, 0.3) * (0.2 * held**2 - 0.55 * held + 0.15)
     outputs, twins, level = [], {}, 0
     for layer in pyramid.layers:
         picture = pictures[layer.level]
@@ -101,25 +113,17 @@ def test_strength_follows_the_equation(shape):
     pyramid = random_pyramid()
     rgb = np.random.default_rng(1).integers(0, 256, (*shape, 3), np.uint8)
     expected = 255 / (1 + np.exp(-spread(reference_log_odds(pyramid, rgb), shape)))
-    np.testing.assert_allclose(SOCeNN(pyramid).strength(rgb), expected, atol=0.52)
+    np.testing.assert_allclose(strength(SOCeNN(pyramid), rgb), expected, atol=0.52)
 
 
 @pytest.mark.parametrize("name", ["fast", "accurate"])
-def test_edges_are_the_ridges_of_the_equation(name, photo):
+@pytest.mark.parametrize("halvings", [0, 1, 2])
+def test_shipped_networks_follow_the_equation_at_each_working_scale(name, halvings, photo):
     network, rgb = SOCeNN.load(name), photo[:121, :201]
-    cells = reference_log_odds(network.network, rgb)
-    field = spread(cells, rgb.shape)
-    _, above, _, left, _, right, _, below, _ = np.moveaxis(around(field[..., None]), 2, 0)
-    across, down = (field > left) & (field >= right), (field > above) & (field >= below)
-    across[:, :MARGIN] = across[:, -MARGIN:] = down[:MARGIN] = down[-MARGIN:] = False
-    _, above, _, left, _, right, _, below, _ = np.moveaxis(around(cells[..., None]), 2, 0)
-    is_upright = left + right <= above + below
-    curvature = 2 * cells - np.minimum(left + right, above + below)
-    is_crest = curvature >= FLANK * np.abs(np.where(is_upright, above - below, left - right))
-    is_upright, is_crest = (flags.repeat(2, 0).repeat(2, 1)[:121, :201] for flags in (is_upright, is_crest))
-    expected = np.where(is_upright, across, down) & is_crest & (1 / (1 + np.exp(-field)) > network.threshold)
-    assert expected.sum() > 300
-    assert (network.edges(rgb) != expected).sum() <= 2  # float32 can break a near tie the other way
+    field = reference_log_odds(network.network, rgb, halvings)
+    for level in range(halvings, -1, -1):
+        field = spread(field, [-(-side >> level) for side in rgb.shape])
+    np.testing.assert_allclose(strength(network, rgb, halvings), 255 / (1 + np.exp(-field)), atol=0.55)
 
 
 @pytest.mark.parametrize("threads", [2, 3, 7])
@@ -134,7 +138,7 @@ def test_the_deepest_pyramid_follows_the_equation():
     pyramid = random_pyramid([(level, 4, 4, 0, 1) for level in (1, 2, 1, 2, 3, 4, 5, 6, 5, 4, 3, 2)])
     rgb = np.random.default_rng(3).integers(0, 256, (701, 70, 3), np.uint8)
     expected = 255 / (1 + np.exp(-spread(reference_log_odds(pyramid, rgb), rgb.shape)))
-    np.testing.assert_allclose(SOCeNN(pyramid).strength(rgb), expected, atol=0.52)
+    np.testing.assert_allclose(strength(SOCeNN(pyramid), rgb), expected, atol=0.52)
 
 
 def test_narrow_vectors_give_the_same_strength(fast, photo, tmp_path):

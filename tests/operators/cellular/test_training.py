@@ -1,12 +1,14 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 from PIL import Image
 
-from streamcell.operators.cellular.frames import half_size
 from streamcell.operators.cellular.model import SHIPPED, SOCeNN
 from streamcell.operators.cellular.training import folder, gradient, scenes
 from streamcell.operators.cellular.training.recipes import RECIPES, Shape
+from tests.operators.cellular.pictures import half_size
 
 
 def test_the_kernel_computes_what_the_trainer_trains(photo):
@@ -18,9 +20,15 @@ def test_the_kernel_computes_what_the_trainer_trains(photo):
     )
     expected = 255 / (1 + np.exp(-np.asarray(log_odds(half_size(rgb)[None]))[0, ..., 0]))
     assert np.ptp(expected) > 50
-    np.testing.assert_allclose(
-        SOCeNN(gradient.as_pyramid(parameters, shapes)).strength(rgb), expected, atol=0.52
-    )
+    untoned = replace(gradient.as_pyramid(parameters, shapes), is_toned=False)
+    np.testing.assert_allclose(SOCeNN(untoned).strength(rgb, contrast="off"), expected, atol=0.52)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_training_goes_on_from_just_the_weights_that_a_network_has(name, photo):
+    network = SOCeNN.load(name)
+    again = gradient.as_pyramid(gradient.as_parameters(network.network), RECIPES[name].layers)
+    np.testing.assert_allclose(SOCeNN(again).strength(photo), network.strength(photo).astype(int), atol=1)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -30,7 +38,7 @@ def test_shipped_weights_come_from_the_default_recipe(name):
         (x.level, x.planes, x.luma.shape[-1], x.chroma.shape[-1], x.steps) for x in network.network.layers
     ]
     assert shapes == list(recipe.layers)
-    assert (network.training["steps"], network.training["seed"]) == (recipe.steps, 0)
+    assert (network.training["steps"], network.training["seed"]) == (recipe.tuning_steps, 0)
     assert network.threshold == recipe.threshold
 
 
@@ -62,6 +70,6 @@ def test_pictures_and_masks_read_alike_however_they_were_saved(photo, tmp_path):
         Image.fromarray(drawn).save(tmp_path / f"masks/{index}.png")
     examples = list(folder.read_pairs(folder.find_pairs(tmp_path)))
     assert len(examples) == len(pictures)
-    for pixels, edges in examples:
-        assert (np.atleast_3d(pixels) == grey[..., None]).all()
+    for pixels, edges, *_ in examples:
+        assert (np.atleast_3d(pixels) // (257 if pixels.itemsize == 2 else 1) == grey[..., None]).all()
         assert np.array_equal(edges, mask)
