@@ -32,6 +32,7 @@ STEPS = {
     "compute": "streamcell.operators.shaping.steps:ComputeStep",
     "filter": "streamcell.operators.shaping.steps:FilterStep",
     "edges": "streamcell.operators.cellular.operator:EdgeStep",
+    "measure": "streamcell.operators.measure.step:MeasureStep",
 }
 SINKS = {
     "kafka": "streamcell.connectors.kafka.sink:KafkaSink",

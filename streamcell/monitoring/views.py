@@ -13,7 +13,7 @@ from typing import Any
 
 from streamcell.monitoring.camera_panel import CameraPanel
 from streamcell.monitoring.model_panel import ModelPanel
-from streamcell.operators.cellular.operator import EdgeStep
+from streamcell.operators.cellular.frame_step import FrameStep
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.batch import Batch
 from streamcell.stream.flow import Flow
@@ -35,7 +35,7 @@ class FlowView:
             each.state_name: ModelPanel(each) for each in operators if isinstance(each, SampleStep)
         }
         self._cameras = {
-            each.state_name: CameraPanel(each) for each in operators if isinstance(each, EdgeStep)
+            each.state_name: CameraPanel(each) for each in operators if isinstance(each, FrameStep)
         }
         self._looking_until = self._next_description = 0.0
         self._followed: dict[str, float] = {}

@@ -183,6 +183,7 @@ class FlowSection {
       [!latest("ready", name), "starting", "warn"],
       [!latest("tasks", name), view.is_finite ? "standing by or finished" : "standing by", ""],
       [latest("camera_connected", name) === 0, "camera down", "bad"],
+      ...["frozen", "blocked", "blurred", "moved"].map((state) => [latest("camera_state", name, state) > 0, `camera ${state}`, "bad"]),
       [true, latest("tasks", name) > 1 ? plural(latest("tasks", name), "task") : "running", "good"],
     ].find(([holds]) => holds);
     badge(parts.state, ...state.slice(1));
@@ -228,12 +229,19 @@ class FlowSection {
   drawCamera(step, view) {
     const card = this.card("camera", step.name);
     const { frame } = step;
-    write(card, { subtitle: frame ? `frame ${number(frame.number)}, ${frame.width} × ${frame.height}` : "waiting for a frame" });
+    const count = frame?.number == null ? "" : `frame ${number(frame.number)}, `;
+    const fault = frame?.state && frame.state !== "good" ? `; the camera is ${frame.state}` : "";
+    write(card, {
+      title: step.has_edges ? "Camera and edges" : "Camera and tools",
+      subtitle: frame ? `${count}${frame.width} × ${frame.height}${fault}` : "waiting for a frame",
+    });
+    card.edges.hidden = !step.has_edges;
+    card.edges.parentElement.classList.toggle("alone", !step.has_edges);
     for (const part of ["picture", "edges"]) {
       if (frame?.[part] && card[part].src !== frame[part]) card[part].src = frame[part];
     }
-    const facts = [["Edge density", frame ? `${number(100 * frame.density, 3)}%` : "–"]];
-    if (latest("camera_frames_total", this.name) !== undefined) {
+    const facts = [...(frame?.facts ?? [])];
+    if (step.is_first && latest("camera_frames_total", this.name) !== undefined) {
       facts.unshift(
         ["Connection", latest("camera_connected", this.name) ? "up" : view.tasks ? "down" : "not read here"],
         ["Frames received per second", number(rate("camera_frames_total", this.name), 3)],
@@ -244,7 +252,7 @@ class FlowSection {
       );
     }
     const health = this.card("health", step.name);
-    write(health, { subtitle: view.camera_problem ?? "" });
+    write(health, { title: step.is_first ? "Camera" : step.name, subtitle: step.is_first ? (view.camera_problem ?? "") : "" });
     fill(health.list, facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]));
   }
 }

@@ -1,0 +1,1 @@
+"""Positions, widths, sizes and counts from pictures."""

@@ -1,0 +1,190 @@
+"""The `measure` step: a picture in, the readings of its tools out."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import PlainValidator
+
+from streamcell.operators.cellular.frame_step import STATE_FIELD, FrameStep, seconds_of
+from streamcell.operators.cellular.frames import as_raster
+from streamcell.operators.cellular.survey import survey
+from streamcell.operators.cellular.video import History
+from streamcell.operators.cellular.watch import CameraWatch
+from streamcell.operators.measure.area_tools import CircleTool, CounterTool, ObjectsTool
+from streamcell.operators.measure.counting import Crossings
+from streamcell.operators.measure.line_tools import EdgeTool, WidthTool
+from streamcell.operators.measure.reading import Reading
+from streamcell.operators.measure.sampling import View
+from streamcell.operators.measure.tool import Positive, Tool
+from streamcell.pictures.marks import Mark, Marked
+from streamcell.pictures.sequence import Turn
+from streamcell.stream.batch import Batch, Record
+from streamcell.stream.errors import InputError, SettingError
+from streamcell.stream.quality import BAD_INPUT, GOOD, QUALITY_NAMES, SUSPECT
+from streamcell.stream.registry import build
+from streamcell.stream.settings import FieldName, settings
+from streamcell.stream.state import KeyedState
+
+TOOLS = {
+    "edge": EdgeTool,
+    "width": WidthTool,
+    "circle": CircleTool,
+    "objects": ObjectsTool,
+    "counter": CounterTool,
+}
+
+
+def _tools(given: Any) -> dict[str, Tool]:
+    if not (isinstance(given, Mapping) and given):
+        raise InputError(
+            'give at least one, such as tools.web = { type = "edge", from = [0, 50], to = [200, 50] }'
+        )
+    tools = {}
+    for name, tool in given.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[^\W_]\w*", name)):
+            raise InputError(
+                f"the name {name!r} begins the tool's fields, so it should be letters, digits and _"
+            )
+        kind = TOOLS.get(str(tool.get("type"))) if isinstance(tool, Mapping) else None
+        if not (kind or isinstance(tool, Tool)):
+            raise SettingError(f"{name}.type", f" should be one of {', '.join(TOOLS)}")
+        tools[name] = build(kind, dict(tool), where=name, others=("from", "to")) if kind else tool
+    return tools
+
+
+@dataclass
+class _Measuring(History):
+    crossings: dict[str, Crossings] = field(default_factory=dict)
+
+
+@settings
+class MeasureStep(FrameStep):
+    tools: Annotated[dict[str, Any], PlainValidator(_tools)]
+    """By name: tools, or tables of their settings with a `type`."""
+    mm_per_pixel: Positive | None = None
+    name: FieldName = "measure"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        fields = [*self.added_fields, STATE_FIELD]
+        if twice := [name for name in fields if fields.count(name) > 1]:
+            raise InputError(f"two tools would give the field {twice[0]!r}; rename one")
+
+    @property
+    def added_fields(self) -> Sequence[str]:
+        ends = {name: (*tool.outputs, "quality", "reason") for name, tool in self.tools.items()}
+        return [f"{name}_{end}" for name in ends for end in ends[name]]
+
+    def new_state(self, key: str | None) -> _Measuring:
+        return _Measuring()
+
+    def dump_state(self, value: _Measuring) -> Any:  # type: ignore[override]
+        return value.dump(False) | {"crossings": {name: vars(own) for name, own in value.crossings.items()}}
+
+    def load_state(self, key: str | None, dumped: Any) -> _Measuring:
+        crossings = {name: Crossings(**own) for name, own in dumped["crossings"].items()}
+        return _Measuring(**vars(History.load(dumped)), crossings=crossings)
+
+    def edit_state(self, key: str | None, dumped: Any, before: Mapping[str, Any]) -> Any:
+        """A counter that was changed keeps its total, and forgets on which side its objects were."""
+        old, new = before.get("tools", {}), self.recorded_settings().get("tools", {})
+        kept = {
+            name: own if old.get(name) == new[name] else {"total": own["total"]}
+            for name, own in dumped["crossings"].items()
+            if name in new
+        }
+        return dumped | {"crossings": kept}
+
+    def warm_up(self) -> None:
+        down, across = np.mgrid[:48, :96]
+        pair = np.where(np.hypot(down - 24, np.abs(across - 48) - 12) < 14, 200, 0).astype(np.uint8)
+        line: Any = {"start": (0, 24), "end": (95, 24)}
+        for tool in self.tools.values():
+            own = type(tool)(**line if hasattr(tool, "start") else {})
+            for _ in range(2):
+                own.measure(pair)
+        watch = CameraWatch()
+        for _ in range(2):
+            watch.look(survey(as_raster(pair)))
+
+    async def process(self, batch: Batch, state: KeyedState) -> Batch:
+        batch = await self._fill_all(batch, state)
+        for name, tool in self.tools.items():
+            qualities = np.full(len(batch), GOOD)
+            for row, record in enumerate(batch.records):
+                # A fault of the camera is the better reason for finding nothing.
+                reason, is_null = (
+                    batch.suspect.get(row, record[f"{name}_reason"]),
+                    record[f"{name}_reason"] is not None,
+                )
+                qualities[row] = BAD_INPUT if is_null else SUSPECT if reason else GOOD
+                record[f"{name}_quality"], record[f"{name}_reason"] = QUALITY_NAMES[qualities[row]], reason
+            batch.qualities.update({f"{name}_{output}": qualities for output in tool.outputs})
+        return batch
+
+    def _fill(self, record: Record, history: _Measuring, turn: Turn) -> None:  # type: ignore[override]
+        field, picture = self._picture_in(record)
+        view = View.of(self._pixels_of(picture), self.mm_per_pixel or 1.0)
+        with turn():
+            view.scales = history.size.scales(*view.size, self.size)
+            history.size.note(*view.size)
+        found = {name: _read(name, tool, view) for name, tool in self.tools.items()}
+        with turn():
+            elapsed = history.clock.advance(seconds_of(record))
+            if self.is_first:
+                if history.watch.is_due(elapsed):
+                    history.watch.look(survey(view.raster), self.relearn.total_seconds())
+                record[STATE_FIELD] = history.watch.state
+            for name, tool in self.tools.items():
+                if isinstance(tool, CounterTool) and not isinstance(found[name], Reading):
+                    found[name] = tool.count(
+                        view, found[name], history.crossings.setdefault(name, Crossings()), elapsed
+                    )
+        for name, reading in found.items():
+            record.update({f"{name}_{output}": value for output, value in reading.items()})
+            record[f"{name}_quality"], record[f"{name}_reason"] = None, reading.reason
+        view.release()
+        state = record.get(STATE_FIELD, "good")
+        record[field] = Marked(picture, view.size, lambda: self._marks(view, found, state))
+
+    def _marks(self, view: View, readings: dict[str, Reading], state: str) -> Iterator[Mark]:
+        if state != "good":
+            yield Mark("fault", [(0, view.size[1])], f"camera {state}")
+        for name, reading in readings.items():
+            places = list(self.tools[name].place_marks(view))
+            yield from (*places, *reading.marks())
+            corner = np.min(places[0].points, axis=0)
+            words = reading.reason or "  ".join(self._spelled(reading))
+            yield Mark(
+                "fault" if reading.reason or state != "good" else "found", [corner], f"{name}: {words}"
+            )
+
+    def readings_in(self, record: Record) -> list[tuple[str, str]]:
+        """Each tool's name, and its values or its reason in words."""
+        readings = []
+        for name, tool in self.tools.items():
+            values = ", ".join(self._spelled({output: record[f"{name}_{output}"] for output in tool.outputs}))
+            readings.append((name, "; ".join(filter(None, (values, record[f"{name}_reason"])))))
+        return readings
+
+    def _spelled(self, values: Mapping[str, Any]) -> Iterator[str]:
+        """Each of a tool's numbers with its name and unit."""
+        for name, value in values.items():
+            if isinstance(value, int):
+                yield f"{name} {value:,}"
+            elif name == "cover":
+                yield f"cover {value:.1%}"
+            elif isinstance(value, float):
+                digits = max(0, 2 - int(np.floor(np.log10(self.mm_per_pixel or 1) + 0.7)))
+                yield f"{name} {value:.{digits}f} {'mm' if self.mm_per_pixel else 'px'}"
+
+
+def _read(name: str, tool: Tool, view: View) -> Any:
+    """A counter only looks, since it counts in its turn."""
+    try:
+        return tool.look(view) if isinstance(tool, CounterTool) else tool.read(view)
+    except InputError as error:
+        raise InputError(f"tool {name}: {error}") from None

@@ -1,0 +1,182 @@
+import base64
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks.edge_scenes import camera, enlarged
+from benchmarks.measure_scenes import discs
+from streamcell import (
+    Batch,
+    EdgeStep,
+    Flow,
+    InputError,
+    KeyedState,
+    MeasureStep,
+    MemorySink,
+    MemorySource,
+    Operator,
+    Step,
+    VideoSink,
+    load_pipeline,
+)
+from streamcell.monitoring.camera_panel import CameraPanel
+from streamcell.pictures import picture
+from streamcell.pictures.picture import Frame
+from streamcell.stream.entries import dump_entry, dumped_in, load_entry
+from streamcell.stream.quality import BAD_INPUT, GOOD, SUSPECT
+from tests.connectors.video.clips import image_file, run
+
+RNG = np.random.default_rng(0)
+TOOLS = {
+    "web": {"type": "edge", "from": [10, 60], "to": [100, 60]},
+    "strip": {"type": "width", "from": [10, 60], "to": [100, 60]},
+    "discs": {"type": "objects", "region": [110, 0, 130, 120]},
+    "bore": {"type": "circle", "region": [110, 0, 130, 120]},
+}
+WANTED = {"web_position": 4.875, "strip_width": 10, "discs_count": 2, "bore_diameter": 9, "bore_x": 37.5}
+
+
+def scene(blur=1.0):
+    cover = discs([(150, 40, 36), (200, 85, 24)], (120, 240))
+    cover[:, 30:70] = 1
+    return camera(50 + 140 * cover, RNG, blur)
+
+
+def records_of(frames):
+    return [
+        {"image": Frame(frame), "seconds": number / 5, "_id": f"t:{number}", "_time": None}
+        for number, frame in enumerate(frames)
+    ]
+
+
+async def measured(records, before=(), sink=None, after=(), **options):
+    step = Step(MeasureStep(**{"tools": TOOLS, "mm_per_pixel": 0.25} | options), sink or MemorySink())
+    flow = await run(Flow("line", MemorySource(records), [*before, step, *after], dead_letters=MemorySink()))
+    return getattr(step.sink, "records", None), flow
+
+
+async def test_each_tool_adds_its_fields_at_any_resolution():
+    first = scene()
+    records, _ = await measured(records_of([first, enlarged(first, 2), enlarged(first, 0.75)]))
+    for record in records:
+        assert {name: record[name] for name in WANTED} == pytest.approx(WANTED, abs=0.06)
+        assert (record["discs_quality"], record["discs_reason"], record["camera_state"]) == (
+            "good",
+            None,
+            "good",
+        )
+    assert "image" not in records[0]
+
+
+@pytest.mark.parametrize("has_edges", [False, True])
+async def test_quality_follows_the_camera_and_nothing_found_is_null(has_edges):
+    class Later(Operator):
+        async def process(self, batch, state):
+            batch.add("inherited", batch.inherited_quality(["web_position"])[0].tolist())
+            return batch
+
+    frames = (
+        [scene() for _ in range(20)] + [camera(np.full((120, 240), 50), RNG)] + [scene(3) for _ in range(12)]
+    )
+    later = Step(Later(), MemorySink())
+    await measured(records_of(frames), [Step(EdgeStep())] * has_edges, after=[later])
+    fields = ("web_position", "web_quality", "web_reason", "inherited")
+    good, empty, blurred = ([later.sink.records[number][name] for name in fields] for number in (19, 20, -1))
+    assert good == [pytest.approx(4.875, abs=0.02), "good", None, GOOD]
+    assert empty == [None, "bad_input", "no edge on the line", BAD_INPUT]
+    assert blurred == [pytest.approx(4.875, abs=0.05), "suspect", "the camera is blurred", SUSPECT]
+
+
+async def test_an_image_is_decoded_once_for_both_steps(monkeypatch):
+    decoded, decode = [], picture.decode
+    monkeypatch.setattr(picture, "decode", lambda data: decoded.append(data) or decode(data))
+    (record,), _ = await measured([{"image": image_file(scene())}], [Step(EdgeStep())])
+    assert (len(decoded), record["discs_count"]) == (1, 2)
+
+
+async def test_a_picture_that_a_tool_does_not_fit_is_a_dead_letter():
+    records, flow = await measured(records_of([scene(), scene()[:, :105], scene()]))
+    assert len(records) == 2
+    assert "tool discs: the region [110, 0, 130, 120]" in flow.dead_letters.records[0]["reason"]
+
+
+async def test_a_count_is_the_same_across_batches_and_restarts_and_outlives_an_edit():
+    def counter(x):
+        return MeasureStep(tools={"parts": {"type": "counter", "from": [x, 0], "to": [x, 59]}})
+
+    frames = [
+        40 + 150 * discs([(7 * n - 50 * part, 30, 20) for part in range(4)], (60, 160)) for n in range(32)
+    ]
+    step = counter(80)
+    whole = (await step.process(Batch.of(records_of(frames)), KeyedState(step))).column("parts_count")
+    state, parts = KeyedState(step), []
+    for record in records_of(frames):
+        parts += (await step.process(Batch.of([record]), state)).column("parts_count")
+        state[""] = load_entry(step, entry := dump_entry(step, "", state[""]))
+    assert parts == whole
+    assert whole[-1] == 3
+    moved = counter(20)
+    state = KeyedState(moved)
+    state[""] = moved.load_state("", moved.edit_state("", dumped_in(step, entry), step.recorded_settings()))
+    assert (await moved.process(Batch.of(records_of(frames[-1:])), state)).column("parts_count") == [3]
+    assert moved.with_settings(step.recorded_settings()).tools["parts"].start == (80, 0)
+
+
+def has_colour(pixels, colour):
+    return np.abs(np.asarray(pixels, int) - colour).max(axis=2) < 50
+
+
+@pytest.mark.parametrize("has_edges", [False, True])
+async def test_the_overlay_draws_the_tools_and_what_they_found(tmp_path, has_edges):
+    sink = VideoSink(path=tmp_path / "aim.png", overlay=True)
+    await measured(records_of([enlarged(scene(), 4)]), [Step(EdgeStep())] * has_edges, sink, size=(240, 120))
+    drawn = Image.open(tmp_path / "aim.png")
+    tools, found = has_colour(drawn, (56, 198, 255)), has_colour(drawn, (255, 210, 31))
+    assert tools[282:286, 60:380].any(axis=0).mean() > 0.95  # the calipers' band
+    assert found[230:280, 118:122].any(axis=1).all()  # the edge
+    assert found[386:392, 795:808].any()  # the small disc's outline
+
+
+async def test_the_live_page_gets_the_marked_picture_and_the_readings():
+    step = MeasureStep(
+        tools=TOOLS | {"gap": {"type": "edge", "from": [80, 110], "to": [170, 110]}}, mm_per_pixel=0.25
+    )
+    panel = CameraPanel(step)
+    (panel.record,) = (await step.process(Batch.of(records_of([scene()])), KeyedState(step))).records
+    frame = panel.content()["frame"]
+    facts = dict(frame["facts"])
+    assert (facts["Camera state"], facts["gap"], facts["web"][:12]) == (
+        "good",
+        "no edge on the line",
+        "position 4.8",
+    )
+    shown = Image.open(io.BytesIO(picture_bytes(frame["picture"])))
+    assert has_colour(shown, (255, 210, 31)).sum() > 500
+
+
+def picture_bytes(address):
+    return base64.b64decode(address.partition(",")[2])
+
+
+@pytest.mark.parametrize(
+    ("tools", "message"),
+    [
+        ("tools = {}", "give at least one"),
+        ('tools.web = { type = "ruler" }', "web.type should be one of edge, width"),
+        ('tools.web = { type = "edge", from = [0, 0] }', "web.to is required"),
+        (
+            'tools.web = { type = "edge", from = [0, 0], to = [0, 50], bands = 9 }',
+            "web.bands is not a setting; did you mean band",
+        ),
+        ('tools."a b" = { type = "circle" }', "letters, digits"),
+    ],
+)
+def test_a_wrong_tool_in_a_configuration_is_named(tmp_path, tools, message):
+    flow = 'name = "p"\n[flows.line]\nsource = { type = "video", url = "a.mp4" }\n[[flows.line.steps]]'
+    (tmp_path / "p.toml").write_text(
+        f'{flow}\ntype = "measure"\n{tools}\nsink = {{ type = "file", path = "a.csv" }}'
+    )
+    with pytest.raises(InputError, match=message):
+        load_pipeline(tmp_path / "p.toml")
