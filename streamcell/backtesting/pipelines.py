@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ class StandIns:
     labels: Source | None = None
     sampled: TimeField | None = None
     arrived: TimeField | None = None
+    zone: tzinfo | None = None
+    """For the report's dates."""
 
 
 @dataclass
@@ -89,7 +92,14 @@ def run_pipeline(
     outputs: dict[Any, list[MemorySink]] = {address: [] for address in written & read}
     whole = PipelineBacktest(bool(models))
     for flow in _writers_first(flows):
-        _replay(flow, stand_ins if flow in firsts else StandIns(), outputs, step_name, wanted, whole)
+        _replay(
+            flow,
+            stand_ins if flow in firsts else StandIns(zone=stand_ins.zone),
+            outputs,
+            step_name,
+            wanted,
+            whole,
+        )
     return whole
 
 
@@ -182,7 +192,8 @@ def _replay(
                 * model.starts_trained
             )
             time = samples[0].time
-            setting = Setting(description, rows, flow.key, time, time is not None, meter.dead_letters, own)
+            zone = stand_ins.zone or (time and time.tzinfo) or UTC
+            setting = Setting(description, rows, flow.key, zone, time is not None, meter.dead_letters, own)
             setting.names = {"flow": flow.name, "step": model.state_name}
             result = Backtest(contest, place, states, setting)
             if result.errors.scored:

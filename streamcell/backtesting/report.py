@@ -6,6 +6,8 @@ from html import escape
 from importlib.resources import files
 from itertools import islice
 
+import numpy as np
+
 from streamcell.backtesting import report_charts as charts
 from streamcell.backtesting import wording
 from streamcell.backtesting.charts import spelled_to
@@ -32,7 +34,7 @@ def page(results: Sequence[Backtest]) -> str:
 def _article(result: Backtest) -> str:
     helps = result.errors.beats(MEAN) and result.errors.beats(HOLD_LAST)
     opening, _, rest = wording.verdict(result).partition("In the second half")
-    notes = "".join(f'<p class="note">{_text(note)}.</p>' for note in result.notes)
+    notes = "".join(f'<p class="note">Note: {_text(note)}.</p>' for note in result.notes)
     agreement = _section("Agreement", "Actual across, predicted up.", charts.agreement(result))
     return f"""<article><h1>Backtest of {escape(result.target)}</h1>
 <p class="verdict {"helps" if helps else "fails"}"><b>{_text(opening)}</b>In the second half{escape(rest)}
@@ -82,8 +84,8 @@ def _effects(result: Backtest) -> str:
 
 def _misses(result: Backtest) -> str:
     (misses, keys), setting, rows = charts.worst_misses(result), result.setting, []
+    step = min(np.abs(misses["label"] - misses["value"]), default=0) / 20 or 1e-6
     for (row, time, value, _, label, _), key in zip(misses.tolist(), keys, strict=True):
-        step = min(abs(label - value), result.errors.late_rmse[result.kind] * 10) / 30 or 1e-6
         numbers = (spelled_to(number, step, abs(number)) for number in (label, value, label - value))
         when = charts.dated(result, time, "%Y-%m-%d %H:%M:%S") if setting.has_times else f"{row + 1:,.0f}"
         rows.append([*[key] * bool(setting.key), when.removesuffix(":00"), *numbers])
@@ -97,7 +99,7 @@ def _misses(result: Backtest) -> str:
     lead = "Of the values served after warming up. A wrong label looks like a miss too."
     return _section(
         "The worst misses",
-        lead + f" Times are in {charts.zone_of(result)}." * setting.has_times,
+        lead + f" Times are in {setting.zone}." * setting.has_times,
         _table(heads, rows, 10) if rows else "There were none.",
     )
 
@@ -165,7 +167,7 @@ def _series(result: Backtest) -> str:
         parts.append(charts.series(result, scored[key], not setting.key))
     return _section(
         "Predicted against actual" + ", for the worst" * bool(setting.key),
-        f"{result.target} by {f'time, in {charts.zone_of(result)}' if setting.has_times else 'row'}.",
+        f"{result.target} by {f'time, in {setting.zone}' if setting.has_times else 'row'}.",
         charts.legend([("model", "predicted"), ("band", "95% interval"), ("actual", "actual")]),
         *parts,
     )

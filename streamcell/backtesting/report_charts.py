@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta
 from html import escape
 
 import numpy as np
@@ -19,14 +19,10 @@ _MOST_DOTS = 3000
 _DAY = 86_400_000
 
 
-def zone_of(result: Backtest) -> tzinfo:
-    return (result.setting.time and result.setting.time.tzinfo) or UTC
-
-
 def dated(result: Backtest, milliseconds: float, form: str) -> str:
     try:
         moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=milliseconds)
-        return moment.astimezone(zone_of(result)).strftime(form)
+        return moment.astimezone(result.setting.zone).strftime(form)
     except (OverflowError, ValueError):
         return "no date"
 

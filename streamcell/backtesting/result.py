@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ from streamcell.operators.soft_sensor.layouts import OUTCOME_NAMES
 from streamcell.stream.errors import InputError
 from streamcell.stream.state import KeyedState
 from streamcell.stream.stored import replacing
-from streamcell.stream.times import TimeField
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Setting:
     description: str
     rows: int
     key: str | None
-    time: TimeField | None
+    zone: tzinfo
     has_times: bool
     unreadable_rows: int = 0
     notes: list[str] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import UTC, timedelta
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,7 @@ def run_plan(plan: Plan, wanted: Wanted, progress: Callable[[float], None] = lam
         _description(plan, rows.count),
         rows.count,
         plan.key,
-        plan.time,
+        (plan.time and plan.time.tzinfo) or UTC,
         plan.time is not None,
         rows.unreadable.count,
         _notes(plan, rows),

@@ -186,6 +186,7 @@ def backtest(
             row_time,
             FileSource(path=labels, **lab_saved_as) if labels else None,
             *lab_times,
+            TimeField(field="time", zone=zone).tzinfo,
         )
         terminal.show_pipeline(table, flow, step, stand_ins, outputs)
         return

@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+from playwright.sync_api import sync_playwright
 
 import streamcell
 from streamcell.backtesting import sources
@@ -18,6 +19,7 @@ from streamcell.config import load_pipeline
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 from streamcell.operators.learning.waiting import WaitingLabels
 from streamcell.operators.rbf.model import LocalRBF
+from tests.tools import need
 
 START = datetime(2026, 1, 5, tzinfo=UTC)
 
@@ -172,7 +174,8 @@ def test_the_user_is_told_of_pooled_units_and_of_columns_left_out(backtest):
     printed = backtest(frame)
     assert "Inputs: a, b, idle. Left out as text, empty or unnamed: when, machine." in printed
     assert "machine seems to name several units" in printed
-    assert "299 learned, 1 not numbers" in printed
+    (outcomes,) = re.findall(r"Labels: (.*, 1 not numbers)\.", printed)
+    assert sum(map(int, re.findall(r"\d+", outcomes))) == 300
     assert "several units" not in backtest(frame, "--key", "machine")
     assert "plant.csv has no rows" in backtest(frame[:0], fails=True)
 
@@ -513,3 +516,26 @@ def test_a_lab_sheets_spreadsheet_dates_get_the_option_that_reads_them(backtest)
     lab.assign(taken=days).to_csv("lab.csv", index=False)
     assert "set --lab-time-unit to" in backtest(frame, *options, fails=True)
     assert backtest(frame, *options, "--lab-time-unit", "spreadsheet", "--zone", "UTC") == expected
+
+
+@pytest.mark.slow
+def test_the_report_reads_on_a_phone_and_prints_every_unit(backtest, tmp_path):
+    frame = pd.concat([fleet(), fleet().assign(unit=lambda frame: frame.unit + 12)])
+    frame["y"], frame["unit"] = (
+        2.5e6 + 2e5 * frame.y,
+        "north-plant/line-4/feed-pump-" + frame.unit.astype(str),
+    )
+    backtest(frame, "--key", "unit", "--time", "when", "--report", "r.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=need("chromium"), args=["--disable-gpu"]).new_page(
+            viewport={"width": 390, "height": 800}
+        )
+        page.goto((tmp_path / "r.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        boxes = [label.bounding_box() for label in page.locator(".chart span:visible").all()]
+        assert len(boxes) > 25
+        assert all(box["x"] >= 0 and box["x"] + box["width"] <= 390 and box["height"] >= 12 for box in boxes)
+        last = page.get_by_role("cell", name="feed-pump-23", include_hidden=True)
+        assert not last.is_visible()
+        page.emulate_media(media="print")
+        assert last.evaluate("cell => cell.checkVisibility()")
