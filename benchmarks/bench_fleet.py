@@ -89,21 +89,12 @@ def accuracy(data: Path) -> None:
             rmse(served(kind, engines, sensors, share=share), engines.truth, second_half)
             for share in (False, True)
         ]
-        rows.append(
-            (
-                name,
-                shared,
-                shared / alone,
-                shared / quadratic,
-                shared / boosted,
-                new / shared,
-                fans[1] / fans[0],
-            )
-        )
+        ratios = (shared / other for other in (alone, quadratic, boosted))
+        rows.append((name, shared, *ratios, new / shared, *fans))
     print_table(
         f"{UNITS} pumps with ten labels each, scored against the truth from the sixth on",
         ["Step", "RMSE", "Over a model each", "Over a pooled quadratic", "Over pooled LightGBM",
-         "A new unit after three labels", "Turbofans, over a model each"],
+         "A new unit after three labels", "Turbofans: a model each", "Shared"],
         rows,
     )  # fmt: skip
 

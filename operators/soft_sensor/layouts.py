@@ -26,6 +26,9 @@ OUTCOME_NAMES = (
     "unknown_key",
 )
 
+CONFIRMED = len(OUTCOME_NAMES)
+"""Among the counts of outcomes: held labels that later ones have borne out."""
+
 # How a label in a row is known to be new, and not a held value.
 BY_HABIT, ALWAYS, WHEN_CHANGED, BY_FLAG, BY_MARKER = range(5)
 # How a label names its sample.

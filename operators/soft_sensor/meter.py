@@ -80,6 +80,8 @@ class TargetMeter:
     errors: Struct = field(default_factory=lambda: np.zeros(1, ERRORS)[0])
     quality_counts: np.ndarray = field(default_factory=lambda: np.zeros(len(QUALITY_NAMES), np.int64))
     label_counts: np.ndarray = field(default_factory=lambda: np.zeros(len(OUTCOME_NAMES), np.int64))
+    confirmed: int = 0
+    """The held labels that count as learned too."""
     last_label_at: float | None = None
     """When a label was last learned, as `time.time()` gave it."""
     recent: deque[Comparison] = field(default_factory=lambda: deque(maxlen=500))
@@ -90,6 +92,11 @@ class TargetMeter:
         _tally(labels, self.label_counts, self.errors, is_scored)
         if self.label_counts[LEARNED] + self.label_counts[HELD] > before:
             self.last_label_at = time.time()
+
+    def confirm(self, count: int) -> None:
+        count = min(count, int(self.label_counts[HELD]) - self.confirmed)
+        self.confirmed += count
+        self.label_counts[LEARNED] += count
 
     def compare(self, key: str, labels: Structs) -> None:
         for when, label, served, is_scored in labels[-_MOST_COMPARED:][

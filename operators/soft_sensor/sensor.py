@@ -14,8 +14,8 @@ from streamcell.operators.soft_sensor.drift import BLANK_DRIFT, BLANK_FLEET, fol
 from streamcell.operators.soft_sensor.join import Join
 from streamcell.operators.soft_sensor.layouts import (
     BLANK_STATE,
+    CONFIRMED,
     HELD,
-    LEARNED,
     SERVED,
     Struct,
     Structs,
@@ -130,10 +130,9 @@ class Sensor:
             if len(labels):
                 follow_drift(self.drifts[target], self.fleets[target], labels, rules[target]["learns"])
                 has_grown = True
-                # Held labels that these have confirmed are learned now.
                 if held[target] or HELD in labels["outcome"]:
                     suspects = held[target] + np.count_nonzero(labels["outcome"] == HELD)
-                    counts[target][LEARNED] += max(0, suspects - self.learners[target].labels_held)
+                    counts[target][CONFIRMED] += max(0, suspects - self.learners[target].labels_held)
         if has_grown:
             self._measure()
         return results

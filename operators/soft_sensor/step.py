@@ -15,9 +15,9 @@ from streamcell.operators.soft_sensor.keys import GivenUp, KeyGroups, Turn, turn
 from streamcell.operators.soft_sensor.layouts import (
     BLANK_LABEL,
     BLANK_SAMPLE,
+    CONFIRMED,
     NO_LABELS,
     NO_MODEL,
-    OUTCOME_NAMES,
     UNMATCHED,
     WITH_ID,
     filled,
@@ -51,7 +51,7 @@ class _Round:
 
     def __init__(self, targets: int, rows: int, width: int) -> None:
         self.answers = [np.empty((rows, width)) for _ in range(targets)]
-        self.counts = [np.zeros(len(OUTCOME_NAMES), np.int64) for _ in range(targets)]
+        self.counts = [np.zeros(CONFIRMED + 1, np.int64) for _ in range(targets)]
         self.decided: list[list[Decided]] = [[] for _ in range(targets)]
         self.qualities: list[Any] = []
         self.progress: list[Progress] = []
@@ -323,10 +323,11 @@ class SampleStep(StoredSensors):
             meter.quality_counts += np.bincount(qualities, minlength=len(QUALITY_NAMES))
         for meter, counts, decided in zip(self.meter.targets, done.counts, done.decided, strict=True):
             unmatched = meter.label_counts[UNMATCHED]
-            meter.label_counts += counts
+            meter.label_counts += counts[:CONFIRMED]
             if not decided:
                 continue
             meter.count(joined([NO_LABELS, *(each.labels for each in decided)]), self.estimates_label)
+            meter.confirm(int(counts[CONFIRMED]))
             for key, _, labels in decided if self._reader.waits_by_time and self.estimates_label else ():
                 meter.compare(key, labels)
             if meter.label_counts[UNMATCHED] > unmatched:

@@ -6,8 +6,9 @@ from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any
 
+from streamcell.backtesting.assessment import Setting
 from streamcell.backtesting.contest import Contest, Wanted
-from streamcell.backtesting.result import Backtest, Setting
+from streamcell.backtesting.result import Backtest
 from streamcell.backtesting.running import run
 from streamcell.config import load_pipeline
 from streamcell.connectors.codecs import written_records

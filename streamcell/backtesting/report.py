@@ -10,16 +10,16 @@ import numpy as np
 
 from streamcell.backtesting import report_charts as charts
 from streamcell.backtesting import wording
+from streamcell.backtesting.assessment import Assessment
 from streamcell.backtesting.charts import spelled_to
 from streamcell.backtesting.findings import HOLD_LAST, MEAN
-from streamcell.backtesting.result import Backtest
 from streamcell.backtesting.wording import figure
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 
 _RULES_SHOWN, _KEYS_SHOWN, _KEYS_CHARTED, _INPUTS_SHOWN = 8, 15, 3, 20
 
 
-def page(results: Sequence[Backtest]) -> str:
+def page(results: Sequence[Assessment]) -> str:
     title = escape(f"Backtest of {wording.listed(list(dict.fromkeys(result.target for result in results)))}")
     style = files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     return f"""<!doctype html>
@@ -31,7 +31,7 @@ def page(results: Sequence[Backtest]) -> str:
 """
 
 
-def _article(result: Backtest) -> str:
+def _article(result: Assessment) -> str:
     helps = result.errors.beats(MEAN) and result.errors.beats(HOLD_LAST)
     opening, _, rest = wording.verdict(result).partition("In the second half")
     notes = "".join(f'<p class="note">Note: {_text(note)}.</p>' for note in result.notes)
@@ -67,7 +67,7 @@ def _table(heads: Iterable[str], rows: Sequence[Iterable[str]], shown: int, styl
     ) + f"<details><summary>{len(rest):,} more</summary>{table(rest)}</details>" * bool(rest)
 
 
-def _effects(result: Backtest) -> str:
+def _effects(result: Assessment) -> str:
     if not result.effects:
         return ""
     used = [each.words() for each in result.effects if each.effect.is_used]
@@ -82,7 +82,7 @@ def _effects(result: Backtest) -> str:
     )  # fmt: skip
 
 
-def _misses(result: Backtest) -> str:
+def _misses(result: Assessment) -> str:
     (misses, keys), setting, rows = charts.worst_misses(result), result.setting, []
     step = min(np.abs(misses["label"] - misses["value"]), default=0) / 20 or 1e-6
     for (row, time, value, _, label, _), key in zip(misses.tolist(), keys, strict=True):
@@ -104,7 +104,7 @@ def _misses(result: Backtest) -> str:
     )
 
 
-def _errors(result: Backtest) -> str:
+def _errors(result: Assessment) -> str:
     findings, contenders = result.findings, result.errors.contenders
     longest = max(result.errors.late_rmse.values()) or 1.0
     lines = ["<tr><td></td><td></td>" + "".join(f"<th>{head}</th>" for head in wording.ERROR_HEADS) + "</tr>"]
@@ -130,7 +130,7 @@ def _errors(result: Backtest) -> str:
     )
 
 
-def _keys(result: Backtest) -> str:
+def _keys(result: Assessment) -> str:
     if not (key_name := result.setting.key):
         return ""
     rows = []
@@ -155,7 +155,7 @@ def _keys(result: Backtest) -> str:
     )
 
 
-def _series(result: Backtest) -> str:
+def _series(result: Assessment) -> str:
     setting, parts = result.setting, []
     scored = {key: found for key, found in result.findings.ranked() if found.errors.scored}
     largest = max(scored, key=lambda key: scored[key].errors.late_rmse[result.kind])
@@ -173,13 +173,13 @@ def _series(result: Backtest) -> str:
     )
 
 
-def _error_over_time(result: Backtest) -> str:
+def _error_over_time(result: Assessment) -> str:
     chart, labels = charts.error_over_time(result)
     whose = ", of all keys, by the row's number within its key" * bool(result.setting.key)
     return _section("Error over time", f"RMSE over each stretch of about {labels:,} labels{whose}.", chart)
 
 
-def _rules(result: Backtest) -> str:
+def _rules(result: Assessment) -> str:
     if "fuzzy" not in result.errors.contenders:
         return ""
     model = result.model("fuzzy", result.shown_key)
@@ -193,7 +193,7 @@ def _rules(result: Backtest) -> str:
     )
 
 
-def _running_live(result: Backtest) -> str:
+def _running_live(result: Assessment) -> str:
     if not result.setting.as_toml:
         return ""
     key, saved = result.setting.key, result.saved_as

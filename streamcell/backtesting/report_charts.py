@@ -7,9 +7,9 @@ from html import escape
 
 import numpy as np
 
+from streamcell.backtesting.assessment import Assessment
 from streamcell.backtesting.charts import Chart, Ticks, extent, round_ticks
 from streamcell.backtesting.findings import HOLD_LAST, INTERVAL, LINEAR, MEAN, KeyFindings, Trace
-from streamcell.backtesting.result import Backtest
 from streamcell.backtesting.wording import title
 from streamcell.operators.soft_sensor.layouts import Structs, joined
 
@@ -19,7 +19,7 @@ _MOST_DOTS = 3000
 _DAY = 86_400_000
 
 
-def dated(result: Backtest, milliseconds: float, form: str) -> str:
+def dated(result: Assessment, milliseconds: float, form: str) -> str:
     try:
         moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=milliseconds)
         return moment.astimezone(result.setting.zone).strftime(form)
@@ -27,7 +27,7 @@ def dated(result: Backtest, milliseconds: float, form: str) -> str:
         return "no date"
 
 
-def style_of(result: Backtest, contender: str) -> str:
+def style_of(result: Assessment, contender: str) -> str:
     return {LINEAR: "linear", HOLD_LAST: "hold", MEAN: "mean", result.kind: "model"}.get(contender, "second")
 
 
@@ -36,7 +36,7 @@ def legend(items: Iterable[tuple[str, str]]) -> str:
     return f'<p class="legend">{"".join(spans)}</p>'
 
 
-def agreement(result: Backtest) -> str:
+def agreement(result: Assessment) -> str:
     keys = result.findings.keys.values()
     labels = joined([found.labels.thinned for found in keys])
     span = extent(labels["label"], labels["value"])
@@ -47,7 +47,7 @@ def agreement(result: Backtest) -> str:
     return chart.html("Predicted against actual")
 
 
-def worst_misses(result: Backtest, count: int = 10) -> tuple[Structs, list[str]]:
+def worst_misses(result: Assessment, count: int = 10) -> tuple[Structs, list[str]]:
     """With their keys."""
     found = result.findings.keys
     misses = joined([each.misses for each in found.values()])
@@ -56,7 +56,7 @@ def worst_misses(result: Backtest, count: int = 10) -> tuple[Structs, list[str]]
     return misses[order], [keys[place] for place in order.tolist()]
 
 
-def series(result: Backtest, found: KeyFindings, with_close_up: bool) -> str:
+def series(result: Assessment, found: KeyFindings, with_close_up: bool) -> str:
     """Predicted and actual, row by row."""
     last = found.rows - 1
     close_up = min(last - _CLOSE_UP_ROWS, found.labels.latest["row"][-_CLOSE_UP_LABELS:].min())
@@ -78,7 +78,7 @@ def series(result: Backtest, found: KeyFindings, with_close_up: bool) -> str:
     return "".join(charts)
 
 
-def error_over_time(result: Backtest) -> tuple[str, int]:
+def error_over_time(result: Assessment) -> tuple[str, int]:
     """With the number of labels in each of its stretches."""
     errors, keys = result.errors, result.findings.keys
     counts, last = errors.bins["count"][:, 0], max(found.rows for found in keys.values()) - 1
@@ -103,7 +103,7 @@ def _number_ticks(first: float, last: float) -> Ticks:
     return [(at - 1, text) for at, text in round_ticks(first + 1, max(last, first + 1) + 1, 7, least_step=1)]
 
 
-def _row_ticks(result: Backtest, found: KeyFindings, first: float, last: float) -> Ticks:
+def _row_ticks(result: Assessment, found: KeyFindings, first: float, last: float) -> Ticks:
     """Rows are evenly spaced, so that a gap or a wrong date takes no room. They are named by their times."""
     rows = _since(found.served, first)
     if not result.setting.has_times:

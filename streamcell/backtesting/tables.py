@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from streamcell.backtesting.assessment import Setting
 from streamcell.backtesting.contest import Contest, Wanted
 from streamcell.backtesting.lab import Lab
 from streamcell.backtesting.plan import Plan
-from streamcell.backtesting.result import Backtest, Setting
+from streamcell.backtesting.result import Backtest
 from streamcell.backtesting.running import run
 from streamcell.backtesting.sources import TableSources
 from streamcell.backtesting.table_rows import TableRows

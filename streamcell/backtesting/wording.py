@@ -1,14 +1,9 @@
 """The sentences that the terminal and the report share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from streamcell.backtesting.assessment import Assessment
 from streamcell.backtesting.findings import HOLD_LAST, LINEAR, MEAN
-
-if TYPE_CHECKING:
-    from streamcell.backtesting.result import Backtest
 
 _TITLES = {
     "rbf": "Local RBF network",
@@ -43,11 +38,11 @@ def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
-def errors(result: Backtest, contender: str) -> tuple[float, float, float]:
+def errors(result: Assessment, contender: str) -> tuple[float, float, float]:
     return result.errors.late_rmse[contender], result.errors.rmse[contender], result.errors.mae[contender]
 
 
-def columns(result: Backtest) -> str:
+def columns(result: Assessment) -> str:
     left_out = result.setting.left_out
     return (
         f"Inputs: {listed(result.step.inputs)}."
@@ -55,7 +50,7 @@ def columns(result: Backtest) -> str:
     )
 
 
-def verdict(result: Backtest) -> str:
+def verdict(result: Assessment) -> str:
     """From the second half of the labels, which is what to expect live."""
     rmse = result.errors.late_rmse
     own = rmse[result.kind]
@@ -88,7 +83,7 @@ def verdict(result: Backtest) -> str:
     )
 
 
-def about_keys(result: Backtest) -> list[str]:
+def about_keys(result: Assessment) -> list[str]:
     if not result.setting.key:
         return []
     ranked = result.findings.ranked()
@@ -106,25 +101,25 @@ def about_keys(result: Backtest) -> list[str]:
     return lines
 
 
-def outcomes(result: Backtest) -> str:
+def outcomes(result: Assessment) -> str:
     return ", ".join(f"{count:,} {_OUTCOMES.get(name, name)}" for name, count in result.labels.items())
 
 
-def qualities(result: Backtest) -> str:
+def qualities(result: Assessment) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in result.meter.qualities.items() if count)
 
 
-def whose_model(result: Backtest) -> str:
+def whose_model(result: Assessment) -> str:
     is_one_of_many = result.setting.key and not result.step.is_shared
     return f", for {result.setting.key} {result.shown_key}" if is_one_of_many else ""
 
 
-def unused_inputs(result: Backtest) -> str:
+def unused_inputs(result: Assessment) -> str:
     names = [each.name for each in result.effects if not each.effect.is_used]
     return f"Unused: {listed(names)}." if names else ""
 
 
-def figures(result: Backtest) -> list[str]:
+def figures(result: Assessment) -> list[str]:
     """As lines of text."""
     rows = [["", *ERROR_HEADS]]
     rows += [[title(name), *map(figure, errors(result, name))] for name in result.errors.contenders]
