@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
 from pydantic import InstanceOf
@@ -37,6 +37,8 @@ class TaskContext:
     """The task will replay its log and read nothing new."""
     has_started: bool = False
     """Some task of the flow has met a usable record, so its settings are known to work."""
+    started: set[int] = field(default_factory=set)
+    """Those of this worker's tasks that have since. They share the one set."""
     stand_ins: Mapping[str, "Sink"] | None = None
     """In a dry run, what takes the place of the sink on each of the flow's routes."""
 

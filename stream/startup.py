@@ -2,8 +2,8 @@
 
 import logging
 
+from streamcell.stream.contracts import TaskContext
 from streamcell.stream.errors import StreamcellError
-from streamcell.stream.flow import Flow
 
 log = logging.getLogger("streamcell")
 
@@ -11,9 +11,9 @@ TRIAL_RECORDS = 100
 
 
 class StartupCheck:
-    def __init__(self, flow: Flow, has_started: bool) -> None:
-        self._flow = flow
-        self.has_started = has_started
+    def __init__(self, task: TaskContext, has_started: bool) -> None:
+        self._task, self._flow = task, task.flow
+        self._set(has_started or task.has_started)
         self.unusable = 0
         self._first_reason = ""
         self._error: BaseException | None = None
@@ -25,10 +25,10 @@ class StartupCheck:
     def note(self, samples: int, problem: str | None = None, error: BaseException | None = None) -> None:
         """Take a batch's outcome: why none of its samples was usable, if so, and what a step last raised."""
         # What one partition has shown of the settings holds for the others too.
-        is_proven = any(task.startup.has_started for task in self._flow.meter.tasks)
+        is_proven = bool(self._task.started)
         if problem is None or is_proven:
             # Labels and queries alone prove nothing about the samples, but what they gave need not wait.
-            self.has_started = bool(samples or (is_proven and self.unusable))
+            self._set(bool(samples or (is_proven and self.unusable)))
             return
         if not self.unusable:
             self._first_reason = problem
@@ -50,3 +50,8 @@ class StartupCheck:
             return failure
         self._error.add_note(message)
         return self._error
+
+    def _set(self, has_started: bool) -> None:
+        self.has_started = has_started
+        if has_started:
+            self._task.started.add(self._task.number)

@@ -105,7 +105,7 @@ class Task:
                 state.peek(key)
         await processor.open(stack, self.states, commits[0].positions if commits else {}, last.has_started)
         self.merge = processor.merge
-        self.startup = StartupCheck(flow, last.has_started or context.has_started)
+        self.startup = StartupCheck(context, last.has_started)
         self.outputs = Outputs(context, self.startup)
         await self.outputs.open(stack, last.marks)
         self.committer = Committer(context, identity, self.states, processor, self.outputs, self.startup)

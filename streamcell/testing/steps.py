@@ -32,11 +32,16 @@ class _RaisesOnce(Operator):
 
     def __init__(self, ids: set[str]) -> None:
         self._ids = ids
+        self._is_armed = True
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
-        if found := self._ids.intersection(batch.ids):
-            self._ids -= found
+        found = self._ids.intersection(batch.ids)
+        self._ids -= found
+        # Twice in a row would make a dead letter.
+        if found and self._is_armed:
+            self._is_armed = False
             raise RuntimeError("a passing fault")
+        batch.on_success(lambda: setattr(self, "_is_armed", True))
         return batch
 
 

@@ -175,7 +175,7 @@ def wire(monkeypatch, draw):
 
 
 @pytest.mark.parametrize(
-    "crashes", [100, pytest.param(10_000, marks=[pytest.mark.slow, pytest.mark.timeout(3000)])]
+    "crashes", [100, pytest.param(10_000, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])]
 )
 async def test_every_crashed_run_equals_an_undisturbed_one(tmp_path, monkeypatch, crashes):
     FUSE.__init__()

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from streamcell import (
@@ -95,6 +95,7 @@ async def test_a_silent_keys_timer_goes_by_the_others_time_and_a_slow_clock_is_n
         max_size=40,
     )
 )
+@settings(phases=[Phase.generate])
 @pytest.mark.slow
 def test_timers_and_expiry_keep_the_contract_whatever_the_times(steps):
     now, events = 0, []

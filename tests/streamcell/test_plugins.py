@@ -10,6 +10,7 @@ import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import grimp
 import pytest
 
 import streamcell
@@ -146,6 +147,15 @@ def test_a_users_files_may_have_the_names_of_our_folders(tmp_path):
     (tmp_path / "script.py").write_text("from streamcell import Flow, KafkaSource, LocalRBF")
     root = {"PYTHONPATH": str(EXAMPLES.parent)}
     subprocess.run([sys.executable, tmp_path / "script.py"], check=True, env=os.environ | root)
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = grimp.build_graph("streamcell", cache_dir=None)
+    left = {module: graph.find_modules_directly_imported_by(module) - {module} for module in graph.modules}
+    while leaves := [module for module, imported in left.items() if not imported & left.keys()]:
+        for module in leaves:
+            del left[module]
+    assert not [module for module in left if any(graph.chain_exists(other, module) for other in left[module])]
 
 
 async def test_a_source_hears_of_a_commit_once_the_state_is_stored_and_never_in_a_dry_run(tmp_path):
