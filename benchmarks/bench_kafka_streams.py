@@ -10,7 +10,7 @@ from benchmarks.harness import print_table
 from benchmarks.kafka_rig import backlog, new_name, one_broker, program, watch
 from tests.kafka.broker import classpath
 
-RECORDS = int(os.environ.get("RECORDS", 6_000_000))
+RECORDS = int(os.environ.get("RECORDS", 3_000_000))
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 _PEER = Path(__file__).with_name("kafka_peers") / "streams"
 
