@@ -41,7 +41,7 @@ class Join:
     """Rows `oldest` to `end` of its arrays are waiting. A labelled sample stays, for it may be corrected."""
 
     __slots__ = (
-        "_buckets", "_labels_seen", "blocks", "contexts", "end", "first_row", "nbytes", "oldest",
+        "_labels_seen", "blocks", "buckets", "contexts", "end", "first_row", "nbytes", "oldest",
         "pending", "samples", "served",
     )  # fmt: skip
 
@@ -55,7 +55,7 @@ class Join:
         """The row number, in its key, of the arrays' first row."""
         self.pending = NO_LABELS
         self._labels_seen = 0
-        self._make_room(0)
+        self.make_room(0)
 
     def take(self, new: Structs, labels: Structs, rules: Struct, is_last: bool = False) -> Structs:
         """Add samples, and labels in order of arrival. Returns the labels that are decided, in that order.
@@ -63,11 +63,11 @@ class Join:
         A label that names a row means one of these samples. The caller writes their contexts and what was served.
         """
         if self.end + len(new) > len(self.samples):
-            self._make_room(len(new))
+            self.make_room(len(new))
         start = self.end
         self.end += len(new)
         moments, self.oldest = matching.enter(
-            self.samples, self.blocks, self._buckets, rules, self.oldest, start, new
+            self.samples, self.blocks, self.buckets, rules, self.oldest, start, new
         )
         if len(labels):
             labels["serial"] = np.arange(self._labels_seen, self._labels_seen + len(labels))
@@ -77,7 +77,7 @@ class Join:
             return labels
         labels = joined([self.pending, labels])
         pending = matching.match(
-            labels, self.samples, self.served[0], self.blocks, self._buckets, rules, moments, start, is_last
+            labels, self.samples, self.served[0], self.blocks, self.buckets, rules, moments, start, is_last
         )
         if pending == len(labels):
             self.pending, labels = labels, NO_LABELS
@@ -89,8 +89,8 @@ class Join:
 
     def state(self) -> dict[str, Any]:
         rows = slice(self.oldest, self.end)
-        pending = dump_labels(self.pending)
-        pending["where"] = pending["where"] - self.oldest * (pending["kind"] == OF_ROW)
+        if pending := dump_labels(self.pending) if len(self.pending) else None:
+            pending["where"] = pending["where"] - self.oldest * (pending["kind"] == OF_ROW)
         return {
             "samples": {name: self.samples[name][rows] for name in _STORED_OF_SAMPLES},
             "served": [{name: own[name][rows] for name in SERVED.names or ()} for own in self.served],
@@ -101,7 +101,7 @@ class Join:
 
     def restore(self, state: dict[str, Any], rows_seen: int) -> None:
         count = len(state["samples"]["time"])
-        self._make_room(count)
+        self.make_room(count)
         samples = self.samples[:count]
         samples[:] = filled(BLANK_SAMPLE, count, **state["samples"])
         for served, columns in zip(self.served, state["served"], strict=True):
@@ -109,7 +109,7 @@ class Join:
                 served[name][:count] = column
         for contexts, pages in zip(self.contexts, state["contexts"], strict=True):
             contexts[:count] = contexts_of(pages) if count else 0
-        self.pending = load_labels(state["pending"], len(self.served))
+        self.pending = load_labels(state["pending"], len(self.served)) if state["pending"] else NO_LABELS
         self.end, self.first_row, self._labels_seen = count, rows_seen - count, int(state["labels_seen"])
         rows = self.pending["where"][self.pending["kind"] == OF_ROW]
         if not (
@@ -119,9 +119,9 @@ class Join:
             and (np.diff(self.pending["serial"], append=self._labels_seen) >= 1).all()
         ):
             raise InputError("its waiting samples are not valid")
-        matching.index(self.samples, self.blocks, self._buckets, 0, count)
+        matching.index(self.samples, self.blocks, self.buckets, 0, count)
 
-    def _make_room(self, extra: int) -> None:
+    def make_room(self, extra: int) -> None:
         """Move the waiting samples to the front of arrays that have room for `extra` more, and to spare."""
         rows, count = slice(self.oldest, self.end), self.end - self.oldest
         size = count + extra + max(count // 4, extra // 2, 8)
@@ -137,9 +137,9 @@ class Join:
         self.first_row += self.oldest
         self.oldest, self.end = 0, count
         self.blocks = _NO_SPAN.repeat(size // matching.BLOCK + 1)
-        self._buckets = np.full(size, -1, np.int32)
-        matching.index(self.samples, self.blocks, self._buckets, 0, count)
-        self.nbytes = sum(each.nbytes for each in (self.samples, self._buckets, *self.served, *self.contexts))
+        self.buckets = np.full(size, -1, np.int32)
+        matching.index(self.samples, self.blocks, self.buckets, 0, count)
+        self.nbytes = sum(each.nbytes for each in (self.samples, self.buckets, *self.served, *self.contexts))
 
 
 def _moved(array: Any, rows: slice, size: int) -> Any:

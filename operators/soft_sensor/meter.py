@@ -55,20 +55,28 @@ class Sizes:
     """One task's census, over the keys that have had a record since it started."""
 
     def __init__(self) -> None:
-        self.by_key: dict[str | None, Census] = {}
-        self.total = Census()
+        self.by_key: dict[str | None, list[int]] = {}
+        self._total = list(Census())
+
+    @property
+    def total(self) -> Census:
+        return Census(*self._total)
 
     def note(self, key: str | None, size: Census) -> None:
-        before, self.by_key[key] = self.by_key.get(key, _NOTHING), size
-        if size != before:
-            self.total = Census(*map(add, self.total, map(sub, size, before)))
+        before, self.by_key[key] = self.by_key.get(key, Census()), list(size)
+        self._total = list(map(add, self._total, map(sub, size, before)))
+
+    def note_waiting(self, key: str, count: int) -> None:
+        own = self.by_key[key]
+        self._total[_WAITING] += count - own[_WAITING]
+        own[_WAITING] = count
 
     def forget(self, key: str | None) -> None:
-        self.note(key, _NOTHING)
-        self.by_key.pop(key, None)
+        self.note(key, Census())
+        del self.by_key[key]
 
 
-_NOTHING = Census()
+_WAITING = Census._fields.index("waiting_samples")
 
 
 @dataclass

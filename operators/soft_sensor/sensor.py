@@ -33,6 +33,7 @@ from streamcell.operators.soft_sensor.tracking import (
     schedule_of,
     track,
     track_unlabelled,
+    track_waiting,
 )
 
 Result = tuple[Floats, Structs]
@@ -54,8 +55,8 @@ class Blueprint(NamedTuple):
 
     @property
     def is_simple(self) -> bool:
-        """One target, no lags and no join."""
-        return len(self.rules) == 1 and not (self.waits or self.features.depth)
+        """Whether `Sensor.serve` will do for samples without labels."""
+        return len(self.rules) == 1 and not (self.forecast and self.features.depth)
 
 
 class Samples(NamedTuple):
@@ -138,11 +139,27 @@ class Sensor:
         return results
 
     def serve(self, inputs: Floats, times: Floats, meta: Structs) -> Floats:
-        """`advance` for a simple sensor's samples without labels. With many keys that is most calls, of a row each."""
-        learner = self.learners[0]
-        answers = learner.advance(inputs, np.empty((len(inputs), learner.context_width)), _NOTHING_DUE, times)
-        track_unlabelled(self.label_states[0], self.blueprint.rules[0], meta, answers)
-        self.rows += len(inputs)
+        """`advance` while no label comes or waits. With many keys that is most calls, of a row each."""
+        learner, state, rules = self.learners[0], self.label_states[0], self.blueprint.rules[0]
+        join, count, cold_rows = self.join, len(inputs), 0
+        if self.history:
+            cold_rows, inputs = self.history.rows_lacking, self.history.extend(inputs)
+        self.rows += count
+        if not join:
+            answers = learner.advance(inputs, np.empty((count, learner.context_width)), _NOTHING_DUE, times)
+            track_unlabelled(state, rules, meta, answers, cold_rows)
+            return answers
+        if join.end + count > len(join.samples):
+            self.nbytes -= join.nbytes
+            join.make_room(count)
+            self.nbytes += join.nbytes
+        start = join.end
+        join.end += count
+        answers = learner.advance(inputs, join.contexts[0][: join.end], _NOTHING_DUE, times)
+        join.oldest = track_waiting(
+            state, rules, meta, answers, cold_rows, join.samples, join.served[0], join.blocks, join.buckets,
+            join.oldest, start,
+        )  # fmt: skip
         return answers
 
     def query(self, samples: Samples, horizons: Floats) -> list[Floats]:

@@ -276,9 +276,12 @@ class SampleStep(StoredSensors):
         labels_before = [0, *np.cumsum(~np.isnan(samples.values[0])).tolist()]
         for key, start, end, arrived in turns:
             sensor = self._sensor_of(state[key], common)
-            if is_simple and key in sizes.by_key and labels_before[start] == labels_before[end]:
+            join, is_quiet = sensor.join, labels_before[start] == labels_before[end] and not len(arrived)
+            if is_simple and is_quiet and key in sizes.by_key and not sensor.size.early_labels:
                 answers = sensor.serve(inputs[start:end], times[start:end], meta[start:end])
                 done.answers[0][start:end] = answers
+                if join:
+                    sizes.note_waiting(key, join.end - join.oldest)
                 if is_observed:
                     done.progress.append(
                         Progress(key, 0, sensor.rows - len(answers), meta[start:end], answers, arrived)

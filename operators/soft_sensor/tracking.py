@@ -19,6 +19,7 @@ from streamcell.operators.soft_sensor.layouts import (
     Struct,
     Structs,
 )
+from streamcell.operators.soft_sensor.matching import Rows, enter
 from streamcell.stream.quality import BAD_INPUT, GOOD, STALE, SUSPECT, WARMING_UP
 
 SCHEDULE_WIDTH = learner.SPAN + 1
@@ -171,18 +172,43 @@ def track(
                 _note_label(state, label)
         if place == len(answers):
             break
-        answer, own, sample = answers[place], served[start + done + place], samples[start + done + place]
-        _note_sample(state, rules, sample, answer, done + place < cold_rows)
-        own.value, own.deviation, own.offset = answer[VALUE], answer[DEVIATION], answer[OFFSET]
-        own.quality, own.held_last, own.mean = answer[QUALITY], state.held_last, state.mean
+        _note_sample(state, rules, samples[start + done + place], answers[place], done + place < cold_rows)
+        _note_served(served[start + done + place], state, answers[place])
 
 
 @kernel()
-def track_unlabelled(state: Struct, rules: Struct, samples: Structs, answers: Floats) -> None:
+def track_unlabelled(state: Struct, rules: Struct, samples: Structs, answers: Floats, cold_rows: int) -> None:
     """`track` for samples that have no label and will get none."""
     for place in range(len(samples)):
         state.had_gap = 1
-        _note_sample(state, rules, samples[place], answers[place], False)
+        _note_sample(state, rules, samples[place], answers[place], place < cold_rows)
+
+
+@kernel()
+def track_waiting(
+    state: Struct,
+    rules: Struct,
+    new: Structs,
+    answers: Floats,
+    cold_rows: int,
+    samples: Structs,
+    served: Structs,
+    blocks: Structs,
+    buckets: Rows,
+    oldest: int,
+    start: int,
+) -> int:
+    """`enter` and `track` for samples among which no label comes. Returns the oldest that still waits."""
+    track_unlabelled(state, rules, new, answers, cold_rows)
+    for place in range(len(new)):
+        _note_served(served[start + place], state, answers[place])
+    return enter(samples, blocks, buckets, rules, oldest, start, new)[1]
+
+
+@kernel()
+def _note_served(served: Struct, state: Struct, answer: Floats) -> None:
+    served.value, served.deviation, served.offset = answer[VALUE], answer[DEVIATION], answer[OFFSET]
+    served.quality, served.held_last, served.mean = answer[QUALITY], state.held_last, state.mean
 
 
 @kernel()

@@ -46,13 +46,21 @@ class LinearLearner:
         self._counts = [arrays[0].view(_COUNTS)[0] for arrays in (self._own, self._shared)]
         self.unit_nbytes = self._own[1].nbytes
         self.nbytes = self.unit_nbytes + self._shared[1].nbytes
-        self.outcomes = np.zeros((0, 2))
+        self.outcomes: Floats = np.zeros((0, 2))
 
     @property
     def labels_learned(self) -> int:
         return int(self._counts[0]["learned"])
 
-    def advance(self, inputs: Floats, contexts: Floats, schedule: Floats, *more: Any, **named: Any) -> Floats:
+    def advance(
+        self,
+        inputs: Floats,
+        contexts: Floats,
+        schedule: Floats,
+        times: Floats | None = None,
+        doubts: Any = None,
+        ahead: Floats | None = None,
+    ) -> Floats:
         answers, self.outcomes = np.zeros((len(inputs), ANSWER_WIDTH)), np.zeros((len(schedule), 2))
         (own, shared), (_, covariances, slopes) = self._counts, self._shared
         _advance(own, shared, self._own[1], covariances, slopes, inputs, contexts, schedule, answers)
