@@ -7,10 +7,10 @@ codec's general way, which says what is wrong.
 
 from array import array
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, repeat
-from operator import add, attrgetter, is_, itemgetter
+from operator import add, attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -213,13 +213,16 @@ def _scalars(column: Any) -> Any:
 
 
 def _json_with(rows: EncodedRows, added: dict[str, Any]) -> list[bytes] | None:
-    bodies, whole = list(map(bytes.removesuffix, rows.values, repeat(b"}"))), b"".join(rows.values)
+    def bodies() -> Iterator[bytes]:
+        return map(bytes.removesuffix, rows.values, repeat(b"}"))
+
     # Each must be one line that ends in its brace, and hold something for a comma to follow.
-    if any(map(is_, bodies, rows.values)) or b"\n" in whole or b"\r" in whole:
+    lines = b"".join(rows.values)
+    if b"\n" in lines or b"\r" in lines or set(map(itemgetter(-1), rows.values)) != {ord("}")}:
         return None
-    if rows.may_hold_empty_records and b"{" in map(bytes.strip, bodies):
+    if rows.may_hold_empty_records and b"{" in map(bytes.strip, bodies()):
         return None
-    pieces: list[Any] = [bodies]
+    pieces: list[Any] = [bodies()]
     closing = b""
     for name, column in added.items():
         opening, closing = b"%b,%b:" % (closing, _JSON.encode(name)), b""
