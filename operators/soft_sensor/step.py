@@ -1,6 +1,7 @@
 """What every model step does with a batch: it gives each key's soft sensor its turn, and reports on the labels."""
 
 import logging
+import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -44,6 +45,8 @@ HORIZON = "horizon"
 
 # From about here a batch's arithmetic takes longer than the hop to a thread and back.
 _OFF_LOOP_ROWS = 128
+# A small batch may wait for a refit. Slow batches make the next ones smaller, and must not starve the heartbeats.
+_SLOW_SECONDS, _WARY_SECONDS = 0.05, 30.0
 
 
 class _Round:
@@ -71,6 +74,7 @@ class SampleStep(StoredSensors):
         self._watch = Watch(self, None, ())
         self._writer = AnswerWriter(self)
         self._leap: float | None = None
+        self._is_slow_until = 0.0
 
     @property
     def answer_width(self) -> int:
@@ -185,10 +189,13 @@ class SampleStep(StoredSensors):
             for notice in self._watch.notices(batch):
                 log.warning("%s %s", self._reader.title, notice)
         work = self._query if batch.is_query else self._advance
-        if len(batch) + len(batch.labels_due) < _OFF_LOOP_ROWS:
+        rows, start = len(batch) + len(batch.labels_due), time.monotonic()
+        if rows < _OFF_LOOP_ROWS and start > self._is_slow_until and not batch.is_replay:
             work(batch, state)
         else:
             await off_loop(work, batch, state)
+        if (now := time.monotonic()) - start > _SLOW_SECONDS:
+            self._is_slow_until = now + _WARY_SECONDS
         return batch
 
     def finish(self, state: KeyedState) -> Batch | None:

@@ -1,4 +1,6 @@
 import logging
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -12,7 +14,17 @@ from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
 from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.stream.errors import InputError, StreamcellError
 from streamcell.stream.flow import FlowInput
-from tests.operators.soft_sensor.kit import MINUTE, START, labels, outputs, pipeline, pupil, run, source
+from tests.operators.soft_sensor.kit import (
+    MINUTE,
+    START,
+    Pupil,
+    labels,
+    outputs,
+    pipeline,
+    pupil,
+    run,
+    source,
+)
 
 
 def table(rows, seed=0):
@@ -288,3 +300,16 @@ async def test_the_published_methods_learn_late_labels(kind, options):
     sink = await run(step, samples, labels=labels(late, id="n"))
     expected = step.template.clone().predict_learn(inputs, targets, delay=5)
     np.testing.assert_array_equal(np.array(sink.column("value"), float), expected)
+
+
+async def test_after_a_slow_batch_even_small_ones_leave_the_event_loop_free(monkeypatch):
+    threads, advance = [], Pupil.advance
+
+    def slow_once(*arguments):
+        threads.append(threading.current_thread())
+        time.sleep(0.06 * (len(threads) == 1))
+        return advance(*arguments)
+
+    monkeypatch.setattr(Pupil, "advance", slow_once)
+    await run(pupil(), source(with_labels([1.0, 2.0, 3.0]), 1))
+    assert [thread is threading.current_thread() for thread in threads] == [True, False, False]
