@@ -55,7 +55,7 @@ class Broker:
 @settings
 class MQTTSource(Broker, Source):
     client_id: str
-    """Names the session. No other client may use it."""
+    """Names the session. No other client may use it, so stop the flow before `streamcell check`."""
 
     acknowledges = True
     can_replay = is_finite = False
