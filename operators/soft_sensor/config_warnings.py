@@ -15,7 +15,7 @@ from streamcell.stream.flow import Flow, ReadsFields
 
 log = logging.getLogger("streamcell")
 
-_RECORDS_FOR_POOLING = 600
+_RECORDS_FOR_POOLING, _LONGEST_TEXT = 600, 200
 _SAMPLES_FOR_FIELDS, _LABELS_FOR_FIELDS = 1000, 20
 _UNIT_NAME = re.compile(
     r"(^|[^a-z])(unit|device|machine|asset|equipment|turbine|engine|pump|well|line|site|plant|station|host|sensor)"
@@ -66,7 +66,7 @@ def pooling_notice(flow: Flow, records: Sequence[Record]) -> str | None:
 def _leaves(record: Record, prefix: str = "", depth: int = 3) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if type(value) in (str, int, float):
-            yield f"{prefix}{name}", value
+            yield f"{prefix}{name}", value[:_LONGEST_TEXT] if type(value) is str else value
         elif isinstance(value, dict) and depth:
             yield from _leaves(value, f"{prefix}{name}.", depth - 1)
 
@@ -101,7 +101,9 @@ class PoolingWatch:
         if self.is_done or not self._flow:
             return
         before = len(self._records)
-        self._records += batch.select(range(min(len(batch), _RECORDS_FOR_POOLING - before))).to_records()
+        first = batch.select(range(min(len(batch), _RECORDS_FOR_POOLING - before)))
+        # Whole records may be large.
+        self._records += (dict(_leaves(record)) for record in first.to_records())
         if any(before < count <= len(self._records) for count in (20, 100, _RECORDS_FOR_POOLING)):
             if notice := pooling_notice(self._flow, self._records):
                 log.warning("%s", notice)
