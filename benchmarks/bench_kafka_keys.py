@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from pathlib import Path
 
 import msgpack
@@ -12,6 +13,8 @@ from benchmarks.kafka_rig import backlog, flow_config, new_name, one_broker, wat
 from tests.kafka.clients import admin_client
 
 KEYS = int(os.environ.get("KEYS", "1000000"))
+# A step with next to no state leaves only what the engine and the connector spend on a key.
+STEP = os.environ.get("KEYS_STEP", "rbf")
 MODEL_MEGABYTES = 50
 LARGE_RECORDS, LARGE_BYTES = 1200, 900_000
 
@@ -21,7 +24,10 @@ async def peak(broker: str, source: str, records: int, flow: str = "") -> float:
     with flow_config(
         broker, source, name, "msgpack", inputs=2, flow=flow, sink=', fields = ["_id"]'
     ) as config:
-        config.write_text(f"model_megabytes = {MODEL_MEGABYTES}\n{config.read_text()}")
+        text = config.read_text()
+        if flow and STEP == "trace":
+            text = re.sub(r'type = "rbf"\n.*\n.*', 'type = "tests.stream.trace:Trace"\nfield = "x0"', text)
+        config.write_text(f"model_megabytes = {MODEL_MEGABYTES}\n{text}")
         async with worker(broker, name, "streamcell", "run", config) as process:
             readings = await watch(broker, name, process, records)
     async with admin_client([broker]) as admin:
@@ -41,14 +47,12 @@ async def measure(broker: str) -> list[tuple[str, float]]:
     compressed = await peak(broker, large, LARGE_RECORDS)
     keyed = await backlog(broker, KEYS, "msgpack", 2, inputs=2, keys=KEYS)
     return [
-        (f"{LARGE_RECORDS:,} compressed records of {LARGE_BYTES / 1e6} MB", compressed),
-        (f"{KEYS:,} keys on two partitions", await peak(broker, keyed, KEYS, 'key = "unit"')),
+        (f"{LARGE_RECORDS:,} compressed records of {LARGE_BYTES / 1e6} MB, `rbf`", compressed),
+        (f"{KEYS:,} keys on two partitions, `{STEP}`", await peak(broker, keyed, KEYS, 'key = "unit"')),
     ]
 
 
 def run(data: Path) -> None:
     with one_broker() as broker:
         rows = [(*row, MODEL_MEGABYTES + 500) for row in asyncio.run(measure(broker))]
-    print_table(
-        f"One `rbf` worker with model_megabytes = {MODEL_MEGABYTES}", ["Backlog", "Peak MB", "Limit"], rows
-    )
+    print_table(f"One worker with model_megabytes = {MODEL_MEGABYTES}", ["Backlog", "Peak MB", "Limit"], rows)
