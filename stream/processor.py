@@ -78,9 +78,12 @@ class Processor:
                 # Every task reads all labels and queries, and the first reports those that nobody can decode.
                 rejections, label_rejections = [] if batch.is_query else rejections, []
             if self._gate and self._gate_state is not None:
+                asked = time.monotonic()
                 batch = await self._gate.process(
                     batch.copy(batch.ledger.blank(logged is not None)), self._gate_state
                 )
+                # It waits for the broker as long for one record as for many, which must not shrink the batches.
+                start += time.monotonic() - asked
                 # A key that belongs to another task shows that the settings work.
                 samples += bool(batch.ledger.rejections)
                 rejections = rejections + batch.ledger.rejections
