@@ -19,11 +19,13 @@ from benchmarks.boundaries import (
 )
 from benchmarks.harness import print_table
 from streamcell.operators.cellular.model import SOCeNN
+from streamcell.operators.cellular.video import VideoEdges
 
 Detector = Callable[[np.ndarray, float], Mask]
 TARGETS = {"fast": 0.06, "accurate": 0.11}
 THRESHOLDS = [round(0.02 * 1.15**step, 3) for step in range(28)]
 SIGMAS = (1.5, 2.0, 2.5, 3.0, 3.5, 4.0)
+CANNY_SIGMA, CANNY_THRESHOLD = 3.0, 0.123  # its best on BSDS500
 MOTION = 15
 """A pixel is still if no luma within four pixels of it changes by more than this."""
 
@@ -109,12 +111,14 @@ def flicker(data: Path) -> None:
         lumas = [frame.to_ndarray()[: frame.height] for frame in frames]
         changes = [cv2.dilate(cv2.absdiff(*pair), np.ones((9, 9))) for pair in itertools.pairwise(lumas)]
         regions = [change <= 255 for change in changes], [change <= MOTION for change in changes]
-        for name in TARGETS:
-            ours = list(map(SOCeNN.load(name, threads=1).edges, frames))
+        for name, is_video in itertools.product(TARGETS, (True, False)):
+            network = SOCeNN.load(name, threads=1)
+            ours = list(map((VideoEdges(network) if is_video else network).edges, frames))
             density = float(np.mean([edges.mean() for edges in ours]))
             both = ours, canny_at_density(lumas, density)
+            title = name if is_video else f"{name}, frame by frame"
             rows.append(
-                [file, name, 100 * density, *(flicker_of(x, region) for region in regions for x in both)]
+                [file, title, 100 * density, *(flicker_of(x, region) for region in regions for x in both)]
             )
     header = ["Video", "Network", "Density", "Whole frame", "Canny", "Still parts", "Canny"]
     print_table(

@@ -12,8 +12,13 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import best_times, print_table
+from streamcell.operators.cellular.frames import as_raster
 from streamcell.operators.cellular.model import SOCeNN
 from streamcell.operators.cellular.simd import LANES
+from streamcell.operators.cellular.survey import survey
+from streamcell.operators.cellular.video import VideoEdges
+from streamcell.operators.cellular.watch import CameraWatch
+from streamcell.pictures.edge_maps import edges_as_png
 
 VIDEOS = ("fixed_vtest_first300.avi", "fixed_car-detection.mp4", "moving_bikes.mp4")
 TARGETS = {"fast": 2.0, "accurate": 0.5}
@@ -26,6 +31,17 @@ def read_frames(data: Path, width: int, height: int) -> list[av.VideoFrame]:
         with av.open(data / "video" / name) as video:
             chosen = itertools.islice(video.decode(video=0), 30, 121, 90)
             frames += [frame.reformat(width, height, "yuv420p", interpolation="BICUBIC") for frame in chosen]
+    return frames
+
+
+def tiled_frames(data: Path) -> list[av.VideoFrame]:
+    """1080p from mirrored copies: as sharp as the clips, with up to twice the edges of an enlarged frame."""
+    frames = []
+    for name in VIDEOS:
+        with av.open(data / "video" / name) as video:
+            rgb = next(itertools.islice(video.decode(video=0), 30, None)).to_ndarray(format="rgb24")
+        tiled = np.pad(rgb, ((0, 1080 - len(rgb)), (0, 1920 - rgb.shape[1]), (0, 0)), mode="symmetric")
+        frames.append(av.VideoFrame.from_ndarray(tiled, "rgb24").reformat(format="yuv420p"))
     return frames
 
 
@@ -46,23 +62,49 @@ def milliseconds(*contenders: tuple[Callable, Sequence], rounds: int = 25) -> li
     return [1e3 * time / len(frames) for time, (_, frames) in zip(times, contenders, strict=True)]
 
 
-def against_canny(frames: list[av.VideoFrame]) -> None:
+def against_canny(data: Path) -> None:
     cv2.setNumThreads(1)
-    networks = [(SOCeNN.load(name, threads=1).edges, frames) for name in TARGETS]
-    peer, *times = milliseconds((canny, lumas(frames)), *networks)
+    rows = []
+    for kind, frames in {"Enlarged": read_frames(data, 1920, 1080), "Tiled": tiled_frames(data)}.items():
+        networks = [(SOCeNN.load(name, threads=1).edges, frames) for name in TARGETS]
+        peer, *times = milliseconds((canny, lumas(frames)), *networks)
+        rows += [
+            [kind, name, time, peer, peer / time, TARGETS[name]]
+            for name, time in zip(TARGETS, times, strict=True)
+        ]
+    title = f"Edges at 1080p, one thread, kernels with {32 * LANES}-bit vectors"
+    print_table(title, ["Frames", "Network", "ms a frame", "Blur and Canny, ms", "Ratio", "Target"], rows)
+
+
+def watching(data: Path) -> None:
+    """A look at the camera beside the rest of the step's work. It looks five times a second, or at every frame."""
+    rows = []
+    for width, height in ((1920, 1080), (320, 240)):
+        frames, watch = read_frames(data, width, height)[:2], CameraWatch()
+        surveys, video = [survey(as_raster(frame)) for frame in frames], VideoEdges(SOCeNN.load(threads=1))
+
+        def look(watch=watch, surveys=surveys):
+            for seen in surveys:
+                watch.is_due(0.2)
+                watch.look(seen)
+
+        looks, steps = best_times(
+            look, lambda v=video, f=frames: [edges_as_png(v.edges(x, 0)) for x in f], rounds=50
+        )
+        rows.append(
+            [f"{width}x{height}", 500 * looks, 500 * steps, 100 * looks / steps / 5, 100 * looks / steps]
+        )
     print_table(
-        f"Edges at 1080p, one thread, kernels with {32 * LANES}-bit vectors",
-        ["Network", "ms a frame", "Blur and Canny, ms", "Ratio", "Target"],
-        [
-            [name, time, peer, peer / time, target]
-            for (name, target), time in zip(TARGETS.items(), times, strict=True)
-        ],
+        "The cost of `camera_state` (target 10%)",
+        ["Frame", "ms a look", "ms a frame", "% at 25 fps", "% at 5 fps"],
+        rows,
     )
 
 
 def run(data: Path) -> None:
     frames = read_frames(data, 1920, 1080)
-    against_canny(frames)
+    against_canny(data)
+    watching(data)
     if LANES > 8:
         subprocess.run([sys.executable, "-m", __name__, str(data)], env=os.environ | AVX2, check=True)
 
@@ -86,6 +128,10 @@ def run(data: Path) -> None:
             f"{name} frame": ((fast.edges, [x.reformat(format=name) for x in frames]), (canny, lumas(frames)))
             for name in ("nv12", "yuvj422p", "yuv420p10le")
         },
+        "uint16 array": (
+            (fast.edges, [x.astype(np.uint16) * 16 for x in lumas(frames)]),
+            (canny, lumas(frames)),
+        ),
         "320x240 frame": ((fast.edges, small), (canny, lumas(small))),
         "strength()": ((fast.strength, frames), (canny, lumas(frames))),
     }
@@ -96,4 +142,4 @@ def run(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    against_canny(read_frames(Path(sys.argv[1]), 1920, 1080))
+    against_canny(Path(sys.argv[1]))

@@ -9,10 +9,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 
-from benchmarks.bench_edges import canny
+from benchmarks.bench_edges import CANNY_SIGMA, CANNY_THRESHOLD, canny
 from streamcell.operators.cellular.model import SHIPPED, SOCeNN
 
-CANNY_SIGMA, CANNY_THRESHOLD = 3.0, 0.123  # its best on BSDS500
 WIDTH, GAP, HEADING = 448, 8, 40
 
 

@@ -92,22 +92,24 @@ class FrameStep(Operator):
 
     async def _fill_all(self, batch: Batch, state: KeyedState) -> Batch:
         """Several frames at once, each of which takes its turn where it needs those before it."""
-        loop, histories, turns, work = asyncio.get_running_loop(), {}, dict[str, Turn](), []
+        histories, turns, work = {key: state[key] for key in dict.fromkeys(batch.keys)}, dict[str, Turn](), []
         for key, record in zip(batch.keys, batch.records, strict=True):
-            if key not in histories:
-                histories[key] = state[key]
             turns[key] = Turn(turns.get(key))
-            work.append(loop.run_in_executor(_threads(), self._try, record, histories[key], turns[key]))
-        # No thread may still be at work on a history when a failure has it rolled back.
-        outcomes = await asyncio.shield(asyncio.gather(*work, return_exceptions=True))
-        for outcome in outcomes:
-            if outcome is not None and not isinstance(outcome, InputError):
-                raise outcome
+            work.append(functools.partial(self._try, record, histories[key], turns[key]))
+        if self._is_quick(batch):
+            problems = [job() for job in work]
+        else:
+            # No thread may still be at work on a history when a failure has it rolled back.
+            jobs = (asyncio.get_running_loop().run_in_executor(_threads(), job) for job in work)
+            problems = await asyncio.shield(asyncio.gather(*jobs))
+        for problem in problems:
+            if problem and not isinstance(problem, InputError):
+                raise problem
         for key, history in histories.items():
             state[key] = history  # it may have been spilled meanwhile
             if self.is_first and not batch.is_query:
                 batch.on_success(functools.partial(self._report, state, key, history.watch.state))
-        batch = batch.reject({row: str(problem) for row, problem in enumerate(outcomes) if problem})
+        batch = batch.reject({row: str(problem) for row, problem in enumerate(problems) if problem})
         batch.mark_suspect(
             {row: doubt for row, record in enumerate(batch.records) if (doubt := _doubt(record))}
         )
@@ -122,11 +124,23 @@ class FrameStep(Operator):
         if now == "good":
             faults.pop(key, None)
 
-    def _try(self, record: Record, history: History, turn: Turn) -> None:
+    def _try(self, record: Record, history: History, turn: Turn) -> Exception | None:
         try:
-            self._fill(record, history, turn)
+            # Among several sources, the others' records pass by.
+            if not (self._flow and len(self._flow.sources) > 1) or self._may_have_picture(record):
+                self._fill(record, history, turn)
+        except Exception as error:
+            return error
         finally:
             turn.end(_SECTIONS)
+        return None
+
+    def _is_quick(self, batch: Batch) -> bool:
+        """Whether handing the batch to a thread would take about as long as the work."""
+        return False
+
+    def _may_have_picture(self, record: Record) -> bool:
+        return (self.field or PICTURE_FIELD) in record or any(map(_is_picture, record.values()))
 
     def _pixels_of(self, picture: Picture) -> Any:
         """A few are kept for the next step that reads pictures, which need not decode them again."""

@@ -1,5 +1,6 @@
 """Arrays and video frames as the kernels read them: in place wherever their layout allows."""
 
+import functools
 import re
 import sys
 import threading
@@ -120,6 +121,7 @@ def _from_video(frame: "av.VideoFrame") -> Raster:
     return Raster(frame.height, frame.width, samples, colour, float(white), 1.0)
 
 
+@functools.cache
 def _from_yuv(bits: int, is_full_range: bool) -> NDArray[np.float64]:
     unit, white = 1 << bits - 8, (1 << bits) - 1
     luma, chroma, black = (1, 1, 0) if is_full_range else (white / 219 / unit, white / 224 / unit, 16 * unit)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamcell.operators.cellular import bands, thinning
 from streamcell.operators.cellular.exposure import Contrast, Exposure, checked, expose, transfer
 from streamcell.operators.cellular.field import Field
-from streamcell.operators.cellular.frames import Frame, Raster, as_raster
+from streamcell.operators.cellular.frames import Floats, Frame, Raster, as_raster
 from streamcell.operators.cellular.network import CellularNetwork
 from streamcell.operators.cellular.plan import Plan
 from streamcell.operators.cellular.pyramid import Pyramid
@@ -129,7 +129,7 @@ class SOCeNN:
         if isinstance(self.network, CellularNetwork):
             return thinning.strength(self.network, thinning.cell_inputs(raster, exposure))
         return bands.strength(
-            self._plan(exposure.halvings, True), raster, transfer(raster, exposure), self.threads
+            self._plan(exposure.halvings, True), raster, self._transfer(raster, exposure), self.threads
         )
 
     def edges_at(
@@ -145,10 +145,20 @@ class SOCeNN:
         if isinstance(self.network, CellularNetwork):
             return thinning.edges(self.network, thinning.cell_inputs(raster, exposure), threshold)
         plan = self._plan(exposure.halvings, False)
-        field = bands.log_odds(plan, raster, transfer(raster, exposure), self.threads, steady is not None)
+        field = bands.log_odds(
+            plan, raster, self._transfer(raster, exposure), self.threads, steady is not None
+        )
         if steady:
             steady(field, threshold)
         return bands.lines(field, plan.level, raster.height, raster.width, threshold)
+
+    def _transfer(self, raster: Raster, exposure: Exposure) -> Floats:
+        """A network that was trained without a gain gets one only where the picture is faint."""
+        is_trained_without = isinstance(self.network, Pyramid) and not self.network.is_toned
+        is_ample = raster.step and exposure.white - exposure.black > raster.white / 2
+        if is_trained_without and is_ample and exposure.overshoot:
+            exposure = Exposure(0.0, raster.white)
+        return transfer(raster, exposure)
 
     def warm_up(self) -> None:
         """Compile, or load from the cache, every kernel that `edges` and `strength` use."""

@@ -54,7 +54,6 @@ class Plan:
     """
 
     def __init__(self, pyramid: Pyramid, halvings: int, for_strength: bool) -> None:
-        self._halvings = halvings
         self._stages: list[dict[str, int]] = []
         self._reads: list[_Read] = []
         self._weights: list[Weights] = []
@@ -63,15 +62,11 @@ class Plan:
         if pyramid.is_toned:
             self._stages[self._picture(1 + halvings)]["tone"] = LUMA
             self._stages[self._picture(2 + halvings)]["tone"] = CHROMA
-        first, last, last_at = NONE, NONE, dict[int, int]()
-        for layer in pyramid.layers:
-            last = last_at[layer.level] = self._add_layer(layer, last, last_at.get(layer.level, NONE))
-            first = last if first == NONE else first
-        fine, coarse = np.split(pyramid.readout, [pyramid.layers[0].planes])
-        level = 1 + halvings
-        detail = self._add(READOUT, level, 1, np.append(fine, np.float32(0)), previous=first)
-        context = self._add(READOUT, level + 1, 1, coarse, previous=last)
-        field = self._add(SPREAD, level, 1, source=context, drive=detail)
+        level, self._read_outs = 1 + halvings, list[tuple[int, int]]()
+        field = self._add_pyramid(pyramid, halvings, 1 - pyramid.coarse_share)
+        if pyramid.coarse_share:
+            coarse = self._add_pyramid(pyramid, halvings + 1, pyramid.coarse_share)
+            field = self._add(SPREAD, level, 1, source=coarse, drive=field)
         while for_strength and level > 1:
             level -= 1
             field = self._add(SPREAD, level, 1, source=field)
@@ -82,13 +77,28 @@ class Plan:
         """Of the frame, in a band. Each works out some of its neighbours' again, so thinner ones gain nothing."""
         self._set_leads()
         # Read out at once, one plane waits for the coarse layers in place of all the first layer's.
-        self._stages[detail]["lead"] = self._stages[first]["lead"]
+        for detail, first in self._read_outs:
+            self._stages[detail]["lead"] = self._stages[first]["lead"]
         self._set_depths()
         self.weights = np.concatenate(self._weights)
         self.band = functools.lru_cache(256)(self._band)
 
-    def _add_layer(self, layer: Layer, previous: int, skip: int) -> int:
-        level, planes = layer.level + self._halvings, layer.planes
+    def _add_pyramid(self, pyramid: Pyramid, halvings: int, share: float) -> int:
+        """Gives the stage that holds that `share` of its log-odds."""
+        first, last, last_at = NONE, NONE, dict[int, int]()
+        for layer in pyramid.layers:
+            last = last_at[layer.level] = self._add_layer(
+                layer, halvings, last, last_at.get(layer.level, NONE)
+            )
+            first = last if first == NONE else first
+        fine, coarse = np.split(np.float32(share) * pyramid.readout, [pyramid.layers[0].planes])
+        detail = self._add(READOUT, 1 + halvings, 1, np.append(fine, np.float32(0)), previous=first)
+        context = self._add(READOUT, 2 + halvings, 1, coarse, previous=last)
+        self._read_outs.append((detail, first))
+        return self._add(SPREAD, 1 + halvings, 1, source=context, drive=detail)
+
+    def _add_layer(self, layer: Layer, halvings: int, previous: int, skip: int) -> int:
+        level, planes = layer.level + halvings, layer.planes
         drive, links = NONE, [layer.previous, layer.skip]
         if previous != NONE and self._stages[previous]["level"] < level:
             previous = self._add(POOL, level, len(layer.previous), source=previous)

@@ -72,6 +72,8 @@ class Pyramid:
     readout: Weights  # the first layer's planes, the last layer's, and a bias
     is_toned: bool = False
     """Whether it sees pictures through the curve of `tone.py`."""
+    coarse_share: float = 0.0
+    """Of the log-odds, which a second pass gives, on the picture at half its size."""
 
     def __post_init__(self) -> None:
         """Kernels index by these sizes without checking them."""
@@ -89,6 +91,7 @@ class Pyramid:
                 require_weights(getattr(layer, name), shape, name)
             level, previous = layer.level, layer.planes
             planes_at[level] = layer.planes
+        _require(0 <= self.coarse_share < 1, "the coarse pass's share")
         _require(level == 2, "the last layer's level")
         require_weights(self.readout, (self.layers[0].planes + previous + 1,), "readout")
 
@@ -104,12 +107,17 @@ class Pyramid:
         layers = [
             {field.name: getattr(layer, field.name) for field in fields(layer)} for layer in self.layers
         ]
-        return {"layers": layers, "readout": self.readout, "is_toned": self.is_toned}
+        return {
+            "layers": layers,
+            "readout": self.readout,
+            "is_toned": self.is_toned,
+            "coarse_share": self.coarse_share,
+        }
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> "Pyramid":
         layers = tuple(Layer(**layer) for layer in state["layers"])
-        return cls(layers, state["readout"], bool(state.get("is_toned")))
+        return cls(layers, state["readout"], bool(state.get("is_toned")), state.get("coarse_share", 0.0))
 
 
 def require_weights(weights: NDArray[Any], shape: tuple[int, ...], name: str) -> None:

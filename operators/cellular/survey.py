@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamcell.operators.cellular.cells import grey_at, read_row
 from streamcell.operators.cellular.frames import Floats, Raster, Samples
-from streamcell.operators.cellular.simd import BLOCK, deinterleave, load
+from streamcell.operators.cellular.simd import BLOCK, deinterleave, filled, if_greater, load
 from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.simd import absolute, fma, store, total
 
@@ -18,6 +18,7 @@ _TAIL = 0.005  # of the values, at each end of the range
 _STRETCH = 32  # cells that give one estimate of the noise
 _CALM = 0.1  # the share of stretches that are taken to hold nothing but noise
 _TO_DEVIATION = 1.13  # from a stretch's mean second difference to a pixel's deviation, for white noise
+_NOISELESS = 1e-18  # but not blank
 _ZONE = 12  # values of the thumbnail, each way, that give one edge to measure
 _RISEN = 0.6
 _TO_SIGMA = 0.55  # from the span at which a Haar filter sees `_RISEN` of a Gaussian edge
@@ -118,16 +119,24 @@ def _scan(
 
 @inlined
 def _roughen(line: Floats, cells: int, out: Floats) -> None:
-    """Second differences, which a slope of the light does not raise."""
+    """Second differences, which a slope of the light does not raise. Where most are 0, the rest are edges."""
     for stretch in range((cells - 2) // _STRETCH):
-        sum_ = np.float32(0)
+        sums = rough = filled(0.0)
         for at in range(stretch * _STRETCH, (stretch + 1) * _STRETCH, BLOCK):
-            sum_ += total(absolute(fma(load(line, at + 1), -2.0, load(line, at) + load(line, at + 2))))
-        out[stretch] = sum_ * (_TO_DEVIATION / _STRETCH)
+            bends = absolute(fma(load(line, at + 1), -2.0, load(line, at) + load(line, at + 2)))
+            sums, rough = sums + bends, rough + if_greater(bends, 0.0, 1.0, 0.0)
+        out[stretch] = _deviation(total(sums), total(rough), _STRETCH)
     if 2 < cells < _STRETCH + 2:
-        out[0] = 0
+        sum_ = count = 0.0
         for at in range(cells - 2):
-            out[0] += abs(line[at] - 2 * line[at + 1] + line[at + 2]) * _TO_DEVIATION / (cells - 2)
+            bend = abs(line[at] - 2 * line[at + 1] + line[at + 2])
+            sum_, count = sum_ + bend, count + (bend > 0)
+        out[0] = _deviation(sum_, count, cells - 2)
+
+
+@inlined
+def _deviation(bends: float, rough: float, count: int) -> float:
+    return bends * _TO_DEVIATION / count if 2 * rough > count else _NOISELESS * (rough > 0)
 
 
 @lean

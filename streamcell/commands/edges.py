@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,6 +21,10 @@ def edges(
     threshold: Annotated[
         float | None, typer.Option(help="Between 0 and 1; higher gives fewer edges.")
     ] = None,
+    contrast: Annotated[
+        str,
+        typer.Option(metavar="auto|off|BLACK,WHITE", help="The greys that are stretched to black and white."),
+    ] = "auto",
     overlay: Annotated[bool, typer.Option("--overlay", help="Draw the edges on the picture.")] = False,
     strength: Annotated[bool, typer.Option("--strength", help="Write edge strength in greys.")] = False,
     scale: Annotated[float, typer.Option(help="Shrink each picture first, by this factor.")] = 1.0,
@@ -44,6 +48,7 @@ def edges(
         step = EdgeStep(
             network=network,
             threshold=threshold,
+            contrast=_contrast(contrast),
             scale=scale,
             region=region and tuple(map(int, region.split(","))),  # type: ignore[arg-type]
             encoding="strength" if strength else "png",
@@ -56,3 +61,10 @@ def edges(
             VideoSink(path=output, overlay=overlay),
             overwrite,
         )
+
+
+def _contrast(text: str) -> Any:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        return text

@@ -11,7 +11,9 @@ import pytest
 from PIL import Image
 
 from streamcell.cli import main
+from streamcell.commands.edges import edges as run_edges
 from streamcell.operators.cellular.model import SOCeNN
+from streamcell.stream.errors import InputError
 from tests.connectors.video.cameras import PASSWORD, TOKEN, USER, mjpeg, serving
 from tests.connectors.video.clips import image_file, read_clip, scene, write_clip
 
@@ -114,3 +116,14 @@ def test_a_terminal_gets_a_progress_bar():
                 shown += part
     assert b"12/12" in shown
     assert b"wrote 12 frames" in shown
+
+
+def test_a_twelve_bit_picture_has_edges_and_contrast_can_be_set(tmp_path):
+    (tmp_path / "in.png").write_bytes(image_file(scene()[..., 0].astype(np.uint16) * 16))
+    counts = []
+    for contrast in ("auto", "1000,4000", "off"):
+        run_edges(str(tmp_path / "in.png"), tmp_path / "out.png", contrast=contrast, overwrite=True)
+        counts.append(np.count_nonzero(Image.open(tmp_path / "out.png")))
+    assert min(counts[:2]) > 90 > counts[2]
+    with pytest.raises(InputError, match="--contrast: contrast must be"):
+        run_edges(str(tmp_path / "in.png"), tmp_path / "out.png", contrast="9,1", overwrite=True)

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,7 @@ def _by_gradient(
         recipe, examples, start and start[1], steps, seed, lambda step: progress("Training", step, steps)
     )
     return (
-        pyramid,
+        replace(pyramid, coarse_share=recipe.coarse_share * is_generated),
         recipe.threshold if is_generated else threshold,
         {"network": name, "steps": steps, "loss": loss} | ({"start": start[0]} if start else {}),
     )

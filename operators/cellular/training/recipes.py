@@ -24,6 +24,8 @@ class Recipe(NamedTuple):
     """The weight of flicker in the loss."""
     threshold: float
     """After training on generated scenes. Outlines in photographs are fainter than in those."""
+    coarse_share: float = 0.0
+    """After such training too. Photographs hold things of more sizes than those scenes do."""
 
 
 RECIPES = {
@@ -57,7 +59,8 @@ RECIPES = {
         scenes=4000,
         rate=0.004,
         steadiness=0.2,
-        threshold=0.11,
+        threshold=0.09,
+        coarse_share=0.2,
     ),
 }
 

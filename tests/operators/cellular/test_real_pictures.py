@@ -91,6 +91,13 @@ def test_an_enlarged_picture_is_halved_and_keeps_its_size_and_thin_closed_lines(
     )
 
 
+def test_edges_in_a_picture_without_noise_are_not_taken_for_noise():
+    board = (100 + 40 * (np.indices((96, 128)) // 24).sum(axis=0) % 80).astype(np.uint8)
+    for picture in (board, board[:40, :40]):
+        exposure = expose(as_raster(picture), "auto")
+        assert exposure.white - exposure.black < 60
+
+
 def test_a_sharp_large_picture_is_not_halved(rng):
     assert expose(as_raster(np.tile(plates(rng, hole=6)[0], (2, 3))), "auto").halvings == 0
 

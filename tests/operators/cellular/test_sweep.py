@@ -74,13 +74,18 @@ def reference_log_odds(pyramid, rgb, halvings=0):
     pictures = [np.dstack([luma, (blue - luma) / 1.772, (red - luma) / 1.402]) / 127.5]
     for _ in range(halvings):
         pictures = [pool(pictures[0])]
-    for level in range(1, 7):
+    for level in range(1, 8):
         pictures.append(picture := pool(pictures[-1]))
         held = picture[..., :1].clip(-1, 1)
         if pyramid.is_toned and level == 1:
             picture[..., :1] += 0.133 * held**3 - 0.3 * held**2
         if pyramid.is_toned and level == 2:
             picture[..., 1:] += picture[..., 1:].clip(-0.3, 0.3) * (0.2 * held**2 - 0.55 * held + 0.15)
+    own = one_pass(pyramid, pictures)
+    return own + pyramid.coarse_share * (spread(one_pass(pyramid, pictures[1:]), own.shape) - own)
+
+
+def one_pass(pyramid, pictures):
     outputs, twins, level = [], {}, 0
     for layer in pyramid.layers:
         picture = pictures[layer.level]

@@ -28,6 +28,7 @@ def test_the_kernel_computes_what_the_trainer_trains(photo):
 def test_training_goes_on_from_just_the_weights_that_a_network_has(name, photo):
     network = SOCeNN.load(name)
     again = gradient.as_pyramid(gradient.as_parameters(network.network), RECIPES[name].layers)
+    again = replace(again, coarse_share=RECIPES[name].coarse_share)
     np.testing.assert_allclose(SOCeNN(again).strength(photo), network.strength(photo).astype(int), atol=1)
 
 

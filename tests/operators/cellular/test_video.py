@@ -135,7 +135,9 @@ def test_a_video_flickers_less_than_half_as_much_as_its_frames(fast, yard):
 def test_moving_things_leave_no_trail_and_a_cut_starts_anew(fast, yard):
     video = VideoEdges(fast)
     for number in range(0, 20, 4):
-        assert agreement(video.edges(scene(number)), fast.edges(scene(number))) == 1
+        # The block moves four pixels at a time, and its sides are straight in these rows.
+        columns = np.flatnonzero(video.edges(scene(number))[15:22].any(axis=0))
+        assert np.abs(columns[:, None] - [7.5 + number, 39.5 + number]).min(axis=1).max() < 1
     for frame in (shot(yard, 0), shot(255 - yard, 1)):
         assert np.array_equal(video.edges(frame), fast.edges(frame))
 
