@@ -161,13 +161,18 @@ def crossings(rng, frames):
 
 def processes(rng, count):
     bubbles = {}
-    for name, gap in (("Bubbles apart", 5), ("Bubbles that touch", -3)):
+    scenes = (
+        ("Bubbles apart, all whole", 5, False),
+        ("Bubbles apart", 5, True),
+        ("Bubbles that touch", -3, True),
+    )
+    for name, gap, is_cut in scenes:
         bubbles[name] = []
-        for _ in range(count):
+        for _ in range(count // 2):
             size, lamp = rng.uniform(15, 37), rng.uniform(0.5, 1.1)
-            circles = scatter(rng, (240, 320), size, rng.uniform(0.1, 0.32), gap, 0.1, is_cut=True)
-            grey = photograph(discs(circles, (240, 320)), Look(200 * lamp, 100 * lamp, 2, 2, 0.8), rng)
-            is_seen = np.all((circles[:, :2] > 0) & (circles[:, :2] < (320, 240)), axis=1)
+            circles = scatter(rng, (480, 640), size, rng.uniform(0.1, 0.32), gap, 0.1, is_cut=is_cut)
+            grey = photograph(discs(circles, (480, 640)), Look(200 * lamp, 100 * lamp, 2, 2, 0.8), rng)
+            is_seen = np.all((circles[:, :2] > 0) & (circles[:, :2] < (640, 480)), axis=1)
             bubbles[name].append((grey, True, np.median(circles[is_seen, 2])))
     compare(
         "RMS error of the median bubble, px (target: half of OpenCV's)",

@@ -11,29 +11,32 @@ from numpy.typing import NDArray
 
 from streamcell.operators.cellular.cells import grey_at
 from streamcell.operators.cellular.frames import Floats, Samples
-from streamcell.operators.jit import kernel
-from streamcell.operators.measure.sampling import grey_between
+from streamcell.operators.jit import inlined, inner, kernel
+from streamcell.operators.measure.sampling import grey_between, is_plain
+from streamcell.operators.simd import load_one
 
 Doubles = NDArray[np.float64]
 Line = tuple[float, float, float, float, float, float]
 """Its start, its direction as a unit vector, its length and the band's width, in the frame's pixels."""
 
-EDGE = np.dtype([("place", np.float64), ("rise", np.float64), ("span", np.float64), ("noise", np.float64)])
+Edges = tuple[Doubles, int, float]
+"""Each one's place and rise, in two rows; the span that found them; and its noise. Records are slow to pass."""
+
 _SPANS = (2, 4, 8, 16)
+_BITS = 16
+_ONE = 1 << _BITS  # in fixed point
 _LINES = 3  # of each strip, while edges are sought
 _SURE, _CERTAIN = 5.5, 12.0  # deviations of the noise
-_STRONG, _WEAK = 0.45, 0.2
-"""Of the line's largest rise: what an edge needs if it is `_SURE`, and if it is `_CERTAIN`."""
+_STRONG, _WEAK = 0.45, 0.25
+"""Of the line's largest rise: what an edge needs if it is `_SURE`, and if it has a calm side."""
 _TO_ERROR = 1.6  # from noise over rise to the deviation of a sharp edge's place
-_PRECISE = 0.015  # pixels
+_PRECISE = 0.02  # pixels
 _RISEN = 0.72
 """A span is long enough if it sees this share of the rise that any does."""
 
 
 @kernel()
-def find_edges(
-    samples: Samples, gains: Floats, line: Line, least_rise: float, is_relative: bool
-) -> NDArray[np.void]:
+def find_edges(samples: Samples, gains: Floats, line: Line, least_rise: float, is_relative: bool) -> Edges:
     """In order, to the nearest pixel. `is_relative` leaves out those that are weak beside the strongest."""
     sums = _running_sums(samples, gains, line)
     count = sums.shape[1] - 1
@@ -46,9 +49,9 @@ def find_edges(
         if count >= 2 * span + 2:
             tops[index], noises[index] = _filter(sums, span, rises[index])
     is_clear = tops > np.maximum(_SURE * noises, least_rise)
-    edges = np.empty(count, EDGE)
+    edges = np.empty((2, count))
     if not is_clear.any():
-        return edges[:0]
+        return np.empty((2, 0)), 0, 0.0
     # The shortest span that will do keeps edges apart, but one that is barely clear would miss the weaker ones.
     index, most = 0, (tops * is_clear).max()
     while not (is_clear[index] and tops[index] >= _RISEN * most):
@@ -59,67 +62,101 @@ def find_edges(
         index += 1
     span, rise, noise, found = _SPANS[index], rises[index], noises[index], 0
     sure = max(_SURE * noise, least_rise, _STRONG * tops[index] * is_relative)
-    least = min(sure, max(_CERTAIN * noise, least_rise, _WEAK * tops[index] * is_relative))
+    weak = max(least_rise, _WEAK * tops[index] * is_relative)
     for at in range(span + 1, count - span):
-        if abs(rise[at]) > least and _is_peak(rise, at, span):
-            edge = edges[found]
-            edge.place, edge.rise, edge.span, edge.noise = at - 0.5, rise[at], span, noise
+        size = abs(rise[at])
+        if size > weak and _is_peak(rise, at, span) and (size > sure or _is_beside_calm(rise, at, span)):
+            edges[0, found], edges[1, found] = at - 0.5, rise[at]
             found += 1
-    return edges[:found]
+    return edges[:, :found].copy(), span, noise
 
 
 @kernel()
 def _running_sums(samples: Samples, gains: Floats, line: Line) -> Doubles:
-    """Of each strip's profile, from the nearest pixels."""
+    """Of the profiles of the first strip, the whole band and the last strip, from the nearest pixels."""
     x, y, right, down, length, band = line
-    sums, base = np.zeros((3, int(length) + 2)), grey_at(samples, gains, int(y), int(x))
+    count, base, plane = int(length) + 1, grey_at(samples, gains, int(y), int(x)), samples[0]
+    sums, profiles = np.zeros((3, count + 1)), np.zeros((3, count), np.float32)
+    across, along = round(right * _ONE), round(down * _ONE)
     for index in range(3 * _LINES):
-        aside, own = ((index + 0.5) / (3 * _LINES) - 0.5) * band, sums[index // _LINES]
-        # Fixed point, with 16 bits of fraction.
-        column, row = int((x - aside * down + 0.5) * 65536), int((y + aside * right + 0.5) * 65536)
-        across, along = round(right * 65536), round(down * 65536)
-        for at in range(len(own) - 1):
-            own[at + 1] += grey_at(samples, gains, row + at * along >> 16, column + at * across >> 16) - base
-    for own in sums:
-        total = 0.0
-        for at in range(len(own)):
-            total += own[at]
-            own[at] = total / _LINES
+        aside, own = ((index + 0.5) / (3 * _LINES) - 0.5) * band, profiles[index // _LINES]
+        column, row = int((x - aside * down + 0.5) * _ONE), int((y + aside * right + 0.5) * _ONE)
+        last_column, last_row = column + (count - 1) * across, row + (count - 1) * along
+        is_inside = max(column, last_column) < samples[5] * _ONE and max(row, last_row) < len(plane) * _ONE
+        if is_plain(samples) and is_inside and min(column, last_column, row, last_row) >= 0:
+            gain, offset, stride = gains[0], gains[3] - base, plane.shape[1]
+            for at in range(count):
+                pixel = (row + at * along >> _BITS) * stride + (column + at * across >> _BITS)
+                own[at] += np.float32(load_one(plane, pixel)) * gain + offset
+        else:
+            for at in range(count):
+                own[at] += (
+                    grey_at(samples, gains, row + at * along >> _BITS, column + at * across >> _BITS) - base
+                )
+    first = middle = last = 0.0
+    for at in range(count):
+        first, middle, last = first + profiles[0, at], middle + profiles[1, at], last + profiles[2, at]
+        sums[0, at + 1], sums[2, at + 1] = first * (1 / _LINES), last * (1 / _LINES)
+        sums[1, at + 1] = (first + middle + last) * (1 / (3 * _LINES))
     return sums
 
 
 @kernel()
 def _filter(sums: Doubles, span: int, rise: Floats) -> tuple[float, float]:
     """Fill `rise`, less the slope of the light. Gives its largest peak and its noise."""
-    places = sums.shape[1] - 2 * span
-    first, middle, last = sums[0], sums[1], sums[2]
-    for at in range(places):
-        rise[at + span] = (_haar(first, at, span) + _haar(middle, at, span) + _haar(last, at, span)) / 3
-    picks = np.arange(0, places, max(1, places // 64))
-    unlike, slopes = np.empty(len(picks), np.float32), np.empty(len(picks), np.float32)
-    for index, at in enumerate(picks):
-        unlike[index], slopes[index] = abs(_haar(first, at, span) - _haar(last, at, span)), rise[at + span]
-    unlike.sort()
+    places, own = sums.shape[1] - 2 * span, rise[span:]
+    before, middle, after = sums[1], sums[1, span:], sums[1, 2 * span :]
+    pitch = max(1, places // 48)
+    unlike, slopes = np.empty(places // pitch, np.float32), np.empty(places // pitch, np.float32)
+    for index in range(len(unlike)):
+        unlike[index] = abs(_haar(sums[0], index * pitch, span) - _haar(sums[2], index * pitch, span))
+        slopes[index] = _haar(before, index * pitch, span)
     # Three strips' mean has a sixth of the variance of two strips' difference. On a long line, a rough belt may
     # be only a part, and edges are few enough to look further up than the median.
-    noise = unlike[len(picks) // 2] * 1.48 / math.sqrt(6)
+    noise = _quantile(unlike, 0.5) * 1.48 / math.sqrt(6)
     if places > 24 * span:
-        noise = max(noise, unlike[int(0.85 * len(picks))] / 1.44 / math.sqrt(6))
-    if places > 8 * span:
-        rise[span : span + places] -= np.median(slopes)
-    top = 0.0
-    for at in range(span + 1, span + places - 1):
-        if abs(rise[at]) > top and _is_peak(rise, at, 1):
-            top = abs(rise[at])
-    return top, noise
+        noise = max(noise, _quantile(unlike, 0.85) / 1.44 / math.sqrt(6))
+    slope, top = _quantile(slopes, 0.5) if places > 8 * span else 0.0, np.float32(0)
+    for at in range(places):
+        own[at] = (after[at] - 2 * middle[at] + before[at]) * (1 / span) - slope
+    for at in range(1, places - 1):
+        size = abs(own[at])
+        if size > top and size >= abs(own[at + 1]) and size >= abs(own[at - 1]):
+            top = size
+    return float(top), noise
 
 
-@kernel(inline="always")
+@inner
+def _quantile(values: Floats, share: float) -> float:
+    """By counting ranks, which for so few is quicker than a sort, to run and to compile."""
+    found = -np.inf
+    for value in values:
+        below = 0
+        for index in range(len(values)):
+            below += values[index] < value
+        found = max(found, value if below <= share * len(values) else -np.inf)
+    return found
+
+
+@inlined
 def _haar(sums: Doubles, start: int, span: int) -> float:
     return float(sums[start + 2 * span] - 2 * sums[start + span] + sums[start]) * (1 / span)
 
 
-@kernel()
+@inner
+def _is_beside_calm(rise: Floats, at: int, span: int) -> bool:
+    """Whether it stands far above the ripple on one side, as a dull part's outline does on a plain ground."""
+    for way in (-1, 1):
+        square, count = 0.0, 0
+        for other in range(at + way * 2 * span, at + way * 18 * span, way):
+            if span <= other < len(rise) - span:
+                square, count = square + rise[other] ** 2, count + 1
+        if count >= 3 * span and rise[at] ** 2 * count > (7 + 30 * span / count) ** 2 * square:
+            return True
+    return False
+
+
+@inner
 def _is_peak(rise: Floats, at: int, reach: int) -> bool:
     sign = 1 if rise[at] > 0 else -1
     for other in range(max(0, at - reach), min(len(rise), at + reach + 1)):
@@ -129,36 +166,35 @@ def _is_peak(rise: Floats, at: int, reach: int) -> bool:
 
 
 @kernel()
-def locate(
-    samples: Samples, gains: Floats, line: Line, edges: NDArray[np.void], index: int, may_widen: bool
-) -> float:
+def locate(samples: Samples, gains: Floats, line: Line, edges: Edges, index: int, may_widen: bool) -> float:
     """How far along the line one of the edges lies, or NaN if it does not hold up.
 
     If it `may_widen`, a noisy edge that runs on straight is averaged over three times the band.
     """
-    edge, room, band = edges[index], np.inf, line[5]
+    found, span, noise = edges
+    rough, rise, room, band = found[0, index], found[1, index], np.inf, line[5]
     for other in (index - 1, index + 1):
-        if 0 <= other < len(edges):
-            room = min(room, abs(edges[other].place - edge.place))
-    widest = max(1.0, min(0.75 * edge.span, room / 5))
-    reach = int(4 * widest + edge.span) + 1
-    start, strips = int(edge.place) - reach, np.empty((3, 2 * reach + 2))
+        if 0 <= other < found.shape[1]:
+            room = min(room, abs(found[0, other] - rough))
+    widest = max(1.0, min(0.75 * span, room / 5))
+    reach = int(4 * widest + span) + 1
+    start, strips = int(rough) - reach, np.empty((3, 2 * reach + 2))
     for strip in range(3):
         _sample(samples, gains, line, start, (strip - 1) * band / 3, band / 3, 0.0, strips[strip])
     whole = (strips[0] + strips[1] + strips[2]) / 3
-    place, softness = _inflection(whole, edge.place - start, widest, edge.rise)
-    if not abs(place + start - edge.place) <= edge.span:
+    place, softness = _inflection(whole, rough - start, widest, rise)
+    if not abs(place + start - rough) <= span:
         return math.nan
     width = min(max(softness, 1.0), widest)
-    place = _inflection(whole, place, width, edge.rise)[0]
+    place = _inflection(whole, place, width, rise)[0]
     if math.isnan(place):
         return math.nan
-    error = _TO_ERROR * max(1.0, softness) * edge.noise / abs(edge.rise)
+    error = _TO_ERROR * max(1.0, softness) * noise / abs(rise)
     before, after = (
-        _inflection(strips[0], place, widest, edge.rise)[0],
-        _inflection(strips[2], place, widest, edge.rise)[0],
+        _inflection(strips[0], place, widest, rise)[0],
+        _inflection(strips[2], place, widest, rise)[0],
     )
-    bend = (before + after) / 2 - _inflection(strips[1], place, widest, edge.rise)[0]
+    bend = (before + after) / 2 - _inflection(strips[1], place, widest, rise)[0]
     # A bend that stands clear of the noise has pulled the band's mean aside by three quarters of itself.
     if abs(bend) > max(0.03, 8 * error):
         return float(start + place - 0.75 * bend)
@@ -169,22 +205,24 @@ def locate(
         and abs(slant) < 1
         and _has_room(samples, line, start + place, 1.5 * band)
     ):
+        first = max(0, int(place - 5 * width) - 2)
+        near = whole[first : int(place + 5 * width) + 4]
         for side in (-1, 1):
-            _sample(samples, gains, line, start, side * band, band, slant, whole)
-            beyond += _inflection(whole, place, width, edge.rise)[0] / 2
+            _sample(samples, gains, line, start + first, side * band, band, slant, near)
+            beyond += (first + _inflection(near, place - first, width, rise)[0]) / 2
         if abs(beyond - place) < 4.5 * error:
             place = (place + 2 * beyond) / 3
     return float(start + place)
 
 
-@kernel()
+@inner
 def _has_room(samples: Samples, line: Line, along: float, aside: float) -> bool:
     x, y = line[0] + along * line[2], line[1] + along * line[3]
     across, down = abs(aside * line[3]), abs(aside * line[2])
     return bool(across <= x + 0.5 <= samples[5] - across and down <= y + 0.5 <= len(samples[0]) - down)
 
 
-@kernel()
+@inner
 def _sample(
     samples: Samples,
     gains: Floats,
@@ -198,7 +236,7 @@ def _sample(
     """The mean profile of a strip, `middle` to the side of the line, sheared to follow an edge with that `slant`."""
     x, y, right, down = line[:4]
     lines = max(1, round(width))
-    profile[:] = 0
+    profile.fill(0)
     for index in range(lines):
         aside = middle + (index - (lines - 1) / 2) * width / lines
         for at in range(len(profile)):
@@ -206,10 +244,11 @@ def _sample(
             profile[at] += grey_between(
                 samples, gains, x + along * right - aside * down, y + along * down + aside * right
             )
-    profile /= lines
+    for at in range(len(profile)):
+        profile[at] /= lines
 
 
-@kernel()
+@inner
 def _inflection(profile: Doubles, place: float, width: float, rise: float) -> tuple[float, float]:
     """By Newton's method from `place`, under a Gaussian of that `width`. Also gives the edge's own blur."""
     for _ in range(12):

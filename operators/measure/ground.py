@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamcell.operators.cellular.cells import grey_at, read_row
 from streamcell.operators.cellular.frames import Floats, Samples
-from streamcell.operators.jit import kernel
+from streamcell.operators.jit import inner, kernel
 from streamcell.operators.measure.sampling import LEAST_STEPS, View
 from streamcell.pictures.regions import Region
 
@@ -135,7 +135,7 @@ def _fit(
     return fitted, best
 
 
-@kernel()
+@inner
 def _weigh(residuals: Doubles, used: Doubles, side: int, tolerance: float) -> None:
     """Drop what lies far off on the objects' `side`, or on either. "Far" shrinks as the fit closes in."""
     spread = 0.0

@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
-from streamcell.operators.measure.caliper import Line, find_edges, locate
+from streamcell.operators.measure.caliper import Edges, Line, find_edges, locate
 from streamcell.operators.measure.reading import Reading
 from streamcell.operators.measure.sampling import LEAST_STEPS, Point, View
 from streamcell.operators.measure.tool import End, Positive, Start, Tool, line_in_frame, require_length
@@ -46,16 +44,16 @@ class _Caliper(Tool):
         right, down = (end[0] - start[0]) / length, (end[1] - start[1]) / length
         return *start, right, down, length, (self.band or BAND) * math.sqrt(view.scales[0] * view.scales[1])
 
-    def _edges(self, view: View, line: Line) -> NDArray[np.void]:
+    def _edges(self, view: View, line: Line) -> Edges:
         least = self.min_contrast or float(LEAST_STEPS * view.raster.step)
         return find_edges(view.raster.samples, view.gains, line, least, self.min_contrast is None)
 
-    def _facing(self, edges: NDArray[np.void], way: int = 1) -> list[int]:
+    def _facing(self, edges: Edges, way: int = 1) -> list[int]:
         """The numbers of the edges with the wanted polarity or, the other `way`, with its opposite."""
         sign = way * _SIGNS[self.polarity]
-        return [index for index, rise in enumerate(edges["rise"].tolist()) if sign * rise >= 0]
+        return [index for index, rise in enumerate(edges[0][1].tolist()) if sign * rise >= 0]
 
-    def _located(self, view: View, line: Line, edges: NDArray[np.void], numbers: Sequence[int]) -> Reading:
+    def _located(self, view: View, line: Line, edges: Edges, numbers: Sequence[int]) -> Reading:
         places = [
             locate(view.raster.samples, view.gains, line, edges, number, not self.band) for number in numbers
         ]
@@ -71,14 +69,17 @@ class _Caliper(Tool):
             ),
         )
 
-    def _no_edge(self, edges: NDArray[np.void]) -> Reading:
-        return self.nothing(f"no {self.polarity} edge on the line" if len(edges) else "no edge on the line")
+    def _no_edge(self, edges: Edges) -> Reading:
+        return self.nothing(
+            f"no {self.polarity} edge on the line" if edges[0].size else "no edge on the line"
+        )
 
 
 @settings
 class EdgeTool(_Caliper):
     """How far from `start` an edge crosses the line: a web's edge, or a fill level.
 
+    >>> import numpy as np
     >>> frame = np.full((40, 100), 30, np.uint8)
     >>> frame[:, 60:] = 200
     >>> round(EdgeTool(start=(10, 20), end=(90, 20)).measure(frame, mm_per_pixel=0.5).position, 2)
@@ -97,7 +98,7 @@ class EdgeTool(_Caliper):
         if not (numbers := self._facing(edges)):
             return self._no_edge(edges)
         if self.pick == "strongest":
-            numbers.sort(key=lambda number: -abs(edges["rise"][number]))
+            numbers.sort(key=lambda number: -abs(edges[0][1, number]))
         return self._located(view, line, edges, [numbers[-(self.pick == "last")]])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.cellular.frames import Floats, Samples
-from streamcell.operators.jit import kernel
+from streamcell.operators.jit import inner, kernel
 from streamcell.operators.measure.sampling import grey_between
 from streamcell.pictures.regions import Region
 
@@ -39,7 +39,7 @@ _FAINT = 0.4  # of an outline's usual slope
 
 
 def is_round(found: NDArray[np.void]) -> NDArray[np.bool_]:
-    return np.asarray(found["unround"] < 0.2 + 0.02 * found["diameter"])
+    return np.asarray(found["unround"] < 0.5 + 0.015 * found["diameter"])
 
 
 @kernel()
@@ -96,7 +96,7 @@ def measure_outlines(
     return found, outlines[:total]
 
 
-@kernel()
+@inner
 def _spread(contour: NDArray[np.int32], region: Region, coarse: Doubles) -> bool:
     """Points at even steps along a contour, as x, y and an outward normal. Gives whether it touches the border."""
     left, top, width, height = region
@@ -129,7 +129,7 @@ def _spread(contour: NDArray[np.int32], region: Region, coarse: Doubles) -> bool
     return is_cut
 
 
-@kernel()
+@inner
 def _refine(
     samples: Samples,
     gains: Floats,
@@ -170,7 +170,7 @@ def _refine(
             shift = min(max((after - before) / max(4 * best - 2 * before - 2 * after, 1e-3 * best), -1), 1)
             slopes[1, point] = (peak - _REACH - 1 + shift) * pitch
             sides, middles = sides + best * (before + after) / 2, middles + best * best
-    usual = np.sum(slopes[0, :count] ** 2) / max(np.sum(slopes[0, :count]), 1e-30)
+    usual = middles / max(slopes[0, :count].sum(), 1e-30)
     for point in range(count):
         slopes[0, point] = slopes[0, point] > _FAINT * usual
         for axis in range(2):
@@ -182,7 +182,7 @@ def _refine(
     return sign * usual * math.sqrt(math.pi * width / 2), pitch**2 * max(0.0, width - 0.4)
 
 
-@kernel()
+@inner
 def _polygon(points: Doubles) -> tuple[float, float, float]:
     """The centroid and the area. Chords cut a curve short, and those of every other point four times as much."""
     area = wider = x = y = 0.0
@@ -198,7 +198,7 @@ def _polygon(points: Doubles) -> tuple[float, float, float]:
     return left + x / (3 * area), top + y / (3 * area), max(0.0, area + (area - wider / 2) / 3) / 2
 
 
-@kernel()
+@inner
 def fit_circle(points: Doubles, weights: Doubles) -> tuple[float, float, float, float]:
     """The centre, the radius and the RMS distance, by Kasa's least squares, reweighted so that strays count less."""
     x = y = radius = 0.0

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamcell.operators.cellular.cells import grey_at
-from streamcell.operators.cellular.frames import Floats, Frame, Raster, Samples, as_raster
+from streamcell.operators.cellular.frames import RGB, Floats, Frame, Raster, Samples, as_raster
 from streamcell.operators.jit import inlined
+from streamcell.operators.simd import load_one
 
 Point = tuple[float, float]
 LEAST_STEPS = 6
@@ -48,7 +49,33 @@ def grey_between(samples: Samples, gains: Floats, x: float, y: float) -> float:
     """By bilinear interpolation."""
     column, row = math.floor(x), math.floor(y)
     right, down = x - column, y - row
-    upper_left, lower_left = grey_at(samples, gains, row, column), grey_at(samples, gains, row + 1, column)
-    upper = upper_left + right * (grey_at(samples, gains, row, column + 1) - upper_left)
-    lower = lower_left + right * (grey_at(samples, gains, row + 1, column + 1) - lower_left)
-    return float(upper + down * (lower - upper))
+    if is_plain(samples) and 0 <= column < samples[5] - 1 and 0 <= row < len(samples[0]) - 1:
+        stride = samples[0].shape[1]
+        at, plane = row * stride + column, samples[0]
+        upper_left, upper_right = np.float32(load_one(plane, at)), np.float32(load_one(plane, at + 1))
+        lower_left, lower_right = (
+            np.float32(load_one(plane, at + stride)),
+            np.float32(load_one(plane, at + stride + 1)),
+        )
+        gain, offset = gains[0], gains[3]
+    else:
+        upper_left, upper_right = (
+            grey_at(samples, gains, row, column),
+            grey_at(samples, gains, row, column + 1),
+        )
+        lower_left, lower_right = (
+            grey_at(samples, gains, row + 1, column),
+            grey_at(samples, gains, row + 1, column + 1),
+        )
+        gain, offset = np.float32(1), np.float32(0)
+    upper, lower = (
+        upper_left + right * (upper_right - upper_left),
+        lower_left + right * (lower_right - lower_left),
+    )
+    return float((upper + down * (lower - upper)) * gain + offset)
+
+
+@inlined
+def is_plain(samples: Samples) -> bool:
+    """Whether a pixel's grey is one byte, as in nearly all video."""
+    return samples[4] == 1 and samples[3] != RGB

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import kernel
+from streamcell.operators.jit import inlined, inner, kernel, lean
 
 Whole = NDArray[np.int32]
 
@@ -49,7 +49,7 @@ def shapes(
     return areas, dents, pockets
 
 
-@kernel()
+@inlined
 def _is_dent(contour: Whole, at: int, reach: int, depth: float) -> bool:
     before, after = (at - reach) % len(contour), (at + reach) % len(contour)
     across, down = contour[after, 0] - contour[before, 0], contour[after, 1] - contour[before, 1]
@@ -57,7 +57,7 @@ def _is_dent(contour: Whole, at: int, reach: int, depth: float) -> bool:
     return bool(inward > 0 and inward * inward > depth * depth * (across * across + down * down))
 
 
-@kernel()
+@inner
 def _is_pocket(hole: Whole, outline: Whole) -> bool:
     x = y = radius = square = 0.0
     for at in range(len(hole)):
@@ -90,31 +90,32 @@ def cut_necks(
     for cell in order:
         own, highest = -1, 0
         for step in around:
-            if not depth[cell + step] or basin[cell + step] < 0:
+            near = np.uint64(cell + step)
+            if not depth[near] or basin[near] < 0:
                 continue
-            other = _root(parents, basin[cell + step])
+            other = own if basin[near] == own else _root(parents, basin[near])
             if own >= 0 and other != own:
                 lower, higher = (own, other) if peaks[own] < peaks[other] else (other, own)
                 if depth[cell] + _SLACK > _NECK * peaks[lower]:
                     parents[lower] = own = other = higher
-            if depth[cell + step] > highest:
-                own, highest = other, depth[cell + step]
+            if depth[near] > highest:
+                own, highest = other, depth[near]
         if own < 0:
             own = parents[count] = count
             peaks[count], count = depth[cell], count + 1
         basin[cell] = own
-    for index in range(count):
-        parents[index] = _root(parents, index)
     for cell in cells:
-        own = parents[basin[cell]]
-        for step in around:
-            if depth[cell + step] and parents[basin[cell + step]] < own:
+        basin[cell] = _root(parents, basin[cell])
+    for cell in cells:
+        for step in (-1, -stride - 1, -stride, -stride + 1):
+            near = np.uint64(cell + step)
+            if depth[near] and basin[near] != basin[cell]:
                 flat[cell] = 0
     for cell in cells:
         depth[cell] = 0
 
 
-@kernel()
+@lean
 def _chamfer(
     mask: NDArray[np.uint8], cells: NDArray[np.intp], stride: int, depth: NDArray[np.uint16]
 ) -> None:
@@ -151,7 +152,7 @@ def _deepest_first(cells: NDArray[np.intp], depth: NDArray[np.uint16]) -> NDArra
     return order
 
 
-@kernel(inline="always")
+@inlined
 def _root(parents: Whole, basin: int) -> int:
     while parents[basin] != basin:
         parents[basin] = parents[parents[basin]]

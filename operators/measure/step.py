@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import PlainValidator
 
-from streamcell.operators.cellular.frame_step import STATE_FIELD, FrameStep, seconds_of
+from streamcell.operators.cellular.frame_step import PICTURE_FIELD, STATE_FIELD, FrameStep, seconds_of
 from streamcell.operators.cellular.frames import as_raster
 from streamcell.operators.cellular.survey import survey
 from streamcell.operators.cellular.video import History
@@ -20,6 +20,7 @@ from streamcell.operators.measure.reading import Reading
 from streamcell.operators.measure.sampling import View
 from streamcell.operators.measure.tool import Positive, Tool
 from streamcell.pictures.marks import Mark, Marked
+from streamcell.pictures.picture import Frame
 from streamcell.pictures.sequence import Turn
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.errors import InputError, SettingError
@@ -35,6 +36,7 @@ TOOLS = {
     "objects": ObjectsTool,
     "counter": CounterTool,
 }
+_MOST_QUICK = 4  # frames
 
 
 def _tools(given: Any) -> dict[str, Tool]:
@@ -69,14 +71,19 @@ class MeasureStep(FrameStep):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        kinds = [type(tool) for tool in self.tools.values()]
+        self._has_few_calipers = len(kinds) <= 2 * _MOST_QUICK and set(kinds) <= {EdgeTool, WidthTool}
+        self._names = [
+            (f"{name}_quality", f"{name}_reason", [f"{name}_{output}" for output in tool.outputs])
+            for name, tool in self.tools.items()
+        ]
         fields = [*self.added_fields, STATE_FIELD]
         if twice := [name for name in fields if fields.count(name) > 1]:
             raise InputError(f"two tools would give the field {twice[0]!r}; rename one")
 
     @property
     def added_fields(self) -> Sequence[str]:
-        ends = {name: (*tool.outputs, "quality", "reason") for name, tool in self.tools.items()}
-        return [f"{name}_{end}" for name in ends for end in ends[name]]
+        return [name for quality, reason, outputs in self._names for name in (*outputs, quality, reason)]
 
     def new_state(self, key: str | None) -> _Measuring:
         return _Measuring()
@@ -112,18 +119,24 @@ class MeasureStep(FrameStep):
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         batch = await self._fill_all(batch, state)
-        for name, tool in self.tools.items():
-            qualities = np.full(len(batch), GOOD)
+        for quality, reason, outputs in self._names:
+            qualities = []
             for row, record in enumerate(batch.records):
+                if reason not in record:
+                    qualities.append(GOOD)
+                    continue
+                is_null = record[reason] is not None
                 # A fault of the camera is the better reason for finding nothing.
-                reason, is_null = (
-                    batch.suspect.get(row, record[f"{name}_reason"]),
-                    record[f"{name}_reason"] is not None,
-                )
-                qualities[row] = BAD_INPUT if is_null else SUSPECT if reason else GOOD
-                record[f"{name}_quality"], record[f"{name}_reason"] = QUALITY_NAMES[qualities[row]], reason
-            batch.qualities.update({f"{name}_{output}": qualities for output in tool.outputs})
+                record[reason] = batch.suspect.get(row, record[reason])
+                qualities.append(BAD_INPUT if is_null else SUSPECT if record[reason] else GOOD)
+                record[quality] = QUALITY_NAMES[qualities[-1]]
+            batch.qualities.update(dict.fromkeys(outputs, np.array(qualities, np.intp)))
         return batch
+
+    def _is_quick(self, batch: Batch) -> bool:
+        pictures = batch.raw(self.field or PICTURE_FIELD)
+        is_decoded = len(pictures) <= _MOST_QUICK and all(isinstance(picture, Frame) for picture in pictures)
+        return is_decoded and self._has_few_calipers
 
     def _fill(self, record: Record, history: _Measuring, turn: Turn) -> None:  # type: ignore[override]
         field, picture = self._picture_in(record)
@@ -157,29 +170,30 @@ class MeasureStep(FrameStep):
             places = list(self.tools[name].place_marks(view))
             yield from (*places, *reading.marks())
             corner = np.min(places[0].points, axis=0)
-            words = reading.reason or "  ".join(self._spelled(reading))
+            words = reading.reason or "  ".join(map(" ".join, self._spelled(reading)))
             yield Mark(
                 "fault" if reading.reason or state != "good" else "found", [corner], f"{name}: {words}"
             )
 
     def readings_in(self, record: Record) -> list[tuple[str, str]]:
-        """Each tool's name, and its values or its reason in words."""
+        """Each value or reason, by name and in words."""
         readings = []
         for name, tool in self.tools.items():
-            values = ", ".join(self._spelled({output: record[f"{name}_{output}"] for output in tool.outputs}))
-            readings.append((name, "; ".join(filter(None, (values, record[f"{name}_reason"])))))
+            values = {output: record[f"{name}_{output}"] for output in tool.outputs}
+            readings += [(f"{name} {output}", words) for output, words in self._spelled(values)]
+            readings += [(name, reason) for reason in [record[f"{name}_reason"]] if reason]
         return readings
 
-    def _spelled(self, values: Mapping[str, Any]) -> Iterator[str]:
+    def _spelled(self, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         """Each of a tool's numbers with its name and unit."""
         for name, value in values.items():
             if isinstance(value, int):
-                yield f"{name} {value:,}"
+                yield name, f"{value:,}"
             elif name == "cover":
-                yield f"cover {value:.1%}"
+                yield name, f"{value:.1%}"
             elif isinstance(value, float):
                 digits = max(0, 2 - int(np.floor(np.log10(self.mm_per_pixel or 1) + 0.7)))
-                yield f"{name} {value:.{digits}f} {'mm' if self.mm_per_pixel else 'px'}"
+                yield name, f"{value:.{digits}f} {'mm' if self.mm_per_pixel else 'px'}"
 
 
 def _read(name: str, tool: Tool, view: View) -> Any:

@@ -21,8 +21,18 @@ _WIDTH, _WIDTH_ALONE = 640, 1280
 class CameraPanel:
     def __init__(self, step: FrameStep) -> None:
         self._step = step
-        self.record: Record | None = None
+        self._record: Record | None = None
         self._drawn: tuple[str, dict[str, Any]] | None = None
+
+    @property
+    def record(self) -> Record | None:
+        return self._record
+
+    @record.setter
+    def record(self, record: Record | None) -> None:
+        """One from a source without pictures leaves the last frame on show."""
+        if record is None or STATE_FIELD in record:
+            self._record = record
 
     def content(self) -> dict[str, Any]:
         record, drawn = self.record, self._drawn

@@ -147,10 +147,10 @@ async def test_the_live_page_gets_the_marked_picture_and_the_readings():
     (panel.record,) = (await step.process(Batch.of(records_of([scene()])), KeyedState(step))).records
     frame = panel.content()["frame"]
     facts = dict(frame["facts"])
-    assert (facts["Camera state"], facts["gap"], facts["web"][:12]) == (
+    assert (facts["Camera state"], facts["gap"], facts["web position"][:3]) == (
         "good",
         "no edge on the line",
-        "position 4.8",
+        "4.8",
     )
     shown = Image.open(io.BytesIO(picture_bytes(frame["picture"])))
     assert has_colour(shown, (255, 210, 31)).sum() > 500

@@ -71,6 +71,12 @@ def test_the_choice_of_edge(rng, tool, options, wanted):
     assert next(iter(tool(**ACROSS, **options).measure(frame).values())) == pytest.approx(wanted, abs=0.1)
 
 
+def test_a_dull_outline_counts_although_the_part_glints(rng):
+    frame = bars(rng, (80, 40), (150, 110), (160, -110), (240.5, -40))
+    frame[:, 90:230] = camera(frame[:, 90:230] + belt(rng, (120, 140), 18), rng, 0, 0)
+    assert WidthTool(**ACROSS).measure(frame).width == pytest.approx(160.5, abs=0.15)
+
+
 def test_a_narrow_gap_and_a_line_along_the_border(rng):
     frame = bars(rng, (150.2, -80), (155.5, 80))
     for row in (0, 60, 119):
