@@ -48,7 +48,10 @@ async def measure(broker: str) -> list[tuple[str, float]]:
     keyed = await backlog(broker, KEYS, "msgpack", 2, inputs=2, keys=KEYS)
     return [
         (f"{LARGE_RECORDS:,} compressed records of {LARGE_BYTES / 1e6} MB, `rbf`", compressed),
-        (f"{KEYS:,} keys on two partitions, `{STEP}`", await peak(broker, keyed, KEYS, 'key = "unit"')),
+        (
+            f"{KEYS:,} keys on two partitions, `{STEP}`",
+            await peak(broker, keyed, KEYS, f'key = "unit"\nmax_keys = {2 * KEYS}'),
+        ),
     ]
 
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
+import math
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from itertools import starmap
 
 from aiokafka import TopicPartition
@@ -12,7 +14,7 @@ from aiokafka import TopicPartition
 from streamcell.connectors.kafka.admin import END, Admin, Topic, open_admin
 from streamcell.connectors.kafka.assignment import Placement, Share
 from streamcell.connectors.kafka.claims import send_claims
-from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer
+from streamcell.connectors.kafka.clients import BrokerFault, despite_trims, offset_range, open_consumer
 from streamcell.connectors.kafka.ledger import STATE_TOPIC_ID, enter, read_ledger
 from streamcell.connectors.kafka.login import open_login
 from streamcell.connectors.kafka.open_transactions import require_all_visible
@@ -82,13 +84,14 @@ class KafkaBackend(Backend):
 
     async def prepare(self) -> None:
         """A broker that cannot be reached at the start is most likely a wrong setting. Later it is an outage."""
-        deadline = time.monotonic() + _FIRST_CONNECTION_SECONDS
+        deadline = math.inf
         while True:
             try:
                 return await self._prepare()
             except BrokerFault:
                 if time.monotonic() > deadline:
                     raise
+                deadline = min(deadline, time.monotonic() + _FIRST_CONNECTION_SECONDS)
                 await asyncio.sleep(0.5)
 
     async def check(self) -> list[str]:
@@ -127,13 +130,18 @@ class KafkaBackend(Backend):
 
     async def read(self) -> list[TaskState]:
         async with open_admin(self.kafka) as admin:
-            states = [TaskState() for _ in range(await admin.partition_count(self.names.state_topic))]
+            count = await admin.partition_count(self.names.state_topic)
+
+        async def read_task(partition: TopicPartition) -> TaskState:
+            await require_all_visible(self.kafka, partition, is_fenced=False)
+            state = TaskState()
+            async for item in StateLog(partition, 0).load(consumer):
+                state.add(item)
+            return state
+
         async with open_consumer(self.kafka, max_partition_fetch_bytes=8 * 2**20) as consumer:
-            for number, state in enumerate(states):
-                partition = TopicPartition(self.names.state_topic, number)
-                await require_all_visible(self.kafka, partition, is_fenced=False)
-                async for item in StateLog(partition, 0).load(consumer):
-                    state.add(item)
+            partitions = [TopicPartition(self.names.state_topic, number) for number in range(count)]
+            states = [await despite_trims(partial(read_task, partition)) for partition in partitions]
         if states and states[0].commits:
             # The topic keeps its partitions when a flow goes back to one task.
             return states[: states[0].commits[-1].identity["tasks"]]

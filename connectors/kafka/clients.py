@@ -3,10 +3,10 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
 
@@ -15,10 +15,13 @@ from streamcell.connectors.kafka.login import Login, open_login
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.stream.errors import StreamcellError
 
+Result = TypeVar("Result")
+
 # aiokafka retries for ever while a broker is down, so every wait has a deadline of ours.
 DEADLINE_SECONDS = 30.0
 _CONNECT = "connect to Kafka"
 _CLOSE_SECONDS = 1.0
+_MOST_REREADS = 10
 _REFUSALS = (
     errors.TopicAuthorizationFailedError,
     errors.GroupAuthorizationFailedError,
@@ -48,6 +51,10 @@ class BrokerFault(StreamcellError):
 
 class Unreachable(BrokerFault):
     """No answer came at all."""
+
+
+class Trimmed(BrokerFault):
+    """What was being read has just been deleted."""
 
 
 class NotAllowed(StreamcellError):
@@ -81,6 +88,8 @@ def _our_error(cause: BaseException, action: str, right: str) -> StreamcellError
         )
     if isinstance(cause, _UNSUPPORTED):
         return NotOffered(f"this cluster offers no way to {action} ({cause})")
+    if isinstance(cause, errors.OffsetOutOfRangeError):
+        return Trimmed(f"could not {action}: {cause}")
     if fix := _SETTINGS_AT_FAULT.get(type(cause)):
         return StreamcellError(f"could not {action}: {fix}")
     if isinstance(cause, errors.InvalidTimestampError):
@@ -162,6 +171,14 @@ async def started(
         closing = asyncio.ensure_future(asyncio.wait_for(close(), _CLOSE_SECONDS))
         closing.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.wait([closing], timeout=2 * _CLOSE_SECONDS)
+
+
+async def despite_trims(read: Callable[[], Awaitable[Result]]) -> Result:
+    """A running task deletes the start of its state partition under whoever else reads it."""
+    for _ in range(_MOST_REREADS):
+        with suppress(Trimmed):
+            return await read()
+    return await read()
 
 
 async def offset_range(

@@ -1,11 +1,12 @@
 """Whether a flow may go on from what it has stored on Kafka."""
 
 from collections.abc import Iterable
+from functools import partial
 
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from streamcell.connectors.kafka.admin import Admin
-from streamcell.connectors.kafka.clients import open_consumer
+from streamcell.connectors.kafka.clients import despite_trims, open_consumer
 from streamcell.connectors.kafka.ledger import STATE_TOPIC_ID, read_ledger
 from streamcell.connectors.kafka.open_transactions import require_all_visible
 from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
@@ -31,9 +32,8 @@ async def last_checkpoints(flow: Flow, kafka: Kafka, names: FlowNames, admin: Ad
     async with open_consumer(kafka) as consumer:
         for number in range(len(topic.partitions) if topic else 0):
             partition = TopicPartition(names.state_topic, number)
-            await require_all_visible(kafka, partition, is_fenced=False)
-            if last := await StateLog(partition, 0).last_checkpoint(consumer):
-                found[number] = last[0]
+            if last := await despite_trims(partial(_last_checkpoint, kafka, consumer, partition)):
+                found[number] = last
     tasks = found[min(found)].identity["tasks"] if found else 1
     # A whole copy of the topic, as after a move to another cluster, is as good as the original.
     if is_replaced(known_id, topic) and not found.keys() >= set(range(tasks)):
@@ -45,6 +45,14 @@ async def last_checkpoints(flow: Flow, kafka: Kafka, names: FlowNames, admin: Ad
     ):
         raise state_is_gone(flow, names)
     return found
+
+
+async def _last_checkpoint(
+    kafka: Kafka, consumer: AIOKafkaConsumer, partition: TopicPartition
+) -> Checkpoint | None:
+    await require_all_visible(kafka, partition, is_fenced=False)
+    last = await StateLog(partition, 0).last_checkpoint(consumer)
+    return last[0] if last else None
 
 
 def inputs_of(flow: Flow) -> list[str]:

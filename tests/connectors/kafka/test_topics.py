@@ -6,7 +6,7 @@ import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.protocol.admin import DeleteGroupsRequest
 
-from streamcell.connectors.kafka import open_transactions, supervisor
+from streamcell.connectors.kafka import open_transactions, state_log, supervisor
 from streamcell.connectors.kafka.admin import NO_EXPIRY, Admin, open_admin
 from streamcell.connectors.kafka.reading import replay_dead_letters
 from streamcell.connectors.kafka.source import KafkaSource
@@ -206,3 +206,23 @@ async def test_the_owners_own_open_transaction_hinders_no_reader(worker):
             return (await backend.read())[0].entries == {("s", "k"): b"committed"}
 
         await eventually(has_it, 5)
+
+
+@pytest.mark.parametrize("reader", ["read", "check"])
+async def test_a_reader_starts_again_when_the_owner_trims_under_it(
+    brokers, name, worker, monkeypatch, reader
+):
+    await produce(brokers, f"{name}-in", samples(5))
+    await run_until(worker(), brokers, name, 5)
+    read_range, backend = state_log.read_range, backend_of(worker())
+    (before,) = await backend.read()
+
+    async def trimmed_first(consumer, partition, offsets):
+        monkeypatch.setattr(state_log, "read_range", read_range)
+        await backend.rewrite([before])
+        async for part in read_range(consumer, partition, offsets):
+            yield part
+
+    monkeypatch.setattr(state_log, "read_range", trimmed_first)
+    await getattr(backend, reader)()
+    assert (await backend.read())[0].entries == before.entries != {}
