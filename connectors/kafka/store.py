@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from streamcell.connectors.kafka.admin import Admin, open_admin
 from streamcell.connectors.kafka.clients import open_consumer
 from streamcell.connectors.kafka.open_transactions import require_all_visible
-from streamcell.connectors.kafka.producer_queue import ProducerQueue, open_producer_queue
+from streamcell.connectors.kafka.producer_queue import QUEUE_BYTES, ProducerQueue, open_producer_queue
 from streamcell.connectors.kafka.settings import FlowNames, Kafka
 from streamcell.connectors.kafka.source import KafkaSource, partition_of
 from streamcell.connectors.kafka.state_log import StateLog
@@ -23,8 +23,6 @@ from streamcell.stream.threads import cancel_all
 
 log = logging.getLogger("streamcell")
 
-# A model of the default size is queued whole, so that its snapshot does not hold up the stream.
-_STATE_QUEUE_BYTES = 80 * 2**20
 _TRIM_BYTES = 2**20
 _TRIM_RETRY_SECONDS = 60.0
 
@@ -56,6 +54,7 @@ class KafkaStore(Store):
             for each in flow.feeds
             if each.role == "samples" and isinstance(each.source, KafkaSource)
         }
+        self._largest_entry = 0
         self._trimmed_at = -_TRIM_BYTES
         self._committing: asyncio.Future[None] | None = None
         self._trimming: asyncio.Future[None] | None = None
@@ -77,7 +76,9 @@ class KafkaStore(Store):
                 raise state_is_gone(self._flow, self._names)
 
     async def put(self, entry: Entry) -> None:
-        await self._transaction.wait_for_room(_STATE_QUEUE_BYTES)
+        # A large model is queued whole beside the rest, so that its snapshot does not hold up the stream.
+        await self._transaction.wait_for_room(QUEUE_BYTES + self._largest_entry)
+        self._largest_entry = max(self._largest_entry, len(entry.data))
         self.state.put(self._transaction, entry)
 
     def entries_to_rewrite(self) -> list[EntryName]:
