@@ -134,7 +134,9 @@ class AssembleStep(Operator):
         return [*self._summarised, *(f"{name}_reason" for name in (*self._tags, *self._summarised))]
 
     def attach(self, flow: Flow) -> None:
-        if clash := self._tags.keys() & {"_id", "_time", flow.key, *flow.added_fields}:
+        steps = [step.operator for step in flow.steps]
+        added = (name for step in steps[steps.index(self) :] for name in step.added_fields)
+        if clash := self._tags.keys() & {"_id", "_time", flow.key, *added}:
             raise InputError(f"tags has {min(clash)!r}, which is the key or a field that the flow adds")
         self._flow = self._values.flow = flow
         self._pooling = PoolingWatch(self, flow)

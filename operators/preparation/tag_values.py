@@ -9,6 +9,7 @@ from streamcell.stream.batch import Batch, Record
 from streamcell.stream.errors import shown
 from streamcell.stream.flow import Flow
 from streamcell.stream.intake import key_text
+from streamcell.stream.quality import QUALITY_NAMES, SUSPECT
 from streamcell.stream.times import TimeField
 from streamcell.stream.values import column_of
 
@@ -69,6 +70,8 @@ class TagValues:
             if flags and (flag := flags.flag_of(path)):
                 given = list(map(batch.raw(flag).__getitem__, rows))
                 faults = {rows[place]: flags.fault(given[place]) for place in flags.bad_rows(given)}
+            if not self._tag and (doubts := _doubts(batch, path)):
+                rows, faults = sorted({*rows, *doubts}), faults | doubts
             for row in rows:
                 value = values[row]
                 is_plain = type(value) is float and row not in faults
@@ -139,6 +142,20 @@ class TagValues:
 
 def _first_of(entries: list[Record], names: tuple[str, ...]) -> list[Any]:
     return [next((entry[name] for name in names if name in entry), None) for entry in entries]
+
+
+def _doubts(batch: Batch, path: str) -> dict[int, str]:
+    """The rows in which an earlier step gave a field that must not be learned from, or held as if it were good."""
+    if not (batch.suspect or path in batch.qualities):
+        return {}
+    qualities, doubt = batch.inherited_quality([path])[0], batch.suspect
+    return {
+        row: f"is in doubt, as {doubt[row]}"
+        if row in doubt
+        else f"has the quality {QUALITY_NAMES[qualities[row]]}"
+        for row in batch.rows_with(path)
+        if qualities[row] >= SUSPECT
+    }
 
 
 def _checked(time: int, value: object, fault: str | None) -> Value:
