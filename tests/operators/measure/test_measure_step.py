@@ -1,5 +1,8 @@
 import base64
+import csv
 import io
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from PIL import Image
 from benchmarks.edge_scenes import camera, enlarged
 from benchmarks.measure_scenes import discs
 from streamcell import (
+    AssembleStep,
     Batch,
     EdgeStep,
     Flow,
@@ -180,3 +184,31 @@ def test_a_wrong_tool_in_a_configuration_is_named(tmp_path, tools, message):
     )
     with pytest.raises(InputError, match=message):
         load_pipeline(tmp_path / "p.toml")
+
+
+async def test_readings_join_process_tags_and_a_faulty_camera_holds_nothing():
+    frames = [scene(1 if number < 8 else 3) for number in range(14)]
+    frames[4] = camera(np.full((120, 240), 50), RNG)
+    pictures = MemorySource([{"image": Frame(frame)} for frame in frames], times=range(0, 14_000, 1000))
+    tags = MemorySource([{"speed": 7.0}] * 14, times=range(0, 14_000, 1000))
+    rows = Step(AssembleStep(tags=["web_position", "speed"], every="1s", max_age="1m"), MemorySink())
+    flow = Flow("line", [pictures, tags], [Step(MeasureStep(tools=TOOLS)), rows], dead_letters=MemorySink())
+    await run(flow)
+    assert not flow.dead_letters.records
+    assert rows.sink.column("speed") == [7] * 14
+    positions = rows.sink.column("web_position")
+    assert [number for number, position in enumerate(positions) if position is None] == [4, *range(9, 14)]
+    assert (
+        rows.sink.records[-1]["web_position_reason"] == "web_position is in doubt, as the camera is blurred"
+    )
+
+
+@pytest.mark.slow
+async def test_the_example_of_a_camera_in_a_soft_sensor(tmp_path):
+    cell = runpy.run_path(str(Path(__file__).parents[3] / "examples/camera_sensor/cell.py"))
+    cell["write"](tmp_path)
+    await load_pipeline(tmp_path / "cell.toml").run()
+    rows = list(csv.DictReader((tmp_path / "grade.csv").read_text("utf-8-sig").splitlines()))
+    errors = [float(rows[number]["grade_now"]) - cell["grade"](10 * number) for number in range(540, 990)]
+    assert np.sqrt(np.mean(np.square(errors))) < 0.2
+    assert {rows[number]["grade_now_quality"] for number in cell["COVERED"]} == {"bad_input"}
