@@ -7,12 +7,18 @@ from numpy.typing import NDArray
 
 from streamcell.operators.learning.learner import Floats
 
+_FEWEST_FOR_INPUTS = 8  # labels
 _CHANCE = 1e-4  # that a sound table loses a row to the deletion test
 
 
-def wild_rows(points: Floats, labels: Floats) -> NDArray[np.bool_]:
-    """One or two rows that lie very far from the rest in any column, or from the rest's plane."""
-    is_wild = _lone_extremes(np.column_stack([points, labels])).any(axis=1)
+def wild_rows(points: Floats, labels: Floats, is_unchecked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """One or two labels that lie very far from the rest, or from the rest's plane.
+
+    The rows that `is_unchecked` came before their inputs had a history, and are judged by those too.
+    """
+    is_wild = _lone_extremes(labels[:, None])[:, 0]
+    if len(labels) >= _FEWEST_FOR_INPUTS:
+        is_wild |= is_unchecked & _lone_extremes(points).any(axis=1)
     if not is_wild.any() and len(labels) >= points.shape[1] + 5:
         is_wild[_deletions(points, labels)] = True
     return is_wild

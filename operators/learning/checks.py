@@ -111,6 +111,7 @@ def admit(
     else:
         # A freeze must not become the measure of the next one.
         was_frozen = check.last_fault == row - 1.0 and check.still > tuning.frozen_rows
+        was_frozen &= not (check.agreeing >= tuning.resting_labels and check.error_variance < 2.0)
         longest = check.longest_rest
         check.longest_rest = max(longest, min(check.still, 1.5 * longest) if was_frozen else check.still)
         check.moves += not math.isnan(check.previous)
@@ -197,11 +198,12 @@ def derived_fault(column: Record, source: Record, ring: Ring, row: float, since_
 
 
 @inlined
-def weigh_rest(check: Record, error: float, tuning: Record) -> None:
-    """Take a label's error, in usual ones, as evidence on an input that seems frozen."""
+def weigh_rest(check: Record, error: float, tuning: Record) -> bool:
+    """Take a label's error, in usual ones, as evidence on an input that seems frozen. True if all so far agree."""
     check.agreeing += 1.0
     rate, step = max(1.0 / check.agreeing, 1.0 / (check.still + 1.0)), error - check.mean_error
     check.mean_error += rate * step
     check.error_variance = (1.0 - rate) * (check.error_variance + rate * step * step)
     is_long = check.agreeing >= tuning.resting_labels and check.still >= tuning.resting_rows
     check.is_resting = is_long and check.error_variance < 4.0
+    return bool(check.error_variance + check.mean_error**2 < 4.0)

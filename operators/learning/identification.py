@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamcell.operators.jit import lean
 from streamcell.operators.learning.archive import bin_edges, bin_weights
 from streamcell.operators.learning.dynamics import Path
 from streamcell.operators.learning.learner import Floats
@@ -23,7 +24,8 @@ from streamcell.operators.learning.whitening import Whitening
 Term = tuple[Path, ...]
 """The product of these channels."""
 
-_MOST_TERMS, _MOST_PATHS_OF_INPUT, _MOST_ROUNDS = 26, 3, 4
+_MOST_TERMS, _MOST_PATHS_OF_INPUT, _MOST_ROUNDS = 26, 3, 3
+_LONGEST_DEAD_TIME = 0.75  # of the reach
 _DISTINCT_FILTERS = 60  # of one input, as the criterion counts them
 _LEAST_GAIN = 0.012  # of the squared error: less is not worth a term, however many labels show it
 _EXACT = 2e-5  # of the labels' variance: bins and float32 cannot tell smaller errors apart
@@ -50,6 +52,13 @@ def identify(job: Job) -> Finding:
     """The channels in use, less those that the labels do not need, or clearly better ones."""
     search, current = _Search(job), [Path(int(c), int(d), t) for c, d, t in job["paths"].tolist() if c >= 0]
     terms: list[Term] = [(path,) for path in current if not path.is_plain]
+    if job["is_cursory"]:
+        # One step shows whether a search could gain enough.
+        lines: list[Term] = [(path,) for path in current]
+        search.choose_noise(lines)
+        if search.squares(search.with_best_line(lines, None)) > (1 - job["least_improvement"] / 3) * search.squares(lines):
+            return Finding(current, {}, math.inf)
+        search.forget_noise()
     for _ in range(2):
         is_same = search.choose_noise(terms)
         terms = terms if is_same else search.improved(terms)
@@ -69,25 +78,54 @@ def _paths(terms: list[Term]) -> list[Path]:
     return sorted({path for term in terms for path in term})
 
 
-def _grid(edges: NDArray[np.int64], pairs: list[tuple[float, float]]) -> Grid:
+@functools.cache
+def _coarse_grid(reach: int, n_columns: int) -> Grid:
+    """To choose from. It begins with the plain input."""
+    edges = bin_edges(reach, n_columns)
+    lags = [int(lag) for lag in (edges[:-1] + edges[1:] - 1) // 2 if lag <= _LONGEST_DEAD_TIME * reach]
+    pairs = [(lag, 0.0) for lag in lags]
+    for time_constant in np.geomspace(2.5, reach / 5, 4 if reach <= 1024 else 7).tolist():
+        last = -math.inf
+        for lag in lags:
+            if lag - last >= max(0.6 * time_constant, 0.15 * lag):
+                pairs.append((last := lag, time_constant))
     dead_times, time_constants = np.array(pairs, float).T
     weights = bin_weights(edges, dead_times, time_constants)
     return Grid(dead_times, time_constants, np.where(weights > 1e-9, weights, 0).astype(np.float32))
 
 
 @functools.cache
-def _grids(reach: int, n_columns: int) -> tuple[Grid, Grid]:
-    """A coarse grid to choose from and a fine one to refine on. Each begins with the plain input."""
-    edges = bin_edges(reach, n_columns)
-    lags = [int(lag) for lag in (edges[:-1] + edges[1:] - 1) // 2 if lag <= 0.75 * reach]
-    coarse = [(float(lag), 0.0) for lag in lags]
-    for time_constant in np.geomspace(2.5, reach / 5, 4 if reach <= 1024 else 7).tolist():
-        last = -math.inf
-        for lag in lags:
-            if lag - last >= max(0.6 * time_constant, 0.15 * lag):
-                coarse.append((last := lag, time_constant))
-    time_constants = [0.0, *np.geomspace(0.6, reach / 3, 15).tolist()]
-    return _grid(edges, coarse), _grid(edges, list(itertools.product(lags, time_constants)))
+def _time_constants(reach: int) -> Floats:
+    return np.append(0.0, np.geomspace(0.5, reach / 3, 47).round(2))
+
+
+@lean
+def _best_filters(
+    gram: Floats, moments: Floats, edges: NDArray[np.int64], time_constants: Floats, found: Floats, pulls: Floats
+) -> None:
+    """For each bin, the filter with its dead time there that explains most: [what it explains, dead time, lag].
+
+    A filter is its first bin plus a share of the filter that starts at the next, so one pass scores all dead times.
+    """
+    bins, floor = len(moments), 0.0
+    for each in range(bins):
+        floor += 1e-8 * gram[each, each] + 1e-30
+    for time_constant in time_constants:
+        kept, norm, moment = math.exp(-1.0 / time_constant), 0.0, 0.0
+        for each in range(bins - 1, -1, -1):
+            width, later_norm, later_moment = edges[each + 1] - edges[each], norm, moment
+            places = min(width, 3) if time_constant else 1
+            for place in range(places - 1, -1, -1):
+                skipped = width * place // places
+                older = kept ** (width - skipped) if each < bins - 1 else 0.0
+                own = 1.0 - older
+                norm = own * own * gram[each, each] + 2.0 * own * older * pulls[each] + older * older * later_norm
+                moment = own * moments[each] + older * later_moment
+                if moment * moment > found[each, 0] * (norm + floor):
+                    found[each, 0], found[each, 2] = moment * moment / (norm + floor), time_constant
+                    found[each, 1] = edges[each] + (skipped if time_constant else (width - 1) // 2)
+            for other in range(each):
+                pulls[other] = own * gram[each, other] + older * pulls[other]
 
 
 class _Search:
@@ -96,7 +134,7 @@ class _Search:
         self._unit = float(job["labels"].std()) or 1.0
         self._labels = (job["labels"] - job["labels"].mean()) / self._unit
         self._edges = bin_edges(job["reach"], self.n_columns)
-        self._coarse, self._fine = _grids(job["reach"], self.n_columns)
+        self._coarse, self._charge = _coarse_grid(job["reach"], self.n_columns), job["term_charge"]
         self._may_lag, self._is_stated = job["may_lag"] > 0, job["is_stated"] > 0
         self._most_paths, self._finds_products = job["most_paths"], job["finds_products"]
         self._whiten = Whitening(job["intervals"])
@@ -111,21 +149,32 @@ class _Search:
             return True
         self._whiten, self._target, self._white = whiten, target, {(): target}
         self._projections: dict[frozenset[Term], tuple[Floats, Floats]] = {}
+        self._costs: dict[frozenset[Term], float] = {}
+        self._total = float(target @ target)
         self._bins = whiten(self._snapshots)
         self._norms = np.stack(
             [_squares(bins @ self._coarse.weights) for bins in self._bins.transpose(1, 0, 2)]
         )
-        self._curves = self._unchosen_curves()
+        self._curves: tuple[list[Term], NDArray[np.float32]] | None = None
         return False
+
+    def forget_noise(self) -> None:
+        self._white = {}
 
     # The criterion
 
     def squares(self, terms: list[Term]) -> float:
         residual = self._project(terms)[1]
-        return float(residual @ residual + _EXACT * self._target @ self._target + 1e-30)
+        return float(residual @ residual + _EXACT * self._total + 1e-30)
 
     def cost(self, terms: list[Term]) -> float:
         """About minus twice the logarithm of the posterior probability."""
+        key = frozenset(terms)
+        if key not in self._costs:
+            self._costs[key] = self._cost(terms)
+        return self._costs[key]
+
+    def _cost(self, terms: list[Term]) -> float:
         count, size = self._whiten.count, len(terms)
         if size + 4 > count:
             return math.inf
@@ -135,13 +184,13 @@ class _Search:
             charge += 2 * math.log(_DISTINCT_FILTERS) * (not path.is_plain)
             columns.add(path.column)
         charge += sum(max(math.log(count), _LEAST_GAIN * count) + 5.0 * (len(term) > 1) for term in terms)
-        return count * math.log(self.squares(terms)) + charge * (1 + 2 * size / (count - size))
+        return count * math.log(self.squares(terms)) + self._charge * charge * (1 + 2 * size / (count - size))
 
     def ridge_cost(self) -> float:
         """That of all plain inputs under a common prior."""
         left, sizes, _ = np.linalg.svd(self._bins[:, :, 0].astype(float), full_matrices=False)
         shrunk = 1 + np.outer(np.logspace(-2, 5, 15) / (np.mean(sizes**2) + 1e-30), sizes**2)
-        total = (1 + _EXACT) * self._target @ self._target + 1e-30
+        total = (1 + _EXACT) * self._total + 1e-30
         squares = total - (1 - 1 / shrunk) @ (self._target @ left) ** 2
         return float(
             np.min(self._whiten.count * np.log(np.maximum(squares, 1e-30)) + np.log(shrunk).sum(axis=1))
@@ -159,16 +208,20 @@ class _Search:
 
     def improved(self, terms: list[Term], among: list[Path] | None = None) -> list[Term]:
         """A local minimum of the cost. With `among`, of those channels only."""
-        for _ in range(_MOST_ROUNDS):
-            before = self.cost(terms)
+        for turn in range(1 if among is not None else _MOST_ROUNDS):
+            before, is_first = self.cost(terms), turn == 0
             terms = self._pruned(self._grown(terms, among))
             for path in _paths(terms) if among is None else ():
                 terms = min(terms, self.refined(terms, path)[0], key=self.cost)
             for path in _paths(terms) if among is None else ():
+                # Another input may do better, or one filter in place of two.
                 others = [term for term in terms if path not in term]
-                terms = min(terms, self._with_best_line(others, None), key=self.cost)
+                twins = [other for other in _paths(others) if other.column == path.column]
+                swaps = [self.refined(others, twin)[0] for twin in twins]
+                swaps += [self.with_best_line(others, None)] if is_first and (path,) in terms else []
+                terms = min([terms, *swaps], key=self.cost)
             terms = self._pruned(terms)
-            if self.cost(terms) > before - 3:
+            if self.cost(terms) > before - 10:
                 break
         return terms
 
@@ -176,7 +229,7 @@ class _Search:
         """It looks one step past a rise, since two inputs may only show together."""
         best, rises = terms, 0
         while rises < 2 and len(terms) < min(_MOST_TERMS, self._whiten.count // 3):
-            options = [self._with_best_line(terms, among)]
+            options = [self.with_best_line(terms, among)]
             if self._finds_products and self.cost(options[0]) > self.cost(terms) - 0.1 * self._whiten.count:
                 options.append(self._with_best_curve(terms, among))
             options = [
@@ -191,17 +244,18 @@ class _Search:
     def _pruned(self, terms: list[Term]) -> list[Term]:
         while terms:
             table = self._white_table(terms)
-            inverse = np.linalg.pinv(table.T @ table, hermitian=True)
+            gram = table.T @ table
+            inverse = np.linalg.inv(gram + np.diag(1e-10 * gram.diagonal() + 1e-20))
             losses = (inverse @ (self._target @ table)) ** 2 / (inverse.diagonal() + 1e-300)
             fewer = min(
-                (terms[:at] + terms[at + 1 :] for at in np.argsort(losses)[:4].tolist()), key=self.cost
+                (terms[:at] + terms[at + 1 :] for at in np.argsort(losses)[:3].tolist()), key=self.cost
             )
             if self.cost(fewer) > self.cost(terms):
                 break
             terms = fewer
         return terms
 
-    def _with_best_line(self, terms: list[Term], among: list[Path] | None) -> list[Term]:
+    def with_best_line(self, terms: list[Term], among: list[Path] | None) -> list[Term]:
         if among is not None:
             lines = [(path,) for path in among]
             return self._with_best(terms, lines, self._white_table(lines))
@@ -230,7 +284,7 @@ class _Search:
         ]
         curves = [*itertools.combinations_with_replacement(chosen, 2), *((path,) * 3 for path in chosen)]
         curves += [tuple(sorted(pair)) for pair in itertools.product(chosen[:6], unchosen)]
-        others, white = self._curves
+        others, white = self._curves = self._curves or self._unchosen_curves()
         allowed = [at for at, term in enumerate(others) if among is None or set(term) <= set(among)]
         table = np.column_stack([self._whiten(self._table(curves)), white[:, allowed]])
         return self._with_best(terms, curves + [others[at] for at in allowed], table)
@@ -261,29 +315,18 @@ class _Search:
                     part += weight * self._product(term)
             bins = self._whiten(self._snapshots[:, path.column] * slope[:, None].astype(np.float32))
             target = target - self._whiten(part - slope * self._channel(path))
-        bins = bins - basis @ (basis.T @ bins)
-        target = target - basis @ (basis.T @ target)
-        gram, moments, total = (
-            bins.T @ bins,
-            target @ bins,
-            target @ target + _EXACT * self._target @ self._target,
-        )
-
-        def costs(grid: Grid) -> Floats:
-            norms = np.einsum("bk,bk->k", gram @ grid.weights, grid.weights)
-            left = total - (moments @ grid.weights) ** 2 / (norms + 1e-9 * gram.trace() + 1e-30)
-            return self._whiten.count * np.log(np.maximum(left, 1e-30))
-
-        fine = costs(self._fine)
-        best = self._fine.path(path.column, int(fine.argmin()))
-        likely = self._fine.dead_times[fine < fine.min() + 5]
-        steps = np.array([-2, -1, 0, 1, 2]) * max(1, round(best.dead_time / 80))
-        dead_times = np.unique(np.clip(best.dead_time + steps, 0, self._edges[-1] - 1)).tolist()
-        time_constants = (best.time_constant * np.geomspace(0.7, 1.43, 9)).tolist()
-        near = _grid(self._edges, list(itertools.product(dead_times, time_constants)))
-        local = costs(near) + 1e-3 * np.abs(near.dead_times - best.dead_time)
-        best = near.path(path.column, int(local.argmin()))
-        if fine[0] < local.min() + 2 * math.log(_DISTINCT_FILTERS):
+        target, known = target - basis @ (target @ basis), basis.T.astype(np.float32) @ bins
+        bins = bins - basis.astype(np.float32) @ known
+        gram, moments = (bins.T @ bins).astype(float), (target.astype(np.float32) @ bins).astype(float)
+        total, found = target @ target + _EXACT * self._total, np.zeros((len(moments), 3))
+        _best_filters(gram, moments, self._edges, _time_constants(self._edges[-1]), found, np.zeros(len(moments)))
+        found = found[self._edges[:-1] <= _LONGEST_DEAD_TIME * self._edges[-1]]
+        explained = np.append(found[:, 0], moments[0] ** 2 / (gram[0, 0] + 1e-8 * gram.trace() + 1e-30))
+        *costs, plain = (self._whiten.count * np.log(np.maximum(total - explained, 1e-6 * total + 1e-30))).tolist()
+        least, place = min(zip(costs, range(len(costs)), strict=True))
+        likely = found[np.array(costs) < least + 5, 1]
+        best = Path(path.column, int(found[place, 1]), float(found[place, 2]))
+        if plain < least + 2 * math.log(_DISTINCT_FILTERS) * self._charge:
             best = Path(path.column)
         moved = [tuple(sorted(best if each == path else each for each in term)) for term in terms]
         bounds = min(float(likely.min()), path.dead_time), max(float(likely.max()), path.dead_time)
@@ -313,7 +356,7 @@ class _Search:
         return self._values[path]
 
     def _product(self, term: Term) -> Any:
-        return math.prod(map(self._channel, term))
+        return math.prod(self._channel(path).clip(-3, 3) for path in term) if len(term) > 1 else math.prod(map(self._channel, term))
 
     def _table(self, terms: list[Term]) -> Floats:
         return np.array(list(map(self._product, terms))).reshape(-1, len(self._labels)).T

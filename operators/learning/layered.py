@@ -276,7 +276,7 @@ class LayeredLearner:
             self.upkeep.relearn_fleet(paths)
         else:
             replayed = relearning.replay(core, paths)
-            for name in ("levels", "recent", "previous_jump", "offset_base"):
+            for name in ("levels", "recent", "previous_jump", "offset_base", "slow_level"):
                 own[name] = replayed.own[0][name]
             own["run"]["is_provisional"], own["learned"] = 0, own["learned"] * bool(core.count)
             filters = self.unit.filters if own["generation"] == core.generation else self._new_filters()

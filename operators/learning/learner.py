@@ -35,7 +35,7 @@ REASONS = (
     "{input} lies outside what has been learned",
     "the inputs form a combination far from all that have been learned",
     "the value lies outside the labels that have been learned",
-    "the last label lies far from the value, and the next will show which is right",
+    "the last labels lie far from the value, and the next will show which is right",
     "the labels stand still at a level that the inputs do not explain",
 )
 

@@ -127,6 +127,7 @@ def calibrate(core: Core, found: Errors) -> None:
     deviation = np.quantile(scaled, 0.95) / 1.96 if len(scaled) >= 20 else math.sqrt(np.mean(scaled**2))
     unsure = 1 + 5 / (model["mix"]["scored"] + 1)
     model["calibration"]["scale"], model["calibration"]["usual_variance"] = deviation / 1.3 / unsure, usual
+    model["screening"]["slow_variance"] = squared_error
     model["screening"]["tested"], model["screening"]["variance"] = min(core.count - 1, 50), np.mean(scaled**2)
 
 

@@ -36,7 +36,7 @@ def receive(
     """Queue a label, and decide those that can now be decided. Returns its outcome so far."""
     model, own = shared.model[0], unit.own[0]
     run, tuning, slot = own.run, model.tuning, int(own.run.waiting)
-    if not (abs(label) <= a.LARGEST_NUMBER and context[s.DOUBT] <= a.FROZEN):
+    if not (abs(label) <= a.LARGEST_NUMBER and context[s.DOUBT] <= a.HOLE):
         return a.IGNORED
     queued = unit.queue[slot]
     for column in range(len(queued)):
@@ -49,13 +49,20 @@ def receive(
     take_back(unit)
     own.serial = -1.0
     error, deviation, noise, is_far = _test(shared, unit, surface, queued, label, scratch)
-    if queued[s.DOUBT] > a.SPIKE:
-        if 0.0 <= queued[s.DOUBTED] < len(unit.checks):
-            weigh_rest(unit.checks[int(queued[s.DOUBTED])], error / deviation, tuning)
-        return a.IGNORED
-
     is_surprise = abs(error) > tuning.surprise * deviation
-    if is_surprise and _is_absurd(model, label) and (run.absurd < _MOST_ABSURD or label == run.last_label):
+    if queued[s.DOUBT] > a.SPIKE:
+        # Such a row teaches only where its label bears it out.
+        is_borne_out = not (is_surprise or is_far or deviation == math.inf)
+        if queued[s.DOUBT] <= a.FROZEN and 0.0 <= queued[s.DOUBTED] < len(unit.checks):
+            is_borne_out &= weigh_rest(unit.checks[int(queued[s.DOUBTED])], error / deviation, tuning)
+        if not is_borne_out:
+            return a.IGNORED
+        queued[s.DOUBT] = a.NO_REASON
+    if model.settings.is_fleet:
+        own.misfit += 0.25 * (min((error / deviation) ** 2, 50.0) - own.misfit)
+
+    may_rescale = run.absurd >= _MOST_ABSURD and label != run.last_label and not model.settings.is_fleet
+    if is_surprise and _is_absurd(model, label) and not may_rescale:
         run.absurd, run.last_label, own.held = run.absurd + 1.0, label, own.held + 1.0
         run.dispute = model.labels.highest - model.labels.lowest if run.absurd > 1.0 else run.dispute
         return a.HELD
@@ -192,23 +199,32 @@ def _conclude(shared: Shared, unit: Unit, noise: float) -> int:
     if is_far:
         own.wants_refit, own.jump_row = 1.0, own.row
         own.levels.count, own.segment = 0.0, own.segment + 1.0
-    elif _is_jump(model, run, first, end):
+    elif _is_jump(model, own, first, end):
         jump = _start_jump(unit, first, end)
         # A plant that goes back to where it was gets its old offset, which more labels stand behind.
         if abs(own.levels.errors[0] - own.previous_jump) < 1.5 * noise < abs(jump - own.previous_jump):
             own.levels.errors[0] = own.previous_jump
         own.previous_jump, own.jump_row, own.segment = jump, own.row, own.segment + 1.0
+        own.misfit = 0.0
         for slot in range(first, end):
             run.errors[slot] = math.nan
-    model.screening.runs += not model.settings.is_fleet
+    if not (is_far or model.settings.is_fleet):
+        model.screening.runs += model.tuning.jump_runs if math.isnan(run.errors[first]) else 1.0
     return a.LEARNED
 
 
 @inlined
-def _is_jump(model: Record, run: Record, first: int, end: int) -> bool:
-    error, error_range = _extent(run.errors, first, end)
-    is_level = error_range < 3.0 * run.deviations[first] + 0.3 * abs(error)
-    return bool(is_level and model.screening.runs < model.tuning.restless_runs)
+def _is_jump(model: Record, own: Record, first: int, end: int) -> bool:
+    """Where the offset wanders as far by itself, or upsets are common, the quick levels follow without one."""
+    error, error_range = _extent(own.run.errors, first, end)
+    screening, last_jump = model.screening, own.levels.errors[0] - own.previous_jump
+    if abs(error + last_jump) < 0.4 * abs(last_jump):  # it undoes the last one
+        return True
+    is_level = error_range < 3.0 * own.run.deviations[first] + 0.3 * abs(error)
+    echo = screening.slow_autocovariance / (screening.slow_variance + 1e-300)
+    size = model.tuning.jump_size / (1.0 - min(max(1.4 * echo - 0.2, 0.0), 0.8))
+    is_large = error * error > size * size * screening.slow_variance or model.settings.is_fleet
+    return bool(is_level and is_large and screening.runs < model.tuning.restless_runs)
 
 
 @inner
@@ -238,7 +254,7 @@ def presume(shared: Shared, unit: Unit) -> None:
         return
     if end >= 2 and _is_run(run, end - 2, model.tuning):
         first = end - 2
-        if _is_jump(model, run, first, end):
+        if _is_jump(model, own, first, end):
             _start_jump(unit, first, end)
     elif model.screening.confirmed > 0.5 and _is_familiar(model, own, run.labels[end - 1]):
         first = end - 1

@@ -245,7 +245,7 @@ def answer_row(
         quality, reason = SUSPECT, a.STUCK_LABEL
     elif is_far:
         quality, reason, culprit = EXTRAPOLATING, a.FAR_INPUT, shared.channels[far_channel].column
-    elif run.dispute:
+    elif run.dispute or own.misfit > 3.0 * tuning.misfit:
         quality, reason = SUSPECT, a.DISPUTED
     elif is_outside:
         quality, reason = EXTRAPOLATING, a.FAR_VALUE

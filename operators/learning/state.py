@@ -34,10 +34,11 @@ SETTINGS = record_type(
     "steady_at", "gains_at", "contributions_at", "forecast_at", horizons=MOST_FORECASTS,
 )  # fmt: skip
 
+# `slow_variance` is that of a label about the lasting surface and a unit's `slow_level`.
 # `variance` is that of a label about the steady value, where the surface is as sure as usual. `first_variance` is
 # the same for a unit's first label. `runs` counts recent runs of surprises, and `confirmed` is the share of
 # surprises that the next label bore out.
-SCREENING = record_type("tested", "variance", "firsts", "first_variance", "mean_jump", "runs", "confirmed")
+SCREENING = record_type("tested", "variance", "slow_variance", "slow_autocovariance", "firsts", "first_variance", "mean_jump", "runs", "confirmed")
 
 # `serial` counts all changes to the surface. The loop returns to its caller when
 # `labels.count` reaches `pause`. `spacing` is the rows between a unit's labels. `archived` labels are in the
@@ -57,11 +58,12 @@ RUN = record_type(
 )  # fmt: skip
 NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 
+# In a fleet, `misfit` is the recent mean square of its errors, in usual ones.
 # `bump` is added to the value and falls by `bump_rate` in each unit of time. `last_value` is the last row's, without
 # it. Rows before `jump_row` were served before the last jump was known. The loop returns at row `pause_row`.
 UNIT = record_type(
     "number", "row", "first_row", "learned", "held", "recent", "segment", "jump_row", "previous_jump", "delay",
-    "pause_row", "wants_refit", "version", "generation", "offset_base", "has_taps",
+    "pause_row", "wants_refit", "version", "generation", "offset_base", "misfit", "slow_level", "slow_error", "has_taps",
     "bump", "bump_rate", "last_value", "serial",
     clock=CLOCK, run=RUN, levels=LEVELS, saved=LEVELS, taps=TAP_STAGES,
 )  # fmt: skip

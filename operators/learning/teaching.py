@@ -14,7 +14,7 @@ from streamcell.operators.learning.records import Record
 from streamcell.operators.learning.screening import surface_error, take_back
 from streamcell.operators.learning.serving import look, mask, steady_candidates, unit_variance
 from streamcell.operators.learning.state import Shared, Unit
-from streamcell.operators.learning.surface import DRIFTING_PART, VARIANCE, teach
+from streamcell.operators.learning.surface import DRIFTING_PART, STEADY_VALUE, VARIANCE, teach
 
 _MISS_SPEED = 2  # of the level after which a surface is told what it missed
 
@@ -52,13 +52,18 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
     levels, tuning, label = own.levels, model.tuning, own.run.labels[0]
     point, found, row = context[s.POINT :], context[s.ESTIMATE :], context[a.ROW]
     is_jump, work = math.isnan(own.run.errors[0]), scratch[s.WORK :]
-    if not own.learned:
+    if not (own.learned or is_jump):
         _begin(model, own)
-    elif row > levels.last_row > -math.inf:
+    if own.misfit > tuning.misfit:
+        error = surface_error(context, label, levels.errors[0])
+        offset.follow(levels, unit.filters, point, label, error, row, jump_gain(model, own, is_jump))
+        own.learned, own.held = own.learned + 1.0, own.held - 1.0
+        return False
+    if row > levels.last_row > -math.inf:
         model.spacings += 1.0
         model.spacing += (row - levels.last_row - model.spacing) / min(model.spacings, 32.0)
     if model.labels.count and not is_jump:
-        _note_error(model, own, found[VARIANCE])
+        _note_error(model, own, found)
     if row >= own.jump_row and not (math.isnan(context[a.SERVED]) or math.isnan(context[s.LOG_AGE])):
         _score(shared, context, label, work)
     if len(shared.drift_covariances) and own.learned and levels.count:
@@ -85,7 +90,7 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
     offset.follow(levels, unit.filters, point, label, error, row, jump_gain(model, own, is_jump))
     jump = levels.errors[0]
     limits.widen(model.labels, shared.channels, point, label, jump, tuning.plane_memory)
-    if model.plane.equations >= model.plane.next_solve and model.plane.equations:
+    if (model.plane.equations >= model.plane.next_solve or own.wants_refit) and model.plane.equations:
         plane.solve(model.plane, shared.plane_moments, shared.channels, shared.columns, tuning, work)
     if model.settings.is_fleet:
         model.screening.mean_jump += (jump - model.screening.mean_jump) / min(model.labels.count, 200.0)
@@ -126,7 +131,7 @@ def jump_gain(model: Record, own: Record, is_jump: bool) -> float:
 
 
 @inlined
-def _note_error(model: Record, own: Record, variance: float) -> None:
+def _note_error(model: Record, own: Record, found: Floats) -> None:
     screening, error = model.screening, own.run.errors[0]
     if own.run.is_far[0]:
         return
@@ -136,10 +141,17 @@ def _note_error(model: Record, own: Record, variance: float) -> None:
         screening.first_variance += rate * (error * error - screening.first_variance)
     if own.learned or screening.tested < 8.0:
         screening.tested += 1.0
-        scaled = (error / max(limits.shape(model.calibration, variance, model.tuning), 0.8)) ** 2
+        scaled = (error / max(limits.shape(model.calibration, found[VARIANCE], model.tuning), 0.8)) ** 2
         # The first errors were those of a model that knew nothing.
         rate = max(6.0 / (screening.tested + 5.0), 0.01)
         screening.variance += rate * (scaled - screening.variance)
+        lasting = found[STEADY_VALUE] - found[DRIFTING_PART] + own.levels.errors[0]
+        slow = own.run.labels[0] - lasting - own.slow_level if found[VARIANCE] else error
+        own.slow_level += 0.05 * slow
+        rate = max(4.0 / (screening.tested + 3.0), 0.002)
+        screening.slow_variance += rate * (slow * slow - screening.slow_variance)
+        screening.slow_autocovariance += rate * (slow * own.slow_error - screening.slow_autocovariance)
+        own.slow_error = slow
 
 
 @inlined

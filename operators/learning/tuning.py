@@ -40,7 +40,11 @@ class Tuning:
     """A label whose input lies this many ranges beyond those learned waits too."""
     restless_runs: float = 2.5
     """With this many runs of surprises within `run_memory`, they are upsets and not jumps."""
-    run_memory: float = 300.0
+    run_memory: float = 1000.0
+    jump_runs: float = 0.2
+    """What a jump counts for among those runs."""
+    jump_size: float = 2.5
+    """A jump is this many times the wandering of the offset; more as that wandering lasts from label to label."""
     settling_labels: float = 40.0
     """After a jump, its size is the mean of this many labels."""
 
@@ -60,6 +64,9 @@ class Tuning:
     unit_drift: float = 0.03
     """In a fleet: the least share of a label's error that goes to its unit's offset."""
 
+    misfit: float = 6.0
+    """In a fleet: a unit whose recent squared errors are this many usual ones teaches the others nothing."""
+
     # Transients
     has_drifting_planes: float = 1.0
     dense_rows: float = 6.0
@@ -78,8 +85,13 @@ class Tuning:
 
     # Dynamics
     finds_products: float = 1.0
+    term_charge: float = 1.0
+    """A factor on what the criterion charges for each term."""
+    kept_effect: float = 0.25
+    """An input that moves the value by this many errors stays as it is, even if the search passes it over."""
     least_improvement: float = 0.08
-    """New dynamics must lower the squared error by this share."""
+    dense_improvement: float = 0.5
+    """New dynamics must lower the squared error by this share; more if the autoregression already follows them."""
 
 
 TUNING = record_type(*(field.name for field in fields(Tuning)))

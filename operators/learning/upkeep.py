@@ -7,9 +7,10 @@ import numpy as np
 
 from streamcell.operators.learning import relearning
 from streamcell.operators.learning.audit import wild_rows
+from streamcell.operators.learning.checks import FIRST_ROWS
 from streamcell.operators.learning.core import FEWEST_FOR_MOMENTS, Core
 from streamcell.operators.learning.dynamics import Path
-from streamcell.operators.learning.effects import note_effects
+from streamcell.operators.learning.effects import measure_effects, note_effects
 from streamcell.operators.learning.fleet import stretches, without_offsets
 from streamcell.operators.learning.identification import Finding, identify
 from streamcell.operators.learning.refit import Job, Refit
@@ -73,7 +74,7 @@ class Upkeep:
             is_unfitted = not len(core.arrays.plane_moments) and core.model["archived"] >= FEWEST_FOR_MOMENTS
             paths = core.paths if self._audit(unit) or is_unfitted else None
         if total >= due["effects"]:
-            due["effects"] = total + min(total * (3 if core.is_dense else 0.7), _LONGEST_INTERVAL) // 1
+            due["effects"] = total + 1 + min(total * (3 if core.is_dense else 0.7), _LONGEST_INTERVAL) // 1
             note_effects(core, unit)
         if self._search is None and total >= due["search"]:
             self._start_search(unit)
@@ -104,8 +105,9 @@ class Upkeep:
         core, count = self._core, int(self._core.model["archived"])
         if count < 4 or count != self._total:
             return False
-        is_wild = wild_rows(core.archive.points[:count], core.archive.entries["label"][:count])
-        if core.archive.entries["segment"][:count].any() or not is_wild.any():
+        entries = core.archive.entries[:count]
+        is_wild = wild_rows(core.archive.points[:count], entries["label"], entries["row"] < FIRST_ROWS)
+        if entries["segment"].any() or not 0 < is_wild.sum() < count / 2:
             return False
         core.model["archived"] = core.archive.keep(np.flatnonzero(~is_wild), len(core.archive.entries))
         core.lost -= is_wild.sum().item()
@@ -131,6 +133,7 @@ class Upkeep:
         intervals[np.diff(groups[order], prepend=-1) != 0] = math.inf
         if np.isfinite(intervals).sum() < _FIRST_SEARCH // 2:
             return
+        tuning, is_every_row = core.kind.tuning, bool(core.model["spacing"] < 2)
         job: Job = {
             "snapshots": core.archive.snapshots[order],
             "labels": entries["label"][order],
@@ -141,7 +144,9 @@ class Upkeep:
             "is_stated": 1.0 * np.isin(columns["source"], list(core.setup.gains)),
             "most_paths": core.most_channels,
             "finds_products": core.kind.tuning.finds_products,
-            "least_improvement": core.kind.tuning.least_improvement,
+            "least_improvement": tuning.dense_improvement if is_every_row else tuning.least_improvement,
+            "is_cursory": is_every_row and len(core.paths) <= min(count // 4, _FEW_DENSE_COLUMNS),
+            "term_charge": core.kind.tuning.term_charge,
         }
         self._search = Refit(identify, job, total + min(total // (8 if core.is_dense else 50), 256))
 
@@ -149,11 +154,14 @@ class Upkeep:
         """The channels to change to, if any."""
         core, columns = self._core, self._core.arrays.columns
         chosen = found.paths if core.setup.dynamics else []
-        is_few = np.sum(columns["is_indicator"] == 0) <= (
-            _FEW_DENSE_COLUMNS if core.is_dense else _FEW_COLUMNS
-        )
+        # Labels in every row are soon plentiful enough for the surface to tell idle inputs itself.
+        most = _FEW_DENSE_COLUMNS if core.model["spacing"] < 2 else _FEW_COLUMNS
+        is_few = np.sum(columns["is_indicator"] == 0) <= most
         is_kept = (columns["is_indicator"] > 0) | np.isin(columns["source"], list(core.setup.gains))
         is_kept |= is_few or not core.setup.dynamics
+        if not is_few:
+            # The surface may have found what a polynomial cannot.
+            is_kept |= np.nan_to_num(measure_effects(core, unit)) >= core.kind.tuning.kept_effect
         is_kept[[path.column for path in chosen]] = False
         paths = sorted([*chosen, *map(Path, np.flatnonzero(is_kept).tolist())][: core.most_channels])
         self._note_ranges()
@@ -217,7 +225,7 @@ class Upkeep:
             )
             for name in ("may_lag", "is_stated"):
                 checked(job[name], (core.n_columns,), "search")
-            job |= {name: getattr(core.kind.tuning, name) for name in ("finds_products", "least_improvement")}
+            require(all(0 <= job[name] <= 10 for name in ("finds_products", "least_improvement", "term_charge", "is_cursory")), "search")
             self._search = Refit.restore(identify, state["search"])
         self.publish()
 

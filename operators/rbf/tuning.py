@@ -86,8 +86,9 @@ def frame(sample: Floats) -> Floats:
     basis = np.zeros(b.basis_size(n_inputs))
     table = b.columns(basis)[:, :n_inputs]
 
-    # The few values that lie very far from the rest must not set a scale.
-    ordered, trim = np.sort(inputs), max(1, len(labels) // 100) if len(labels) >= 8 else 0
+    # The few values that lie very far from the rest must not set a scale. A stream's have passed its checks.
+    is_table = len(labels) >= 8 and sample[-1, NODE_ROW] < 0
+    ordered, trim = np.sort(inputs), max(1, len(labels) // 100) * is_table
     low, median, high = (ordered[:, [place]] for place in (trim, len(labels) // 2, -1 - trim))
     tame = np.where((np.abs(inputs - median) <= 10 * (high - low)) | (high == low), inputs, median)
     least, most = tame.min(axis=1), tame.max(axis=1)
