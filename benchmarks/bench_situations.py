@@ -110,6 +110,8 @@ def harm(sensor: Sensor, spoil: Callable, at: int, seeds: range = SEEDS) -> floa
     for plant in plants(at, seeds):
         spoiled, end = spoil(plant, at)
         rows = served_after(plant, end + 10, end + 25)
+        # A plant that is down has no results to give either way.
+        plant = plant._replace(labels=np.where(spoiled.labels == 0, np.nan, plant.labels))
         errors.append([rmse((sensor(each)[0] - each.truth)[rows]) for each in (spoiled, plant)])
     return float(np.divide(*np.mean(errors, axis=0)))
 

@@ -11,6 +11,7 @@ from streamcell.operators.fuzzy.history import INPUTS, LABEL, ROW
 from streamcell.operators.fuzzy.scaling import (
     CEILING,
     FLOOR,
+    GAIN,
     ROUNDING,
     find_frame,
     on_grid,
@@ -24,6 +25,7 @@ _VISITS_AT_LEAST, _VISITS_PER_ROW, _VISITS_AT_MOST = 4000, 14, 400_000
 _PRICE_OF_DOUBLING = 0.99  # twice the rules must lower the squared error to this share
 _MOST_EVIDENCE = 1000  # rows: with no committee, only the penalties hold planes steady where rows are few
 _RIDGE = 1.0  # on a single plane, in rows
+_OUTGROWN = 5  # times the span of an input's frame
 _SHORTEST_ERA, _MOST_ERAS = 128, 8
 
 
@@ -53,17 +55,24 @@ def rebuild(job: dict[str, Any]) -> Built:
     """The best on validation rows of: one plane, the rules in use, those tuned further, and more of them."""
     history = job["history"][np.argsort(job["history"][:, ROW], kind="stable")]
     inputs, labels, count = history[:, INPUTS:], history[:, LABEL], len(history)
-    frame = find_frame(inputs)
+    frame, old = find_frame(inputs), job["frame"].copy()
+    is_outgrown = (np.ptp(inputs, axis=0) > _OUTGROWN * (old[CEILING] - old[FLOOR])) & old[GAIN].any()
+    frame[:, is_outgrown] = find_frame(inputs, fenced=False)[:, is_outgrown] if is_outgrown.any() else 0
+    old[GAIN, is_outgrown] = 0
     points = to_points(inputs, frame)
     level, unit = float(labels.mean()), float(labels.std())
     if not unit > ROUNDING * abs(level) + 1e-100:
         return finish(frame, level, single_rule(np.zeros(inputs.shape[1] + 1)), inputs, points)
-    current = reframed(job["rules"], job["frame"], frame)
+    current = reframed(job["rules"], old, frame)
     current[:, -1, SLOPE] += job["level"] - level
     current[:, :, SLOPE] /= unit
     current = np.rint(current * 2.0**24) / 2.0**24  # as `on_grid` does, for the same reason
     targets = on_grid((labels - level) / unit)
     misses = targets - evaluate(current, points)
+    if is_outgrown.any():
+        # What the rules made of an idle input was noise. Its effect is one slope for now.
+        current[:, np.append(is_outgrown, True), SLOPE] += fit_plane(points[:, is_outgrown], misses, 0.01)
+        misses = targets - evaluate(current, points)
     targets = on_grid(targets - _drift(history[:, ROW], points, misses))
 
     if job["new_rows"] >= _ROWS_FOR_TRAINING:

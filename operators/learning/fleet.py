@@ -8,6 +8,7 @@ import numpy as np
 
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Records
+from streamcell.operators.learning.refit import on_one_thread
 
 _CENTRES, _SEASONS, _ROUNDS = 160, 8, 4
 _PENALTIES = np.logspace(-7, 0, 8)  # for each label
@@ -21,6 +22,7 @@ def stretches(entries: Records) -> np.ndarray:
     return numbers
 
 
+@on_one_thread()
 def without_offsets(points: Floats, entries: Records) -> Floats:
     """The labels as the mean unit would give them now."""
     groups, labels = stretches(entries), entries["label"]

@@ -35,8 +35,8 @@ _PAIRED_COLUMNS, _CURVED_COLUMNS = 24, 64  # up to which products and powers of 
 class Finding(NamedTuple):
     paths: list[Path]
     dead_time_ranges: dict[Path, tuple[float, float]]
-    variance: float
-    """Of the labels about the fit, if the offset is known up to the last label."""
+    error_ratio: float
+    """Their squared error over that of the channels in use."""
 
 
 class Grid(NamedTuple):
@@ -56,8 +56,8 @@ def identify(job: Job) -> Finding:
         # One step shows whether a search could gain enough.
         lines: list[Term] = [(path,) for path in current]
         search.choose_noise(lines)
-        if search.squares(search.with_best_line(lines, None)) > (1 - job["least_improvement"] / 3) * search.squares(lines):
-            return Finding(current, {}, math.inf)
+        if search.squares(search.with_best_line(lines, None)) > (1 - job["least_improvement"] / 2) * search.squares(lines):
+            return Finding(current, {}, 1.0)
         search.forget_noise()
     for _ in range(2):
         is_same = search.choose_noise(terms)
@@ -71,7 +71,7 @@ def identify(job: Job) -> Finding:
         # Many inputs each do a little, or none is known to do anything.
         paths = [Path(column) for column in range(search.n_columns)][: job["most_paths"]]
     ranges = {path: search.refined(terms, path)[1] for path in _paths(terms) if job["may_lag"][path.column]}
-    return Finding(paths, ranges, search.innovation_variance(terms))
+    return Finding(paths, ranges, search.squares(terms) / search.squares(kept))
 
 
 def _paths(terms: list[Term]) -> list[Path]:
@@ -194,14 +194,6 @@ class _Search:
         squares = total - (1 - 1 / shrunk) @ (self._target @ left) ** 2
         return float(
             np.min(self._whiten.count * np.log(np.maximum(squares, 1e-30)) + np.log(shrunk).sum(axis=1))
-        )
-
-    def innovation_variance(self, terms: list[Term]) -> float:
-        return (
-            self._whiten.variance
-            * self._unit**2
-            * self.squares(terms)
-            / max(self._whiten.count - len(terms), 1)
         )
 
     # The moves

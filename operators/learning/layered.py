@@ -4,7 +4,6 @@ inputs -> checks -> dynamics -> surface -> offset -> limits -> value, deviation,
 label  -> screening -> offset; then, less the unit's jump, the planes and the surface
 """
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,7 +23,7 @@ from streamcell.operators.learning.setup import Layout, Setup
 from streamcell.operators.learning.state import Unit
 from streamcell.operators.learning.states import require
 from streamcell.operators.learning.surface import Surface
-from streamcell.operators.learning.unit import dump_unit, load_unit, new_unit, resized, with_columns
+from streamcell.operators.learning.unit import copied, dump_unit, load_unit, new_unit, resized, with_columns
 from streamcell.operators.learning.upkeep import Upkeep
 from streamcell.stream.errors import InputError
 
@@ -147,19 +146,23 @@ class LayeredLearner:
         ahead: Floats | None = None,
     ) -> Floats:
         core = self.core
+        sample, entry, as_new = 0, 0, -1
         if self._version != core.version:
-            self._catch_up()
+            if self._own["generation"] != core.generation:
+                self._catch_up()
+            else:  # In a large fleet this is common, and the kernel's own call is spared.
+                as_new, self._own["version"], self._version = loop.RECENTRE_FIRST, core.version, core.version
         answers = np.empty((len(inputs), core.answer_width))
         self.outcomes = outcomes = np.empty((len(schedule), 2))
         call = (
             inputs, contexts, schedule, NO_TIMES if times is None else times, NO_DOUBTS if doubts is None else doubts,
             NO_AHEAD if ahead is None else ahead, answers, outcomes,
         )  # fmt: skip
-        sample, entry, as_new = 0, 0, -1
         while True:
             stop, sample, entry = core.run(self._plain, call, loop.ADVANCE, sample, entry, as_new)
             if stop == loop.FINISHED:
                 return answers
+            as_new = max(as_new, -1)
             if stop != loop.CORRECTION:
                 self._attend(stop)
             elif self._correct(
@@ -192,7 +195,7 @@ class LayeredLearner:
         """Itself; or, if the surface has changed since it last ran, a copy that has caught up."""
         if self._version == self.core.version:
             return self
-        other = type(self)(self.core, self.upkeep, copy.deepcopy(self.unit))
+        other = type(self)(self.core, self.upkeep, copied(self.unit))
         other._catch_up()
         return other
 
@@ -323,7 +326,7 @@ class LayeredLearner:
         """Replace a label that was learned. False if it is to be screened as a new one."""
         core, own, run, tick = self.core, self._own, self._own["run"], context[s.TICK]
         for slot in np.flatnonzero(self.unit.queue[: int(run["waiting"]), s.TICK] == tick):
-            run["labels"][slot], run["errors"][slot] = math.nan, 0
+            run["labels"][slot], run["errors"][slot], run["is_far"][slot] = math.nan, 0, 0
         seen = core.model["labels"]
         margin = core.kind.tuning.familiar_margin * (seen["highest"] - seen["lowest"]) + abs(
             old - seen["mean"]

@@ -17,6 +17,7 @@ from streamcell.operators.learning.teaching import recentre, teach_first
 # A query's `times` are its horizons. From REPLAY on the inputs are points, and a replay's `times` their rows.
 # STEADY_VALUES gives the steady value at each, and GAINS the gains after it.
 ADVANCE, QUERY, VALUES_ONLY, REPLAY, STEADY_VALUES, GAINS, RECENTRE = range(7)
+RECENTRE_FIRST = -2  # in place of `as_new`
 FINISHED, PAUSED, SURFACE_DUE, CORRECTION = range(4)
 
 
@@ -30,7 +31,7 @@ def run(
     It stops before a correction, unless that is entry number `as_new`.
     """
     model, own, schedule, count = shared.model[0], unit.own[0], call.schedule, len(call.inputs)
-    if mode == RECENTRE:
+    if mode == RECENTRE or as_new == RECENTRE_FIRST:
         recentre(shared, unit, surface, scratch)
     for row in range(count if mode >= STEADY_VALUES else 0):
         call.answers[row, 0] = steady_value(shared, unit, surface, call.inputs[row], 1.0, scratch)

@@ -6,9 +6,13 @@ So the result depends on the order of the labels, and never on how fast the thre
 
 import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from streamcell.stream.cpus import available_cpus
 
@@ -16,6 +20,32 @@ Result = TypeVar("Result")
 Job = dict[str, Any]
 
 _MOST_THREADS = 4
+
+
+_blas_lock, _blas_users = threading.Lock(), ExitStack()
+_blas_count = 0
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For small matrices, on which BLAS's threads would only spin. Its limit is the whole process's."""
+    global _blas_count
+    with _blas_lock:
+        if not _blas_count:
+            _blas_users.enter_context(_blas().limit(limits=1))
+        _blas_count += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_count -= 1
+            if not _blas_count:
+                _blas_users.close()
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 class Refit(Generic[Result]):
@@ -29,10 +59,10 @@ class Refit(Generic[Result]):
     def __init__(self, work: Callable[[Job], Result], job: Job, due: int, background: bool = True) -> None:
         self.job = job
         self.due = due
-        self._work = work
+        self._work = on_one_thread()(work)
         self._background = background
         self._process = os.getpid()
-        self._future: Future[Result] | None = _pool(self._process).submit(work, job) if background else None
+        self._future: Future[Result] | None = _pool(self._process).submit(self._work, job) if background else None
 
     def result(self) -> Result:
         # A job that is still queued behind other keys' runs here. So does one whose thread a fork lost.

@@ -33,6 +33,7 @@ def restart(core: Core, paths: list[Path]) -> None:
 
 def replay(core: Core, paths: list[Path]) -> Unit:
     """Learn one unit's archive again, each label as late as it came. Returns a unit with the levels at its end."""
+    mix = core.model["mix"].copy()
     restart(core, paths)
     model, count = core.model, int(core.model["archived"])
     entries = core.archive.entries[:count]
@@ -76,7 +77,9 @@ def replay(core: Core, paths: list[Path]) -> Unit:
     model["serial"] += 1
     core.lost = max(core.lost - core.count, 0)
     if len(moments := core.arrays.regression_moments):
-        # It has learned the errors of another surface.
+        # It took no part in the replay, so it keeps its share; but it has learned the errors of another surface.
+        mix["steady_shares"], mix["scored"] = model["mix"]["steady_shares"], min(mix["scored"], 100)
+        model["mix"] = mix
         moments[regression.SEEN], moments[regression.NEXT_SOLVE] = min(moments[regression.SEEN], 30), 0
     return unit
 

@@ -111,6 +111,8 @@ def _test(
         return error, math.inf, math.inf, False
     noise = (1.0 + 4.0 / screening.tested) * math.sqrt(screening.variance) + 1e-9 * abs(label - error)
     usual = noise * max(limits.shape(model.calibration, found[VARIANCE], model.tuning), 0.8)
+    if not model.settings.is_fleet:
+        usual = max(usual, model.tuning.wander_share * math.sqrt(screening.slow_variance))
     added, farthest, channel = limits.distance(model.labels, shared.channels, point, usual)
     if not own.learned:
         added += unit_variance(model) + (model.labels.variance if screening.firsts < _FEWEST_TESTED else 0.0)
@@ -223,6 +225,7 @@ def _is_jump(model: Record, own: Record, first: int, end: int) -> bool:
     is_level = error_range < 3.0 * own.run.deviations[first] + 0.3 * abs(error)
     echo = screening.slow_autocovariance / (screening.slow_variance + 1e-300)
     size = model.tuning.jump_size / (1.0 - min(max(1.4 * echo - 0.2, 0.0), 0.8))
+    size *= 1.0 + model.tuning.heavy_tails * max(screening.surprise_rate - 0.012, 0.0)
     is_large = error * error > size * size * screening.slow_variance or model.settings.is_fleet
     return bool(is_level and is_large and screening.runs < model.tuning.restless_runs)
 

@@ -38,7 +38,7 @@ SETTINGS = record_type(
 # `variance` is that of a label about the steady value, where the surface is as sure as usual. `first_variance` is
 # the same for a unit's first label. `runs` counts recent runs of surprises, and `confirmed` is the share of
 # surprises that the next label bore out.
-SCREENING = record_type("tested", "variance", "slow_variance", "slow_autocovariance", "firsts", "first_variance", "mean_jump", "runs", "confirmed")
+SCREENING = record_type("tested", "variance", "slow_variance", "slow_autocovariance", "surprise_rate", "firsts", "first_variance", "mean_jump", "runs", "confirmed")
 
 # `serial` counts all changes to the surface. The loop returns to its caller when
 # `labels.count` reaches `pause`. `spacing` is the rows between a unit's labels. `archived` labels are in the

@@ -152,6 +152,8 @@ def _note_error(model: Record, own: Record, found: Floats) -> None:
         screening.slow_variance += rate * (slow * slow - screening.slow_variance)
         screening.slow_autocovariance += rate * (slow * own.slow_error - screening.slow_autocovariance)
         own.slow_error = slow
+        is_surprise = scaled > model.tuning.surprise**2 * screening.variance
+        screening.surprise_rate += (is_surprise - screening.surprise_rate) / min(screening.tested + 100.0, 1000.0)
 
 
 @inlined

@@ -29,6 +29,8 @@ class Tuning:
     # Screening of labels
     surprise: float = 3.0
     """A label this far from its prediction waits for the next."""
+    wander_share: float = 1.05
+    """The usual error is at least this share of the offset's own wandering."""
     clip: float = 4.5
     """A lone surprise is learned as if it were only this far."""
     dispute: float = 8.0
@@ -45,6 +47,8 @@ class Tuning:
     """What a jump counts for among those runs."""
     jump_size: float = 2.5
     """A jump is this many times the wandering of the offset; more as that wandering lasts from label to label."""
+    heavy_tails: float = 150.0
+    """And more by this factor on the share of surprises beyond what noise gives."""
     settling_labels: float = 40.0
     """After a jump, its size is the mean of this many labels."""
 

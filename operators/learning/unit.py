@@ -1,5 +1,6 @@
 """What each unit of a model has of its own: making it, growing it, and storing it."""
 
+import functools
 import math
 from typing import Any
 
@@ -16,6 +17,16 @@ _FIRST_RING = 16  # rows
 
 
 def new_unit(n_columns: int, n_channels: int, context_width: int) -> Unit:
+    return copied(_blank(n_columns, n_channels, context_width))
+
+
+def copied(unit: Unit) -> Unit:
+    # NumPy copies records field by field, which takes far longer than their bytes.
+    return Unit._make(np.ndarray(each.shape, each.dtype, bytearray(each.tobytes())) for each in unit)
+
+
+@functools.lru_cache(maxsize=64)
+def _blank(n_columns: int, n_channels: int, context_width: int) -> Unit:
     own = np.zeros(1, s.UNIT)
     own["levels"]["last_row"], own["last_value"], own["jump_row"] = -math.inf, math.nan, -math.inf
     own["pause_row"] = _FIRST_RING

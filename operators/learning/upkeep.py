@@ -20,6 +20,7 @@ from streamcell.operators.learning.states import checked, require
 # Counts of labels.
 _AUDITS = (2, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, math.inf)
 _FIRST_SEARCH, _FIRST_DENSE_SEARCH, _LONGEST_INTERVAL = 28, 96, 20_000
+_MOST_DENSE_LABELS = 400
 _FIRST_EFFECTS, _FIRST_FLEET_REFIT = 32, 64
 
 _FEW_COLUMNS, _FEW_DENSE_COLUMNS = (
@@ -38,6 +39,7 @@ class Upkeep:
             "fleet": _FIRST_FLEET_REFIT,
         }
         self._search: Refit[Finding] | None = None
+        self._ranges: dict[Path, tuple[float, float]] = {}
         self.publish()
 
     @property
@@ -79,8 +81,12 @@ class Upkeep:
         if self._search is None and total >= due["search"]:
             self._start_search(unit)
         if self._search and total >= self._search.due and not unit.own[0]["run"]["waiting"]:
-            self._found, self._search = self._search.result(), None
-            paths = self._chosen(self._found, unit) or paths
+            found, self._search = self._search.result(), None
+            self._ranges, chosen = found.dead_time_ranges, self._chosen(found, unit)
+            self._note_ranges()
+            # What two searches agree on can wait longer for the third.
+            due["search"] += 0 if chosen or core.is_dense else min(total // 3, _LONGEST_INTERVAL)
+            paths, self._ranges = chosen or paths, self._ranges if chosen else {}
         elif self._search and total >= self._search.due:
             self._search.due += 1
         if total >= due["fleet"]:
@@ -91,13 +97,13 @@ class Upkeep:
 
     def after_restart(self) -> None:
         self._note_ranges()
+        self._ranges = {}
         self._due["effects"] = min(self._due["effects"], self._total + 1)
         self.publish()
 
     def _note_ranges(self) -> None:
-        ranges = self._found.dead_time_ranges if hasattr(self, "_found") else {}
         for channel, path in zip(self._core.arrays.channels, self._core.paths, strict=True):
-            channel["earliest"], channel["latest"] = ranges.get(
+            channel["earliest"], channel["latest"] = self._ranges.get(
                 path, (channel["earliest"], channel["latest"])
             )
 
@@ -129,11 +135,15 @@ class Upkeep:
         entries, columns = core.archive.entries[:count], core.arrays.columns
         groups = stretches(entries)
         order = np.lexsort((entries["row"], groups))
+        tuning, is_every_row = core.kind.tuning, bool(core.model["spacing"] < 2)
+        if is_every_row:
+            # Neighbouring labels say little that is new, and a gain shows over longer times.
+            order = order[:: 1 + count // _MOST_DENSE_LABELS]
         intervals = np.diff(entries["row"][order], prepend=-math.inf)
         intervals[np.diff(groups[order], prepend=-1) != 0] = math.inf
         if np.isfinite(intervals).sum() < _FIRST_SEARCH // 2:
             return
-        tuning, is_every_row = core.kind.tuning, bool(core.model["spacing"] < 2)
+        is_static = is_every_row and all(path.is_plain for path in core.paths)
         job: Job = {
             "snapshots": core.archive.snapshots[order],
             "labels": entries["label"][order],
@@ -144,8 +154,8 @@ class Upkeep:
             "is_stated": 1.0 * np.isin(columns["source"], list(core.setup.gains)),
             "most_paths": core.most_channels,
             "finds_products": core.kind.tuning.finds_products,
-            "least_improvement": tuning.dense_improvement if is_every_row else tuning.least_improvement,
-            "is_cursory": is_every_row and len(core.paths) <= min(count // 4, _FEW_DENSE_COLUMNS),
+            "least_improvement": tuning.dense_improvement if is_static else tuning.least_improvement,
+            "is_cursory": is_static and len(core.paths) <= min(count // 4, _FEW_DENSE_COLUMNS),
             "term_charge": core.kind.tuning.term_charge,
         }
         self._search = Refit(identify, job, total + min(total // (8 if core.is_dense else 50), 256))
@@ -164,7 +174,6 @@ class Upkeep:
             is_kept |= np.nan_to_num(measure_effects(core, unit)) >= core.kind.tuning.kept_effect
         is_kept[[path.column for path in chosen]] = False
         paths = sorted([*chosen, *map(Path, np.flatnonzero(is_kept).tolist())][: core.most_channels])
-        self._note_ranges()
         if paths == sorted(core.paths):
             return None
         archived, total = core.model["archived"], self._total
@@ -173,7 +182,7 @@ class Upkeep:
         ].any()
         is_edited |= not core.setup.dynamics
         # Labels beyond the archive would be lost, so a change must then be a great gain.
-        is_better = found.variance < 0.5 * core.model["screening"]["variance"]
+        is_better = found.error_ratio < 0.7
         is_cheap = archived >= min(
             0.7 * total, core.archive_room / 2 if is_edited or not core.is_dense else math.inf
         )

@@ -23,9 +23,6 @@ class Whitening:
         """`intervals` lie before each label, and are infinite where a stretch begins."""
         self._intervals = intervals
         self._gains = _filter_gains(intervals, variance, time_constant)
-        scales = self._gains[:, -1]
-        self.variance = float(np.median(scales[scales > 0])) ** -2
-        """Of an innovation, over that of a whitened one."""
         self.count = int(np.isfinite(intervals).sum())
         """How many labels say anything: the first of a stretch only finds its constant."""
 

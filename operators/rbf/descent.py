@@ -30,6 +30,13 @@ def settings_size(n_inputs: int) -> int:
     return _WEIGHTS + 2 * (n_inputs + b.PROJECTIONS) + n_inputs * (1 + b.PROJECTIONS)
 
 
+def places_of(axis: int, n_inputs: int) -> tuple[list[int], list[int]]:
+    """Among the settings: an input's two weights, and its part in each projection."""
+    axes = n_inputs + b.PROJECTIONS
+    bend = _WEIGHTS + 2 * axes + axis
+    return [_WEIGHTS + axis, _WEIGHTS + axes + axis], [bend + (at + 1) * n_inputs for at in range(b.PROJECTIONS)]
+
+
 @lean
 def apply(basis: Floats, settings: Floats, w_scales: Floats) -> None:
     """`w_scales` standardise the bent inputs."""

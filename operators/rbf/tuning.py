@@ -11,7 +11,7 @@ from streamcell.operators.learning.factor import WIDTH, factor_size, padded
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.refit import Job
 from streamcell.operators.rbf import basis as b
-from streamcell.operators.rbf.descent import LOGS, apply, block_loss, descend
+from streamcell.operators.rbf.descent import LOGS, apply, block_loss, descend, places_of
 from streamcell.operators.rbf.regions import NODE_INPUTS, NODE_LABEL, NODE_ROW
 from streamcell.operators.simd import aligned_zeros
 
@@ -20,6 +20,7 @@ _USUAL = np.log([0.1, 0.5, 0.2, 0.1, 0.03, 0.05, 0.02, 0.05, 0.1, 1 / 1500, 1 / 
 _LEAST = np.log([1e-12] * 9 + [1e-6, 1e-3])
 _MOST = np.log([1e5] * 8 + [10, 0.1, 2])
 
+_OUTGROWN = 3  # times the span of an input's bounds
 _BLOCK = 160  # nodes
 _PENALTIES = np.logspace(-6, 1.5, 16)[:, None]  # on the trend, for each label
 
@@ -40,10 +41,18 @@ def tune(job: Job) -> tuple[Floats, Floats]:
     one in use and `settings` are its settings, or empty. The optimiser takes `steps` steps.
     """
     sample = job["sample"]
-    basis = frame(sample[np.argsort(sample[:, NODE_ROW], kind="stable")])
+    old = b.columns(job["basis"])[:, : -b.PROJECTIONS]
+    is_outgrown = np.ptp(sample[:, NODE_INPUTS:], axis=0) > _OUTGROWN * (old[b.HIGH] - old[b.LOW])
+    # The few labels on new ground must count in every fold of the trend's validation.
+    order = np.argsort(sample[:, NODE_ROW], kind="stable")
+    basis = frame(sample[np.concatenate([order[fold::4] for fold in range(4)]) if is_outgrown.any() else order])
     problem = Problem(basis, _blocks(job), is_timed=np.ptp(sample[:, NODE_ROW]) > 0)
     settings = job["settings"] if len(job["settings"]) else problem.usual
     settings = np.clip(settings, problem.least, problem.most)
+    # An input that was idle says little as yet, so what was learned without it still holds.
+    for axis in np.flatnonzero(is_outgrown).tolist():
+        weights, projections = places_of(axis, problem.n_inputs)
+        settings[weights], settings[projections] = problem.usual[weights] - 6, 0
     order = np.random.default_rng(len(job["nodes"])).permutation(len(problem.blocks))
     moments = np.zeros((2, len(settings)))
     for step in range(steps := job["steps"]):

@@ -96,7 +96,7 @@ def test_pruning_drops_only_what_does_not_matter():
 def test_the_history_keeps_the_latest_labels_and_a_spread_of_older_ones():
     kept, ledger = history.with_room(history.new_history(1), history.CAPACITY), np.zeros(history.LEDGER_SIZE)
     for row in range(20_000):
-        history.remember(kept, ledger, np.array([row, 0.0, row]), -row)
+        history.remember(kept, ledger, float(row), np.array([float(row)]), -float(row))
     rows = np.sort(kept[:, 0])
     np.testing.assert_array_equal(kept, kept[:, :1] * [1, -1, 1])
     np.testing.assert_array_equal(rows[history.RECENT :], np.arange(20_000 - history.RECENT, 20_000))

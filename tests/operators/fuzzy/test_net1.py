@@ -51,7 +51,7 @@ def test_classes_that_are_numbers_are_learned_as_those_numbers():
     model = FuzzyApproximator(latent=True, max_rules=2).fit(X[:50], y[:50])
     learner, rows = model.learners[0], np.arange(200.0)
     learner.advance(
-        X, np.empty((200, learner.receipt_width)), np.column_stack([rows + 1, rows, y, np.nan * y])
+        X, np.empty((200, learner.context_width)), np.column_stack([rows + 1, rows, y, np.nan * y])
     )
     assert learner.labels_learned + learner.labels_held == 250
     assert model.decide([[1], [-1]]).tolist() == [1, 7]

@@ -10,8 +10,6 @@ import pytest
 
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 from streamcell.operators.learning.learner import (
-    BAD_INPUT,
-    INPUTS,
     QUALITY,
     ROW,
     SERVED,
@@ -20,6 +18,7 @@ from streamcell.operators.learning.learner import (
 from streamcell.operators.rbf.model import LocalRBF
 from streamcell.stream import stored
 from streamcell.stream.errors import InputError
+from streamcell.stream.quality import BAD_INPUT
 
 NAMES = ["a", "b", "c"]
 MODELS = {
@@ -82,13 +81,13 @@ def messy_schedule(y, seed):
 
 
 def drive(learner, X, schedule, cuts=(), between=lambda learner: learner):
-    receipts = np.empty((len(X), learner.receipt_width))
+    contexts = np.empty((len(X), learner.context_width))
     answers = []
     for start, stop in zip([0, *cuts], [*cuts, len(X)], strict=True):
         part = schedule[(schedule[:, 0] > start) & (schedule[:, 0] <= stop)] - [start, 0, 0, 0]
-        answers.append(learner.advance(X[start:stop], receipts[:stop], part))
+        answers.append(learner.advance(X[start:stop], contexts[:stop], part))
         learner = between(learner)
-    return np.concatenate(answers), receipts, learner
+    return np.concatenate(answers), contexts, learner
 
 
 class TestLearning:
@@ -341,13 +340,13 @@ class TestInterface:
 
 
 class TestLearner:
-    def test_receipts_hold_row_value_and_inputs(self, make):
+    def test_contexts_hold_row_value_and_inputs(self, make):
         X, y = stream(100)
         X[50, 0] = np.inf
-        answers, receipts, _ = drive(make().new_learner(3), X, messy_schedule(y, 0))
-        np.testing.assert_array_equal(receipts[:, ROW], np.arange(100))
-        np.testing.assert_array_equal(receipts[:, SERVED], answers[:, VALUE])
-        np.testing.assert_array_equal(receipts[:50, INPUTS : INPUTS + 3], X[:50])
+        answers, contexts, learner = drive(make().new_learner(3), X, messy_schedule(y, 0))
+        np.testing.assert_array_equal(contexts[:, ROW], np.arange(100))
+        np.testing.assert_array_equal(contexts[:, SERVED], answers[:, VALUE])
+        np.testing.assert_array_equal(contexts[:50, learner.inputs_at :][:, :3], X[:50])
         assert answers[50, QUALITY] == BAD_INPUT
 
     @pytest.mark.parametrize("seed", range(2))
@@ -368,7 +367,7 @@ class TestLearner:
         X, y = stream(400)
         _, _, learner = drive(make().new_learner(3), X[:399], messy_schedule(y[:399], 0))
         asked = learner.query(X[390:])[-1]
-        answered = learner.advance(X[399:], np.empty((1, learner.receipt_width)), np.empty((0, 4)))
+        answered = learner.advance(X[399:], np.empty((1, learner.context_width)), np.empty((0, 4)))
         np.testing.assert_array_equal(asked, answered[0])
 
     def test_a_correction_undoes_a_wrong_label(self, make):
@@ -388,11 +387,11 @@ class TestLearner:
         X, _ = stream(200)
         X = np.repeat(X, 4, axis=0) + np.random.default_rng(1).normal(0, 0.01, (800, 3))
         learner = make().new_learner(3)
-        receipts = np.empty((4, learner.receipt_width))
+        contexts = np.empty((4, learner.context_width))
         for window in np.split(X, 200):
-            learner.advance(window, receipts, np.empty((0, 4)))
+            learner.advance(window, contexts, np.empty((0, 4)))
             label = np.array([[0, 0, truth(window).mean(), np.nan]])
-            learner.advance(np.empty((0, 3)), receipts.mean(axis=0, keepdims=True), label)
+            learner.advance(np.empty((0, 3)), contexts.mean(axis=0, keepdims=True), label)
         assert learner.labels_learned == 200
         assert rmse(learner.query(X)[:, VALUE], truth(X)) < 0.2
 

@@ -205,7 +205,7 @@ def test_a_constant_label_is_returned():
 def test_a_damaged_tree_is_refused_before_a_kernel_reads_it(column, value):
     model = LocalRBF().partial_fit(*friedman(900))
     state = model.learners[0].state()
-    state["surface"]["tree"][1, column] = value
+    state["core"]["surface"]["forest"]["tree"][1, column] = value
     with pytest.raises(InputError, match="do not fit together"):
         model.restore_learner(state)
 

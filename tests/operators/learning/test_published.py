@@ -1,11 +1,13 @@
+"""The guard of the published methods."""
+
 import numpy as np
 
 from streamcell.operators.learning.published import (
     ACCEPTED,
     CONFIRMED,
     HELD,
+    HELD_CONTEXT,
     HELD_COUNT,
-    new_guard,
     prime,
     screen,
 )
@@ -14,9 +16,9 @@ USUAL = (8.5 + np.random.default_rng(0).normal(0, 0.1, 50)).tolist()
 
 
 def verdicts(labels, served=8.5, guard=None, rows=None):
-    guard = new_guard(3) if guard is None else guard
+    guard = np.zeros(HELD_CONTEXT + 3) if guard is None else guard
     pairs = zip(rows or range(len(labels)), labels, strict=True)
-    return [screen(guard, np.array([row, served, 0.0]), float(label), 0.0) for row, label in pairs], guard[
+    return [screen(guard, np.array([row, served, 0.0]), float(label)) for row, label in pairs], guard[
         HELD_COUNT
     ]
 
@@ -46,6 +48,6 @@ def test_rare_events_among_constant_labels_are_learned():
 
 
 def test_a_primed_guard_judges_its_first_label():
-    guard = new_guard(3)
+    guard = np.zeros(HELD_CONTEXT + 3)
     prime(guard, np.array(USUAL), 0.01)
     assert verdicts([85, 8.6], guard=guard)[0] == [HELD, ACCEPTED]
