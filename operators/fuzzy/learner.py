@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from streamcell.operators.fuzzy.descent import fire
-from streamcell.operators.fuzzy.firing import SLOPE, Array, boxes_of
+from streamcell.operators.fuzzy.firing import HIGH, HIGH_STEEPNESS, LOW, LOW_STEEPNESS, SLOPE, Array, boxes_of
 from streamcell.operators.fuzzy.growth import single_rule, with_ones
 from streamcell.operators.fuzzy.readout import read_rules
 from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN, to_points
@@ -69,7 +69,9 @@ class TunedLearner(LayeredLearner):
 
 def _fired(frame: Array, rules: Array, point: Floats) -> tuple[Floats, Floats]:
     z = (np.clip(point, frame[FLOOR], frame[CEILING]) - frame[MEAN]) * frame[GAIN]
-    weights = fire(boxes_of(rules), z[None].astype(np.float32))[1][0].astype(np.float64)
+    below, above = np.maximum(rules[:, :-1, LOW] - z, 0), np.maximum(z - rules[:, :-1, HIGH], 0)
+    distances = (below**2 * rules[:, :-1, LOW_STEEPNESS] + above**2 * rules[:, :-1, HIGH_STEEPNESS]).sum(axis=1)
+    weights = np.exp2(distances.min() - distances) * (distances < distances.min() + 40)
     return weights / weights.sum(), rules[:, :, SLOPE] @ with_ones(z[None])[0]
 
 

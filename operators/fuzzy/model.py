@@ -54,7 +54,7 @@ class FuzzyApproximator(SampleModel):
     """
 
     kind = "FuzzyApproximator model"
-    tuning = Tuning()
+    tuning = Tuning(value_reach=0.1)
 
     def __init__(
         self,

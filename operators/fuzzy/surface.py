@@ -131,7 +131,7 @@ class RuleSurface:
         self.frame = checked(state["frame"], (FRAME_HEIGHT, n_inputs), "scales")
         self._built = checked(state["built"], (None, width, PARTS), "rules")
         require(0 < self.parts <= MOST_RULES, "rules")
-        if state["rules"] is not None:
+        if state["rules"] is not None or len(state["support"]):
             self._table = to_table(checked(state["rules"], self._built.shape, "rules"), np.float64)
             self._support = checked(state["support"], (self.parts, 2, n_inputs), "rules")
             self._covariances = checked(state["covariances"], (self.parts, width, padded(width)), "planes")

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,7 +96,7 @@ class Core:
         """Write the setup and the tuning where kernels read them."""
         setup, (model, columns, channels) = self.setup, self.arrays[:3]
         count, layout, settings = self.n_columns, setup.layout(self.n_columns), model["settings"]
-        model["tuning"] = astuple(self.kind.tuning)
+        model["tuning"] = tuple(vars(self.kind.tuning).values())
         model["labels"]["floor"], model["labels"]["ceiling"] = setup.output_range or (-math.inf, math.inf)
         transients.plan(model["transients"], count)
         columns["source"] = setup.sources if len(setup.sources) else range(count)

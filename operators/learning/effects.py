@@ -11,6 +11,7 @@ from streamcell.operators.learning.learner import Effect, Floats
 from streamcell.operators.learning.state import Unit
 
 _EVALUATIONS = 1000  # of the surface, in one measurement
+_MANY_LABELS = 400
 _SIGNIFICANT = 3.0  # standard errors
 _INFLATION = 5.0  # of a gain's standard error, by the inputs that move with it
 
@@ -44,7 +45,9 @@ def measure_effects(core: Core, unit: Unit) -> Floats:
 
 def note_effects(core: Core, unit: Unit) -> None:
     """Tell the checks which inputs matter."""
-    if core.count >= 20 + 3 * len(core.arrays.channels) and core.model["labels"]["variance"] > 0:
+    # A model that still misses much may simply not have found an input's part yet.
+    is_settled = core.count >= _MANY_LABELS or core.model["screening"]["variance"] < 0.05 * core.model["labels"]["variance"]
+    if core.count >= 20 + 3 * len(core.arrays.channels) and core.model["labels"]["variance"] > 0 and is_settled:
         effects, channels = measure_effects(core, unit), core.arrays.channels
         effects[effects < core.kind.tuning.least_effect] = 0
         stated = channels["column"][channels["is_stated"] > 0].astype(int)

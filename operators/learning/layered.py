@@ -208,7 +208,13 @@ class LayeredLearner:
                 self._note_refit(core.surface.attend(core.pace))
             return
         if own["row"] >= own["pause_row"]:
-            self._keep_history()
+            # A ring that grows before it wraps has lost nothing, so its snapshots can wait.
+            size, own["pause_row"] = len(self.unit.ring), math.inf
+            self._fit_ring()
+            if core.setup.share or len(self.unit.ring) == size or own["row"] - own["first_row"] > size:
+                self._keep_history()
+            else:
+                own["pause_row"] = own["first_row"] + len(self.unit.ring)
         core.make_room()
         if own["run"]["ready"]:
             return
@@ -224,8 +230,8 @@ class LayeredLearner:
             self._fit_ring()
 
     def _note_refit(self, has_changed: bool) -> None:
-        self.core.model["serial"] += 1
         if has_changed:
+            self.core.model["serial"] += 1
             self.core.version += 1
             self._catch_up()
 

@@ -154,6 +154,7 @@ def _improve(mix: Record, shares: Floats, count: int, tuning: Record) -> None:
             slope += products[other] * shares[other]
         if index >= ON_SURFACE:
             slope += chance * (tuning.surface_handicap if index < STEADY else tuning.transient_handicap)
+        slope += 1e-7 * index  # so that rounding never chooses among equal candidates
         if slope < best:
             taker, best = index, slope
         if slope > worst and shares[index] > 0.0:

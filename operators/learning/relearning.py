@@ -33,7 +33,7 @@ def restart(core: Core, paths: list[Path]) -> None:
 
 def replay(core: Core, paths: list[Path]) -> Unit:
     """Learn one unit's archive again, each label as late as it came. Returns a unit with the levels at its end."""
-    mix = core.model["mix"].copy()
+    mix, is_moved = core.model["mix"].copy(), paths != core.paths
     restart(core, paths)
     model, count = core.model, int(core.model["archived"])
     entries = core.archive.entries[:count]
@@ -58,7 +58,7 @@ def replay(core: Core, paths: list[Path]) -> Unit:
     )
 
     kept = {name: float(model[name]) for name in ("tick", "spacing", "spacings")}
-    pace, model["pause"] = Pace(kept["spacing"], True), 12
+    pace, model["pause"] = Pace(kept["spacing"], is_moved), 12
     stop, sample, entry = loop.PAUSED, 0, 0
     while stop != loop.FINISHED:
         stop, sample, entry = core.run(tuple(unit), call, loop.REPLAY, sample, entry, -1)
@@ -70,8 +70,9 @@ def replay(core: Core, paths: list[Path]) -> Unit:
                 recentre(core, unit)
             core.add_transients()
             unit.own["wants_refit"], model["pause"] = 0, model["pause"] if core.count < 12 else math.inf
-    core.surface.refit(core.pace)
-    recentre(core, unit)
+    if is_moved:
+        core.surface.refit(core.pace)
+        recentre(core, unit)
     for name, value in kept.items():
         model[name] = value
     model["serial"] += 1

@@ -50,7 +50,7 @@ def restore(
         # One unit's labels and a fleet's are not learned again in the same way, so they stay with the surface alone.
         core.model["archived"] = core.archive.keep(np.arange(0), len(core.archive.entries))
         core.replace()
-    if not setup.dynamics and not all(path.is_plain for path in core.paths):
+    if setup.dynamics != state["setup"]["dynamics"]:
         upkeep.hasten()
     _apply_gains(learner, before.channels)
     return learner

@@ -226,7 +226,9 @@ def answer_row(
     if is_real or not (horizon or mix.shares[ON_SURFACE] == 1.0):
         _transient_candidates(shared, unit, context, is_real, scratch)
         if not model.settings.ramp:
-            value = offset.combine(mix.shares, candidates, CANDIDATES)
+            # Errors that swap sign at every label, as when two instruments take turns, are noise and not process.
+            echo = model.calibration.lag1_autocovariance / (model.calibration.error_variance + 1e-300)
+            value += min(max(2.5 + 3.0 * echo, 0.0), 1.0) * (offset.combine(mix.shares, candidates, CANDIDATES) - value)
     value = _faded(mix, candidates, value, trust)
     bump = math.copysign(max(abs(own.bump) - own.bump_rate * elapsed, 0.0), own.bump)
     if is_real:

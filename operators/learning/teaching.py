@@ -202,6 +202,7 @@ def _remember(shared: Shared, unit: Unit, label: float, jump: float, count: floa
             shared.points[slot, index] = context[s.POINT + index]
         # Its history must be copied before the ring loses it, and before another unit has the model.
         last_safe = context[a.ROW] - 0.5 * entry.span - model.reach + len(unit.ring) - CONFIRMING_ROWS
+        last_safe = max(last_safe, own.first_row + len(unit.ring))
         own.pause_row = -1.0 if model.settings.is_fleet else min(own.pause_row, last_safe)
 
 

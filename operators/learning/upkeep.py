@@ -164,6 +164,9 @@ class Upkeep:
         """The channels to change to, if any."""
         core, columns = self._core, self._core.arrays.columns
         chosen = found.paths if core.setup.dynamics else []
+        rows = np.median(core.archive.entries["row"][: int(core.model["archived"])])
+        if any(path.dead_time + 2 * path.time_constant > rows for path in chosen):
+            return None  # Most labels had no such history, so it stands for something else, such as a season.
         # Labels in every row are soon plentiful enough for the surface to tell idle inputs itself.
         most = _FEW_DENSE_COLUMNS if core.model["spacing"] < 2 else _FEW_COLUMNS
         is_few = np.sum(columns["is_indicator"] == 0) <= most

@@ -46,3 +46,11 @@ def test_a_changed_helper_is_never_run_from_the_cache(call):
 
 def test_kernels_run_where_no_cache_can_be_written(call):
     assert call(1, cache=f"{os.devnull}/cache") == ["1", "0"]
+
+
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+def test_a_cache_file_that_a_power_cut_emptied_is_made_again(call, tmp_path, ending):
+    call(1)
+    emptied = [path.write_bytes(b"") for path in (tmp_path / "cache").rglob(f"*.{ending}")]
+    assert emptied
+    assert [call(1), call(1)] == [["1", "0"], ["1", "1"]]

@@ -33,7 +33,7 @@ def test_a_moved_input_gets_the_true_response_on_a_drifting_plant(delay):
     points = 0.7 * X[-400:]
     for move in 0.2 * np.eye(3):
         truth = response(points + move) - response(points)
-        predicted = model.predict(points + move) - model.predict(points)
+        predicted = model.predict(points + move, horizon=500) - model.predict(points, horizon=500)
         assert predicted @ truth / (truth @ truth) == pytest.approx(1, abs=0.1)
 
 
@@ -83,7 +83,8 @@ def test_an_input_that_stood_still_does_not_wind_up_and_is_learned_once_it_moves
     values = model.predict_learn(X, y)
     assert np.abs(values - y)[30_000:].max() < 1
     assert rmse(values[-200:], y[-200:]) < 0.2
-    assert model.learners[0].nbytes < 300_000
+    assert model.learners[0].surface.nbytes < 300_000
+    assert model.learners[0].nbytes < 2_000_000  # with the archive of labels
 
 
 def test_inputs_that_move_to_new_ground_are_followed():
@@ -104,13 +105,20 @@ def test_any_number_of_inputs(inputs):
 
 def test_state_whose_parts_do_not_fit_is_refused():
     model = FuzzyApproximator().partial_fit(*plant(200))
-    state = model.learners[0].state()
+    whole = model.learners[0].state()
+    state = whole["core"]["surface"]
     assert state["rebuild"]
+
+    def restore(surface):
+        model.restore_learner(whole | {"core": whole["core"] | {"surface": surface}})
+
     for name, value in state.items():
-        for spoiled in (None, value[:-1], value[..., :-1]) if isinstance(value, np.ndarray) else ():
+        for spoiled in (value[:-1], value[..., :-1]) if isinstance(value, np.ndarray) else ():
             with pytest.raises(InputError, match="stored"):
-                model.restore_learner(state | {name: spoiled})
+                restore(state | {name: spoiled})
+        with pytest.raises(InputError, match="stored"):
+            restore(state | {name: None})
     damaged = copy.deepcopy(state)
     damaged["rebuild"]["job"]["rules"] = np.zeros((1, 9, 6))
     with pytest.raises(InputError, match="stored"):
-        model.restore_learner(damaged)
+        restore(damaged)

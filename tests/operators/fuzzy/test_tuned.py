@@ -136,7 +136,7 @@ class TestReading:
         model = FuzzyApproximator().partial_fit(X, y.steam + np.linspace(0, 9, 900)) if streamed else sensor
         rules = model.rules()
         assert len(rules) > 1
-        for x, value in zip(X[:40].to_dict("records"), model.predict(X[:40]).ravel(), strict=True):
+        for x, value in zip(X[:40].to_dict("records"), model.predict(X[:40], horizon=1).ravel(), strict=True):
             assert by_the_attributes(rules, x) == pytest.approx(value, rel=1e-9)
             assert by_the_sentences(rules, x) == pytest.approx(value, abs=0.3)
 

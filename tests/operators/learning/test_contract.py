@@ -390,13 +390,14 @@ class TestLearner:
         contexts = np.empty((4, learner.context_width))
         for window in np.split(X, 200):
             learner.advance(window, contexts, np.empty((0, 4)))
-            label = np.array([[0, 0, truth(window).mean(), np.nan]])
+            label = np.array([[0, 0, truth(window).mean(), np.nan, len(window)]])
             learner.advance(np.empty((0, 3)), contexts.mean(axis=0, keepdims=True), label)
         assert learner.labels_learned == 200
         assert rmse(learner.query(X)[:, VALUE], truth(X)) < 0.2
 
     def test_a_key_with_ten_samples_costs_kilobytes(self, make):
-        for n_inputs, most in ((3, 20_000), (100, 80_000)):
+        """That includes each input's history, checks and channel."""
+        for n_inputs, most in ((3, 24_000), (100, 200_000)):
             X = np.random.default_rng(0).normal(size=(10, n_inputs))
             learner = make().partial_fit(X, X[:, 0]).learners[0]
             assert max(learner.nbytes, len(packed(learner))) < most

@@ -64,7 +64,7 @@ def test_a_growing_factor_solves_like_numpy(seed, count):
 @given(seeds, st.integers(13, 150), st.integers(1, 12))
 def test_a_region_is_a_dense_gaussian_process(seed, count, n_inputs):
     X, y = table(seed, count, n_inputs)
-    surface = LocalRBF().partial_fit(X, y).learners[0].surface
+    surface = LocalRBF().partial_fit(X, y).learners[0].surface.forest
     basis, nodes = surface.bases[surface.generation], surface.nodes(0)
     inputs, rows = nodes[:, r.NODE_INPUTS :], nodes[:, r.NODE_ROW]
     matrix, trend = reference(basis, inputs, rows, inputs, rows)
@@ -79,7 +79,7 @@ def test_a_region_is_a_dense_gaussian_process(seed, count, n_inputs):
 def test_a_fitted_model_predicts_as_a_dense_solve(seed, count, n_inputs):
     X, y = table(seed, count, n_inputs)
     model, points = LocalRBF().fit(X, y), (X[:10] + X[10:20]) / 2
-    surface = model.learners[0].surface
+    surface = model.learners[0].surface.forest
     basis, nodes = surface.bases[surface.generation], surface.nodes(0)
     inputs, rows = nodes[:, r.NODE_INPUTS :], nodes[:, r.NODE_ROW]
     matrix, trend = reference(basis, inputs, rows, inputs, rows)

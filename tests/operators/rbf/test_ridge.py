@@ -241,7 +241,8 @@ def test_fit_on_a_tiny_table_and_then_a_stream(count):
     assert rmse(model.predict_learn(X[count:], y[count:])[-100:], y[-100:]) < 1.5
 
 
-def test_a_smaller_memory_cap_is_named_when_state_does_not_fit():
-    state = LocalRBF().partial_fit(*friedman(900)).learners[0].state()
-    with pytest.raises(InputError, match="max_megabytes"):
-        LocalRBF(max_megabytes=1).restore_learner(state)
+def test_a_smaller_memory_cap_is_applied_to_stored_state_and_keeps_what_was_learned():
+    (X, y), small = friedman(1200), LocalRBF(max_megabytes=1)
+    learner = small.restore_learner(LocalRBF().partial_fit(X[:900], y[:900]).learners[0].state())
+    assert learner.surface.nbytes < 1e6
+    assert rmse(small.adopt([learner], None, None).predict(X[900:]), y[900:]) < 1.4

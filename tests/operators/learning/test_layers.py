@@ -1,0 +1,128 @@
+"""A plant's bad week, for both models with default settings. The benchmarks use other seeds."""
+
+import numpy as np
+import pytest
+
+from benchmarks import bench_situations as situations
+from benchmarks.bench_control import closed_loop
+from benchmarks.plants import dynamic_plant, rmse, static_plant
+from streamcell import FuzzyApproximator, LocalRBF
+from streamcell.operators.learning.learner import CULPRIT, QUALITY, REASON, REASONS
+from streamcell.stream.quality import SUSPECT
+
+pytestmark = pytest.mark.parametrize("make", [LocalRBF, FuzzyApproximator])
+
+SEEDS = range(2)
+
+
+def taught(make, labels=120, **settings):
+    plant, model = static_plant(6, labels), make(**settings)
+    model.predict_learn(plant.inputs, plant.labels, plant.delay)
+    return model, plant
+
+
+@pytest.mark.parametrize("noises", [6, 50])
+def test_a_shift_is_followed_within_four_labels(make, noises):
+    assert situations.shift_left(situations.layered(make), 150, noises, range(0, 4, 2)) < 0.25
+
+
+@pytest.mark.parametrize("start", ["fit", "file"])
+def test_a_shift_is_followed_after_fit_and_from_a_file(make, start, tmp_path):
+    plant, later = static_plant(4, 300, every=1), static_plant(8, 5)
+    model = make().fit(plant.inputs, plant.labels)
+    if start == "file":
+        model.save(tmp_path / "model")
+        model = make.load(tmp_path / "model")
+    values = model.predict_learn(later.inputs, later.labels + 0.3, later.delay)
+    assert abs(np.mean((later.truth + 0.3 - values)[situations.served_after(later, 4, 4)])) < 0.075
+
+
+@pytest.mark.parametrize("fault", [name for name in situations.FAULTS if "idle" not in name])
+def test_a_fault_does_no_lasting_harm(make, fault):
+    assert situations.harm(situations.layered(make), situations.FAULTS[fault][0], 60, SEEDS) < 1.5
+
+
+@pytest.mark.parametrize("fault", ["A label of 3.4e38", "Two labels of -9999", "An input of 3.4e38"])
+def test_nor_does_one_among_the_first_labels(make, fault):
+    assert situations.harm(situations.layered(make), situations.FAULTS[fault][0], 0, range(2, 6)) < 1.5
+
+
+def test_an_idle_input_that_starts_is_learned(make):
+    plant, end = situations.idle_input_starts(static_plant(0, 140), 100)
+    errors = make().predict_learn(plant.inputs, plant.labels, plant.delay) - plant.truth
+    assert rmse(errors[situations.served_after(plant, end + 10, end + 25)]) < plant.noise
+
+
+def test_values_from_a_frozen_input_or_across_an_outage_are_not_good(make):
+    sensor = situations.layered(make)
+    assert situations.wrong_and_good(sensor, "frozen", range(1)) <= 0.05
+    assert situations.wrong_and_good(sensor, "outage", range(1)) == 0
+
+
+@pytest.mark.parametrize("kind", ["set points", "compressed"])
+def test_a_healthy_plant_is_good(make, kind):
+    assert situations.good_when_healthy(situations.layered(make), kind, range(1)) >= 0.98
+
+
+def test_a_frozen_input_is_named_and_an_unused_one_costs_nothing(make):
+    model, plant = taught(make)
+    learner, rows = model.learners[0], plant.inputs[:-31:-1].copy()
+    rows[:, 3] = np.nan
+    assert model.qualities(rows[:1])[0] == "good"
+    rows[:, 1] = rows[0, 1]
+    last = learner.advance(rows, np.empty((30, learner.context_width)), np.empty((0, 4)))[-1]
+    assert (last[QUALITY], last[CULPRIT]) == (SUSPECT, 1)
+    assert "stood still" in REASONS[int(last[REASON])]
+
+
+def test_the_deviation_grows_with_the_distance_from_the_data(make):
+    queries = [[temperature, 50, 4, 100] for temperature in (80, 85, 90, 300)]
+    values, deviations = taught(make)[0].predict(queries, return_std=True)
+    assert (np.diff(deviations) > 0).all()
+    assert (np.abs(values - 20 - 0.5 * (np.array(queries)[:, 0] - 80)) < 3 * deviations).all()
+
+
+def test_no_value_passes_a_bound_at_which_labels_pile_up(make):
+    wind = np.random.default_rng(0).uniform(-0.1, 1, 300)
+    assert make().partial_fit(wind, 2000 * np.maximum(wind, 0)).predict(np.linspace(-1, 0, 20)).min() >= 0
+
+
+def test_ranges_bound_the_value_and_mark_the_input(make):
+    model, _ = taught(make, input_range={0: [70, 84]}, output_range=[19.8, 20.2])
+    assert model.predict([[78, 50, 4, 100], [82, 50, 4, 100]]).tolist() == [19.8, 20.2]
+    assert model.qualities([[85, 50, 4, 100]])[0] == "suspect"
+
+
+def test_dead_times_gains_and_idle_tags_are_found(make):
+    (plant, responses), model = dynamic_plant(1, 200, 40, tags=15), make()
+    model.predict_learn(plant.inputs, plant.labels, plant.delay)
+    effects = list(model.effects().values())
+    assert [effect.is_used for effect in effects] == [True] * 3 + [False] * 12
+    for effect, true in zip(effects, responses, strict=False):
+        assert effect.gain == pytest.approx(true.gain, rel=0.1)
+        assert effect.dead_time == pytest.approx(true.dead_time, rel=0.2, abs=2)
+    moved = plant.inputs[-1] + np.outer([0, 0.5], np.arange(15) == 1)
+    assert np.diff(model.predict(moved, horizon=1000)) == pytest.approx(0.5 * responses[1].gain, rel=0.1)
+
+
+def test_a_stated_gain_holds_whatever_the_labels_show(make):
+    model, plant = taught(make, gains={0: [-2, -0.1]})
+    assert (model.extras(plant.inputs[::50])["gains"][:, 0] <= -0.1 + 1e-9).all()
+    assert model.effects()[0].is_against_stated
+
+
+def test_a_stated_gain_keeps_a_loop_off_its_limits_after_a_misleading_history(make):
+    error, at_limit, operators = closed_loop(make(gains={0: [-2, -0.5]}), 5, is_misleading=True)
+    assert at_limit == 0
+    assert error < operators
+
+
+def test_a_ramp_spreads_a_shift(make):
+    steps = []
+    for ramp in (0, 60):
+        plant, model = static_plant(6, 130), make(ramp=ramp)
+        labels = plant.labels + 0.6 * (np.arange(len(plant.labels)) >= 2400)
+        errors = (model.predict_learn(plant.inputs, labels, plant.delay) - plant.truth)[2400:]
+        steps.append(np.abs(np.diff(errors)).max())
+        assert errors[-1] == pytest.approx(0.6, abs=0.1)
+    assert steps[1] < 0.1 * steps[0]
