@@ -22,7 +22,9 @@ def served_gains(make: Callable, every: int, seeds: range = range(400, 406)) -> 
         model, edges = make(), np.linspace(0.5, 1, 21) * len(plant.truth)
         for start, end in itertools.pairwise([0, *edges.astype(int)]):
             model.predict_learn(plant.inputs[start:end], plant.labels[start:end], plant.delay * (every > 1))
-            ratios.append(model.extras(plant.inputs[end - 1 : end])["gains"][0] / [each.gain for each in responses])
+            ratios.append(
+                model.extras(plant.inputs[end - 1 : end])["gains"][0] / [each.gain for each in responses]
+            )
     return np.array(ratios)
 
 
@@ -37,7 +39,9 @@ def forecast_error(make: Callable, seeds: range = range(400, 404), rows_ahead: i
         for start, end in itertools.pairwise([0, *range(5000, 9900, 70)]):
             model.predict_learn(inputs[start:end], labels[start:end], 40)
             later = truth[end + rows_ahead]
-            errors.append([model.predict(inputs[end : end + 1], horizon=rows_ahead)[0] - later, truth[end] - later])
+            errors.append(
+                [model.predict(inputs[end : end + 1], horizon=rows_ahead)[0] - later, truth[end] - later]
+            )
     return float(np.divide(*map(rmse, np.transpose(errors))))
 
 
@@ -75,7 +79,11 @@ def closed_loop(model, seed: int, is_misleading: bool = False) -> tuple[float, f
     Impurity is 2 - reflux + 0.6 feed + an unmeasured upset. The controller holds its output on a suspect value.
     """
     random, rows = np.random.default_rng(seed), 2 * HISTORY
-    feed, noise, since = 0.5 * wander(random, rows, 0.995)[:, 0], random.normal(0, 0.05, rows), np.arange(rows) - HISTORY
+    feed, noise, since = (
+        0.5 * wander(random, rows, 0.995)[:, 0],
+        random.normal(0, 0.05, rows),
+        np.arange(rows) - HISTORY,
+    )
     if is_misleading:  # operators answer an upset that no tag shows
         upset = 0.5 * wander(random, rows, 0.998)[:, 0]
         reflux, target = 0.6 * upset + 0.1 * wander(random, rows, 0.99)[:, 0], np.full(rows, 2.0)
@@ -96,7 +104,10 @@ def closed_loop(model, seed: int, is_misleading: bool = False) -> tuple[float, f
         effect[row] = effect[row - 1] + (1 - np.exp(-1 / LAG[1])) * (reflux[row - LAG[0]] - effect[row - 1])
         inputs, label = np.array([[output, read[row]]]), rest[row] - effect[row] + noise[row]
         is_frozen = read[row] == read[row - 1] and model.qualities(inputs)[0] == "suspect"
-        error = model.predict_learn(inputs, np.array([label if is_sampled[row] else np.nan]), DELAY)[0] - target[row]
+        error = (
+            model.predict_learn(inputs, np.array([label if is_sampled[row] else np.nan]), DELAY)[0]
+            - target[row]
+        )
         if not is_frozen:
             integral = float(np.clip(integral + 0.08 * error, -3, 3))
             output = float(np.clip(integral + 0.5 * error, -3, 3))
@@ -115,7 +126,9 @@ def static_plant(kind: str, seed: int, rows: int = 3000) -> tuple[Floats, Floats
 
 def response(kind: str, inputs: Floats) -> Floats:
     a, b, c, d = inputs.T
-    return 2 * a + np.sin(b) + (kind not in ("additive", "slow inputs")) * (0.7 * a * np.tanh(b) + 0.4 * c * d)
+    return (
+        2 * a + np.sin(b) + (kind not in ("additive", "slow inputs")) * (0.7 * a * np.tanh(b) + 0.4 * c * d)
+    )
 
 
 def what_if_errors(model, kind: str, seed: int, delay: int) -> Iterator[float]:
@@ -130,7 +143,11 @@ def what_if_errors(model, kind: str, seed: int, delay: int) -> Iterator[float]:
 
 
 def what_if(make: Callable, kind: str, delay: int) -> float:
-    return float(np.mean([error < 0.1 for seed in range(10, 14) for error in what_if_errors(make(), kind, seed, delay)]))
+    return float(
+        np.mean(
+            [error < 0.1 for seed in range(10, 14) for error in what_if_errors(make(), kind, seed, delay)]
+        )
+    )
 
 
 def run(data: Path, models: dict[str, Callable] = MODELS) -> None:
@@ -142,11 +159,20 @@ def run(data: Path, models: dict[str, Callable] = MODELS) -> None:
     rows.append(["Forecast error over that of no change", *map(forecast_error, models.values())])
     rival = np.mean([closed_loop(LeastSquares(), seed)[0] for seed in range(3)])
     errors = [np.mean([closed_loop(make(), seed)[0] for seed in range(3)]) for make in models.values()]
-    rows.append(["Closed-loop error over that with least squares and a bias update", *(e / rival for e in errors)])
-    loops = [np.mean([closed_loop(make(gains={0: [-2, -0.5]}), s, True) for s in range(3)], axis=0) for make in models.values()]
-    rows.append(["After a misleading history, gain stated: error over the operators'", *(e / b for e, _, b in loops)])
+    rows.append(
+        ["Closed-loop error over that with least squares and a bias update", *(e / rival for e in errors)]
+    )
+    loops = [
+        np.mean([closed_loop(make(gains={0: [-2, -0.5]}), s, True) for s in range(3)], axis=0)
+        for make in models.values()
+    ]
+    rows.append(
+        ["After a misleading history, gain stated: error over the operators'", *(e / b for e, _, b in loops)]
+    )
     rows.append(["The same: time with the valve at a limit", *(f"{limit:.1%}" for _, limit, _ in loops)])
     for kind in ("additive", "interactions", "noisy labels", "slow inputs", "set points"):
-        shares = [" / ".join(f"{what_if(make, kind, delay):.0%}" for delay in (0, 30)) for make in models.values()]
+        shares = [
+            " / ".join(f"{what_if(make, kind, delay):.0%}" for delay in (0, 30)) for make in models.values()
+        ]
         rows.append([f"What-if within 10%, {kind}; prompt / 30 rows late", *shares])
     print_table("In a control loop", ["", *models], rows)

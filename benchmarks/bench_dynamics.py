@@ -49,7 +49,10 @@ def cross_validated(make: Callable, choices: list) -> Callable:
     def fit(features: Floats, labels: Floats) -> Callable:
         centre, spread, unit = features.mean(axis=0), features.std(axis=0) + 1e-12, labels.std()
         z, y = (features - centre) / spread, labels / unit
-        best = max(choices, key=lambda c: cross_val_score(make(c), z, y, cv=4, scoring="neg_mean_squared_error").mean())
+        best = max(
+            choices,
+            key=lambda c: cross_val_score(make(c), z, y, cv=4, scoring="neg_mean_squared_error").mean(),
+        )
         model = make(best).fit(z, y)
         return lambda rows: unit * model.predict((rows - centre) / spread).ravel()
 
@@ -70,7 +73,9 @@ def rivals(plant: Plant) -> dict[str, float]:
     # Only the second half is scored, so earlier labels need no model of their own.
     with warnings.catch_warnings(action="ignore"):
         return {
-            name: error_of(with_bias_update(fit, features, plant.labels, plant.delay, 12, len(rows) // 2), plant)
+            name: error_of(
+                with_bias_update(fit, features, plant.labels, plant.delay, 12, len(rows) // 2), plant
+            )
             for name, fit in fits.items()
         }
 
@@ -79,7 +84,10 @@ def accuracy(data: Path, labels: int) -> None:
     rows = []
     for name, plant in cases(data, labels):
         best, rival = min((error, rival) for rival, error in rivals(plant).items())
-        ours = [error_of(make().predict_learn(plant.inputs, plant.labels, plant.delay), plant) for make in MODELS.values()]
+        ours = [
+            error_of(make().predict_learn(plant.inputs, plant.labels, plant.delay), plant)
+            for make in MODELS.values()
+        ]
         rows.append([name, rival, best, *ours, *(error / best for error in ours)])
     means = [
         [f"Geometric mean, {title}", *[""] * 4, *(geometric_mean(row[at] for row in part) for at in (-2, -1))]
@@ -98,7 +106,9 @@ def findings(make: Callable, labels: int, seeds: range = range(300, 308)) -> tup
         model.predict_learn(plant.inputs, plant.labels, plant.delay)
         effects = list(model.effects().values())
         for effect, true in zip(effects, responses, strict=False):
-            found.append(effect.is_used and abs(effect.dead_time - true.dead_time) <= max(0.2 * true.dead_time, 2))
+            found.append(
+                effect.is_used and abs(effect.dead_time - true.dead_time) <= max(0.2 * true.dead_time, 2)
+            )
         false += [effect.is_used for effect in effects[len(responses) :]]
     return float(np.mean(found)), float(np.mean(false))
 
@@ -109,5 +119,8 @@ def run(data: Path) -> None:
     print_table(
         "On eight simulated plants of 30 tags: dead times found, and idle tags reported as used",
         ["Labels", *MODELS],
-        [[n, *("{:.0%}, {:.1%}".format(*findings(make, n)) for make in MODELS.values())] for n in (30, 100, 250)],
+        [
+            [n, *("{:.0%}, {:.1%}".format(*findings(make, n)) for make in MODELS.values())]
+            for n in (30, 100, 250)
+        ],
     )

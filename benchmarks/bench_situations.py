@@ -1,4 +1,4 @@
-"""A plant's bad week: shifts, wild labels, spikes, shutdowns and broken transmitters, beside ridge with a bias update."""
+"""A plant's bad week: shifts, wild labels, spikes, shutdowns and broken transmitters, beside ridge regression."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -32,7 +32,9 @@ def layered(make: Callable) -> Sensor:
 
 def rival(plant: Plant) -> tuple[Floats, Floats]:
     inputs = np.where(np.isnan(plant.inputs), np.nanmean(plant.inputs, axis=0), plant.inputs)
-    values = with_bias_update(ridge, inputs, plant.labels, plant.delay, max(10, len(inputs) // plant.every // 20))
+    values = with_bias_update(
+        ridge, inputs, plant.labels, plant.delay, max(10, len(inputs) // plant.every // 20)
+    )
     return values, np.where(np.isnan(values), WARMING_UP, GOOD)
 
 
@@ -79,7 +81,11 @@ def spike(value: float) -> Callable[[Plant, int], tuple[Plant, int]]:
 
 
 def shutdown(plant: Plant, at: int) -> tuple[Plant, int]:
-    inputs, labels, rows = plant.inputs.copy(), plant.labels.copy(), slice(at * plant.every, (at + 12) * plant.every)
+    inputs, labels, rows = (
+        plant.inputs.copy(),
+        plant.labels.copy(),
+        slice(at * plant.every, (at + 12) * plant.every),
+    )
     inputs[rows, :2] = 0.02 * (inputs[rows, :2] - [80, 50]) * [1, 0] + [20, 0]
     labels[rows] *= 0
     return plant._replace(inputs=inputs, labels=labels), at + 12
@@ -123,7 +129,9 @@ def harm_of_many(sensor: Sensor, seeds: range = SEEDS) -> float:
         is_wild = np.random.default_rng(seed).random(len(plant.labels)) < 0.01
         labels = np.where(is_wild, plant.labels * 10 if seed % 4 < 2 else plant.labels + 0.9, plant.labels)
         rows = served_after(plant, 30, 840)
-        errors.append([rmse((sensor(each)[0] - plant.truth)[rows]) for each in (plant._replace(labels=labels), plant)])
+        errors.append(
+            [rmse((sensor(each)[0] - plant.truth)[rows]) for each in (plant._replace(labels=labels), plant)]
+        )
     return float(np.divide(*np.mean(errors, axis=0)))
 
 
@@ -146,9 +154,19 @@ def good_when_healthy(sensor: Sensor, kind: str, seeds: range = SEEDS) -> float:
     for seed, plant in zip(seeds, plants(300, seeds), strict=True):
         inputs, random = plant.inputs.copy(), np.random.default_rng(seed)
         if kind == "set points":
-            inputs[:, 2] = inputs[np.maximum.accumulate(np.arange(len(inputs)) * (random.random(len(inputs)) < 0.2 / plant.every)), 2]
+            inputs[:, 2] = inputs[
+                np.maximum.accumulate(
+                    np.arange(len(inputs)) * (random.random(len(inputs)) < 0.2 / plant.every)
+                ),
+                2,
+            ]
         for row in range(1, len(inputs)) if kind == "compressed" else ():
-            inputs[row] = np.where(np.abs(inputs[row] - inputs[row - 1]) < 0.1 * plant.inputs[:50].std(axis=0) + [0.1, 0.3, 0.02, 0.5], inputs[row - 1], inputs[row])
+            inputs[row] = np.where(
+                np.abs(inputs[row] - inputs[row - 1])
+                < 0.1 * plant.inputs[:50].std(axis=0) + [0.1, 0.3, 0.02, 0.5],
+                inputs[row - 1],
+                inputs[row],
+            )
         moved = (inputs[:, 2] - plant.inputs[:, 2]) * (kind == "set points")
         qualities = sensor(plant._replace(inputs=inputs, labels=plant.labels + moved))[1]
         shares.append(np.mean(qualities[qualities != WARMING_UP] == GOOD))
@@ -157,12 +175,16 @@ def good_when_healthy(sensor: Sensor, kind: str, seeds: range = SEEDS) -> float:
 
 def run(data: Path, sensors: dict[str, Sensor] = SENSORS) -> None:
     def table(title: str, cases: dict[str, Callable[[Sensor], str]]) -> None:
-        print_table(title, ["", *sensors], [[name, *map(case, sensors.values())] for name, case in cases.items()])
+        print_table(
+            title, ["", *sensors], [[name, *map(case, sensors.values())] for name, case in cases.items()]
+        )
 
     table(
         "The share of a lasting shift that is left after four labels",
         {
-            f"{noises} noises, after {before:,} labels": lambda s, b=before, n=noises: f"{shift_left(s, b, n):.0%}"
+            f"{noises} noises, after {before:,} labels": lambda s, b=before, n=noises: (
+                f"{shift_left(s, b, n):.0%}"
+            )
             for noises, before in itertools.product((5, 50), (60, 300, 1000))
         },
     )
@@ -183,5 +205,8 @@ def run(data: Path, sensors: dict[str, Sensor] = SENSORS) -> None:
     )
     table(
         "Values that are good on a healthy plant",
-        {kind: lambda s, kind=kind: f"{good_when_healthy(s, kind):.1%}" for kind in ("plain", "set points", "compressed")},
+        {
+            kind: lambda s, kind=kind: f"{good_when_healthy(s, kind):.1%}"
+            for kind in ("plain", "set points", "compressed")
+        },
     )

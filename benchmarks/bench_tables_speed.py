@@ -77,6 +77,4 @@ def run(data: Path) -> None:
             lambda: pd.DataFrame(rows).to_csv(),
         )
     header = ["task", "streamcell, µs a row", "pandas, µs a row", "speed against pandas"]
-    print_table(
-        f"Tables of {COLUMNS} numbers a row", header, results
-    )
+    print_table(f"Tables of {COLUMNS} numbers a row", header, results)

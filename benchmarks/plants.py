@@ -35,11 +35,19 @@ def measured(random: np.random.Generator, truth: Floats, noise: float, every: in
     return np.where(np.arange(len(truth)) % every, np.nan, random.normal(truth, noise))
 
 
-def static_plant(seed: int, labels: int, every: int = 20, is_curved: bool = False, drift: float = 0.0) -> Plant:
+def static_plant(
+    seed: int, labels: int, every: int = 20, is_curved: bool = False, drift: float = 0.0
+) -> Plant:
     """Four inputs in a plant's units, of which the last does nothing."""
     random, rows = np.random.default_rng(seed), labels * every
     z = wander(random, rows, 0.95 ** (1 / max(every / 5, 1)), 4)
-    truth = 20 + 0.5 * z[:, 0] - 0.3 * z[:, 1] + 0.2 * z[:, 2] + drift * wander(random, rows, 1 - 0.02 / every)[:, 0]
+    truth = (
+        20
+        + 0.5 * z[:, 0]
+        - 0.3 * z[:, 1]
+        + 0.2 * z[:, 2]
+        + drift * wander(random, rows, 1 - 0.02 / every)[:, 0]
+    )
     truth += is_curved * (0.25 * np.sin(1.5 * z[:, 1]) + 0.12 * z[:, 0] * z[:, 2])
     inputs = z * [1, 3, 0.2, 5] + [80, 50, 4, 100]
     return Plant(inputs, truth, measured(random, truth, 0.03, every), 0.03, every, every // 2)
@@ -59,7 +67,11 @@ def dynamic_plant(
     inputs = np.column_stack([wander(random, rows, kept) for kept in random.uniform(0.95, 0.99, tags)])
     inputs[:, 0] = np.repeat(random.normal(size=rows // 45 + 1), 45)[:rows]
     responses = [
-        Response(random.choice([-1, 1]) * random.uniform(0.5, 1.5), int(random.integers(longest)), random.uniform(3, 25))
+        Response(
+            random.choice([-1, 1]) * random.uniform(0.5, 1.5),
+            int(random.integers(longest)),
+            random.uniform(3, 25),
+        )
         for longest in (30, 60, 110)
     ]
     parts = [gain * lagged(inputs[:, at], dead, lag) for at, (gain, dead, lag) in enumerate(responses)]
@@ -68,7 +80,9 @@ def dynamic_plant(
     return Plant(inputs, truth, measured(random, truth, 0.05, every), 0.05, every, every), responses
 
 
-def with_bias_update(fit, features: Floats, labels: Floats, delay: int, refit_every: int = 10, first_row: int = 0) -> Floats:
+def with_bias_update(
+    fit, features: Floats, labels: Floats, delay: int, refit_every: int = 10, first_row: int = 0
+) -> Floats:
     """A model refitted as labels come, plus 0.3 of each new error. `fit(X, y)` gives a predicting function."""
     rows, values = np.flatnonzero(~np.isnan(labels)), np.full(len(labels), np.nan)
     predict, bias = None, 0.0

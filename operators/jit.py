@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba import _dynfunc
+from numba import _dynfunc  # type: ignore[attr-defined]
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -22,18 +22,18 @@ _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (streamcell\.operators[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
+class _Cache(FunctionCache):
     """A file that a power cut has left empty or cut short is compiled again."""
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
-            return super().load_overload(*arguments)
+            return super().load_overload(*arguments)  # type: ignore[no-untyped-call]
         except (EOFError, pickle.UnpicklingError):
-            self.flush()
+            self.flush()  # type: ignore[no-untyped-call]
             return None
 
 
-class _UnfinishedLibrary(JITCodeLibrary):  # type: ignore[misc]
+class _UnfinishedLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         pass
 
@@ -41,16 +41,16 @@ class _UnfinishedLibrary(JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
-class _InnerCompiler(Compiler):  # type: ignore[misc]
+class _InnerCompiler(Compiler):
     """Leaves optimisation and machine code to the outermost caller.
 
     numba would do both anew at each level of calls, for a function and all those below it.
     """
 
     def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+        super().__init__(*arguments)  # type: ignore[no-untyped-call]
         context = self.state.targetctx
-        self.state.library = _UnfinishedLibrary(context.codegen(), "inner")
+        self.state.library = _UnfinishedLibrary(context.codegen(), "inner")  # type: ignore[no-untyped-call]
         self.state.targetctx = context.subtarget(get_executable=_uncallable)
 
 
@@ -72,7 +72,7 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
         try:
             compiled: Any = numba.njit(**settings)(function)
             if wants_cache and folder:
-                compiled._cache = _Cache(function)
+                compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
             return cast(Function, compiled)
         finally:
             config.CACHE_DIR = usual

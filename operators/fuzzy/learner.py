@@ -70,7 +70,9 @@ class TunedLearner(LayeredLearner):
 def _fired(frame: Array, rules: Array, point: Floats) -> tuple[Floats, Floats]:
     z = (np.clip(point, frame[FLOOR], frame[CEILING]) - frame[MEAN]) * frame[GAIN]
     below, above = np.maximum(rules[:, :-1, LOW] - z, 0), np.maximum(z - rules[:, :-1, HIGH], 0)
-    distances = (below**2 * rules[:, :-1, LOW_STEEPNESS] + above**2 * rules[:, :-1, HIGH_STEEPNESS]).sum(axis=1)
+    distances = (below**2 * rules[:, :-1, LOW_STEEPNESS] + above**2 * rules[:, :-1, HIGH_STEEPNESS]).sum(
+        axis=1
+    )
     weights = np.exp2(distances.min() - distances) * (distances < distances.min() + 40)
     return weights / weights.sum(), rules[:, :, SLOPE] @ with_ones(z[None])[0]
 

@@ -313,13 +313,14 @@ class Core:
         transients.plan(model["transients"], self.n_columns)
         shapes = (
             new_moments(count).shape,
-            (transients.DRIFTING_PLANES, count + 1, padded(count + 1)),
+            (len(transients.FILTER_NOISE), count + 1, padded(count + 1)),
             (self._regression_size,),
         )
-        self.replace(**{
-            name: checked(state[name], shape, "weights", finite=False) if len(state[name]) else np.empty((0,) * len(shape))
-            for name, shape in zip(Shared._fields[3:6], shapes, strict=True)
-        })  # fmt: skip
+        for name, shape in zip(Shared._fields[3:6], shapes, strict=True):
+            moments = checked(
+                state[name], shape if len(state[name]) else (0,) * len(shape), "weights", finite=False
+            )
+            self.replace(**{name: moments})
         self.surface = self.kind.new_surface(count, self.surface_budget)
         self.surface.restore(state["surface"])
         before = Stored(bool(self.model["settings"]["is_fleet"]), channels.copy())

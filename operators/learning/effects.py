@@ -46,8 +46,15 @@ def measure_effects(core: Core, unit: Unit) -> Floats:
 def note_effects(core: Core, unit: Unit) -> None:
     """Tell the checks which inputs matter."""
     # A model that still misses much may simply not have found an input's part yet.
-    is_settled = core.count >= _MANY_LABELS or core.model["screening"]["variance"] < 0.05 * core.model["labels"]["variance"]
-    if core.count >= 20 + 3 * len(core.arrays.channels) and core.model["labels"]["variance"] > 0 and is_settled:
+    is_settled = (
+        core.count >= _MANY_LABELS
+        or core.model["screening"]["variance"] < 0.05 * core.model["labels"]["variance"]
+    )
+    if (
+        core.count >= 20 + 3 * len(core.arrays.channels)
+        and core.model["labels"]["variance"] > 0
+        and is_settled
+    ):
         effects, channels = measure_effects(core, unit), core.arrays.channels
         effects[effects < core.kind.tuning.least_effect] = 0
         stated = channels["column"][channels["is_stated"] > 0].astype(int)

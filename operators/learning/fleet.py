@@ -65,7 +65,8 @@ def _features(points: Floats) -> Floats:
 def _seasons(ticks: Floats) -> Floats:
     """Hat functions of time."""
     places = (ticks - ticks.min()) * (_SEASONS - 1) / (np.ptp(ticks) + 1e-9)
-    return 0.1 * np.maximum(1 - np.abs(places[:, None] - np.arange(_SEASONS)), 0)
+    hats: Floats = np.maximum(1 - np.abs(places[:, None] - np.arange(_SEASONS)), 0)
+    return 0.1 * hats
 
 
 def _ridge(features: Floats, labels: Floats) -> tuple[Floats, float]:

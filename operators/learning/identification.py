@@ -56,7 +56,9 @@ def identify(job: Job) -> Finding:
         # One step shows whether a search could gain enough.
         lines: list[Term] = [(path,) for path in current]
         search.choose_noise(lines)
-        if search.squares(search.with_best_line(lines, None)) > (1 - job["least_improvement"] / 2) * search.squares(lines):
+        if search.squares(search.with_best_line(lines, None)) > (
+            1 - job["least_improvement"] / 2
+        ) * search.squares(lines):
             return Finding(current, {}, 1.0)
         search.forget_noise()
     for _ in range(2):
@@ -101,7 +103,12 @@ def _time_constants(reach: int) -> Floats:
 
 @lean
 def _best_filters(
-    gram: Floats, moments: Floats, edges: NDArray[np.int64], time_constants: Floats, found: Floats, pulls: Floats
+    gram: Floats,
+    moments: Floats,
+    edges: NDArray[np.int64],
+    time_constants: Floats,
+    found: Floats,
+    pulls: Floats,
 ) -> None:
     """For each bin, the filter with its dead time there that explains most: [what it explains, dead time, lag].
 
@@ -119,7 +126,11 @@ def _best_filters(
                 skipped = width * place // places
                 older = kept ** (width - skipped) if each < bins - 1 else 0.0
                 own = 1.0 - older
-                norm = own * own * gram[each, each] + 2.0 * own * older * pulls[each] + older * older * later_norm
+                norm = (
+                    own * own * gram[each, each]
+                    + 2.0 * own * older * pulls[each]
+                    + older * older * later_norm
+                )
                 moment = own * moments[each] + older * later_moment
                 if moment * moment > found[each, 0] * (norm + floor):
                     found[each, 0], found[each, 2] = moment * moment / (norm + floor), time_constant
@@ -138,6 +149,7 @@ class _Search:
         self._may_lag, self._is_stated = job["may_lag"] > 0, job["is_stated"] > 0
         self._most_paths, self._finds_products = job["most_paths"], job["finds_products"]
         self._whiten = Whitening(job["intervals"])
+        self._target: Floats = self._labels
         self._values: dict[Path, Floats] = {}
         self._white: dict[Term, Floats] = {}
 
@@ -184,7 +196,9 @@ class _Search:
             charge += 2 * math.log(_DISTINCT_FILTERS) * (not path.is_plain)
             columns.add(path.column)
         charge += sum(max(math.log(count), _LEAST_GAIN * count) + 5.0 * (len(term) > 1) for term in terms)
-        return count * math.log(self.squares(terms)) + self._charge * charge * (1 + 2 * size / (count - size))
+        return float(
+            count * math.log(self.squares(terms)) + self._charge * charge * (1 + 2 * size / (count - size))
+        )
 
     def ridge_cost(self) -> float:
         """That of all plain inputs under a common prior."""
@@ -249,7 +263,7 @@ class _Search:
 
     def with_best_line(self, terms: list[Term], among: list[Path] | None) -> list[Term]:
         if among is not None:
-            lines = [(path,) for path in among]
+            lines: list[Term] = [(path,) for path in among]
             return self._with_best(terms, lines, self._white_table(lines))
         basis, residual = self._project(terms)
         products = np.column_stack([basis, residual]).T.astype(np.float32) @ self._bins.reshape(
@@ -311,10 +325,14 @@ class _Search:
         bins = bins - basis.astype(np.float32) @ known
         gram, moments = (bins.T @ bins).astype(float), (target.astype(np.float32) @ bins).astype(float)
         total, found = target @ target + _EXACT * self._total, np.zeros((len(moments), 3))
-        _best_filters(gram, moments, self._edges, _time_constants(self._edges[-1]), found, np.zeros(len(moments)))
+        _best_filters(
+            gram, moments, self._edges, _time_constants(self._edges[-1]), found, np.zeros(len(moments))
+        )
         found = found[self._edges[:-1] <= _LONGEST_DEAD_TIME * self._edges[-1]]
         explained = np.append(found[:, 0], moments[0] ** 2 / (gram[0, 0] + 1e-8 * gram.trace() + 1e-30))
-        *costs, plain = (self._whiten.count * np.log(np.maximum(total - explained, 1e-6 * total + 1e-30))).tolist()
+        *costs, plain = (
+            self._whiten.count * np.log(np.maximum(total - explained, 1e-6 * total + 1e-30))
+        ).tolist()
         least, place = min(zip(costs, range(len(costs)), strict=True))
         likely = found[np.array(costs) < least + 5, 1]
         best = Path(path.column, int(found[place, 1]), float(found[place, 2]))
@@ -348,7 +366,11 @@ class _Search:
         return self._values[path]
 
     def _product(self, term: Term) -> Any:
-        return math.prod(self._channel(path).clip(-3, 3) for path in term) if len(term) > 1 else math.prod(map(self._channel, term))
+        return (
+            math.prod(self._channel(path).clip(-3, 3) for path in term)
+            if len(term) > 1
+            else math.prod(map(self._channel, term))
+        )
 
     def _table(self, terms: list[Term]) -> Floats:
         return np.array(list(map(self._product, terms))).reshape(-1, len(self._labels)).T

@@ -88,9 +88,9 @@ def bound(labels: Record, jump: float, value: float, deviation: float, tuning: R
     reach = min(tuning.value_reach + 20.0 * youth, 1.0) * span
     low = min(labels.lowest, labels.net_low + jump) - reach
     high = max(labels.highest, labels.net_high + jump) + reach
-    if labels.at_lowest >= _PILE and span > 0.0 and labels.net_low + jump > labels.lowest - 0.1 * span:
+    if labels.at_lowest >= _PILE and span > 0.0:
         low = labels.lowest
-    if labels.at_highest >= _PILE and span > 0.0 and labels.net_high + jump < labels.highest + 0.1 * span:
+    if labels.at_highest >= _PILE and span > 0.0:
         high = labels.highest
     bounded = min(max(min(max(value, low), high), labels.floor), labels.ceiling)
     margin = min(tuning.value_margin + 3.0 * youth, 0.3) * span + 1e-9 * abs(bounded)

@@ -42,7 +42,7 @@ def run(
     if mode >= STEADY_VALUES:
         return FINISHED, count, 0
 
-    is_real = mode == ADVANCE or mode == REPLAY
+    is_real = mode in (ADVANCE, REPLAY)
     while True:
         if is_real:
             while own.run.ready:
@@ -79,7 +79,7 @@ def _serve(
     shared: Shared, unit: Unit, surface: Any, call: Call, scratch: Floats, mode: int, sample: int
 ) -> None:
     model, own, answer = shared.model[0], unit.own[0], call.answers[sample]
-    is_real, horizon, elapsed = mode == ADVANCE or mode == REPLAY, 0.0, own.clock.interval or 1.0
+    is_real, horizon, elapsed = mode in (ADVANCE, REPLAY), 0.0, own.clock.interval or 1.0
     context = (
         call.contexts[len(call.contexts) - len(call.inputs) + sample] if is_real else scratch[s.CONTEXT_SPACE]
     )

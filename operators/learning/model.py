@@ -168,9 +168,9 @@ class SampleModel(ABC):
         return np.array(QUALITY_NAMES)[codes.astype(np.intp)]
 
     def extras(self, X: Any, target: Hashable | None = None) -> dict[str, Floats]:
-        """For each value of `predict`: its "offset" and "steady" value, and each input's "gains" and "contributions"."""
+        """For each row: its "offset" and "steady" value, and each input's "gains" and "contributions"."""
         answers, layout = self._layered(target).query_extras(self._inputs(X)[0])
-        places = {
+        places: dict[str, Any] = {
             "offset": OFFSET,
             "steady": layout.steady,
             "gains": layout.gains,

@@ -103,6 +103,14 @@ def slowly(mix: Record, candidates: Floats) -> float:
 
 
 @inlined
+def surface_share(mix: Record) -> float:
+    share = 0.0
+    for speed in range(SPEEDS):
+        share += mix.steady_shares[ON_SURFACE + speed]
+    return share
+
+
+@inlined
 def trust_at(mix: Record, age: float) -> float:
     """What the quick levels know decays as a first-order process would, one step for each usual age."""
     overdue = age * math.exp(-mix.age) - 2.0

@@ -99,7 +99,7 @@ class PublishedLearner(ABC):
     def _no_answers(self, inputs: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         """Answers without values, and which rows can have one."""
         answers, is_finite = np.full((len(inputs), a.ANSWER_WIDTH), np.nan), a.is_finite(inputs)
-        is_usable = is_finite.all(axis=1)
+        is_usable = np.asarray(is_finite.all(axis=1))
         answers[:, a.QUALITY] = np.where(is_usable, WARMING_UP, BAD_INPUT)
         answers[:, a.REASON] = np.where(is_usable, a.NO_REASON, a.MISSING)
         answers[:, a.CULPRIT] = np.where(is_usable, -1, is_finite.argmin(axis=1))

@@ -8,8 +8,8 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -62,7 +62,9 @@ class Refit(Generic[Result]):
         self._work = on_one_thread()(work)
         self._background = background
         self._process = os.getpid()
-        self._future: Future[Result] | None = _pool(self._process).submit(self._work, job) if background else None
+        self._future: Future[Result] | None = (
+            _pool(self._process).submit(self._work, job) if background else None
+        )
 
     def result(self) -> Result:
         # A job that is still queued behind other keys' runs here. So does one whose thread a fork lost.

@@ -150,6 +150,9 @@ def _release(model: Record, own: Record, count: int) -> None:
         limit = max(model.tuning.clip * deviation, 0.05 * math.sqrt(model.labels.variance))
         if run.is_far[slot] or (abs(error) > limit and not _is_familiar(model, own, run.labels[slot])):
             run.labels[slot] = math.nan
+        elif abs(error) > limit and model.screening.surprise_rate < model.tuning.common_surprises:
+            run.labels[slot] = run.labels[slot] if model.labels.variance == 0.0 else math.nan
+            model.screening.surprise_rate += 1.0 / min(model.screening.tested + 100.0, 1000.0)
         elif abs(error) > limit and model.labels.variance > 0.0:
             run.errors[slot] = math.copysign(limit, error)
             run.labels[slot] += run.errors[slot] - error

@@ -228,7 +228,9 @@ def answer_row(
         if not model.settings.ramp:
             # Errors that swap sign at every label, as when two instruments take turns, are noise and not process.
             echo = model.calibration.lag1_autocovariance / (model.calibration.error_variance + 1e-300)
-            value += min(max(2.5 + 3.0 * echo, 0.0), 1.0) * (offset.combine(mix.shares, candidates, CANDIDATES) - value)
+            value += min(max(2.5 + 3.0 * echo, 0.0), 1.0) * (
+                offset.combine(mix.shares, candidates, CANDIDATES) - value
+            )
     value = _faded(mix, candidates, value, trust)
     bump = math.copysign(max(abs(own.bump) - own.bump_rate * elapsed, 0.0), own.bump)
     if is_real:
@@ -254,7 +256,7 @@ def answer_row(
     elif (
         found[IS_NOVEL]
         and found[VARIANCE] > 9.0 * model.calibration.usual_variance
-        and _leans_on_surface(mix)
+        and offset.surface_share(mix) > 0.25
     ):
         quality, reason = EXTRAPOLATING, a.FAR_POINT
     if run.idle == s.IDLE_STUCK or (run.idle == s.IDLE_AWAY and is_far):
@@ -270,14 +272,6 @@ def answer_row(
     context[a.SERVED], context[s.SERVED_DEVIATION], context[s.SHAPE] = served, answer[a.DEVIATION], shape
     context[s.SERIAL], context[s.TRUST] = model.serial, trust
     context[s.LOG_AGE] = math.log(age) if age < math.inf else math.nan
-
-
-@inlined
-def _leans_on_surface(mix: Record) -> bool:
-    share = 0.0
-    for speed in range(SPEEDS):
-        share += mix.steady_shares[ON_SURFACE + speed]
-    return share > 0.25
 
 
 @inlined

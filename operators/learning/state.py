@@ -38,7 +38,18 @@ SETTINGS = record_type(
 # `variance` is that of a label about the steady value, where the surface is as sure as usual. `first_variance` is
 # the same for a unit's first label. `runs` counts recent runs of surprises, and `confirmed` is the share of
 # surprises that the next label bore out.
-SCREENING = record_type("tested", "variance", "slow_variance", "slow_autocovariance", "surprise_rate", "firsts", "first_variance", "mean_jump", "runs", "confirmed")
+SCREENING = record_type(
+    "tested",
+    "variance",
+    "slow_variance",
+    "slow_autocovariance",
+    "surprise_rate",
+    "firsts",
+    "first_variance",
+    "mean_jump",
+    "runs",
+    "confirmed",
+)
 
 # `serial` counts all changes to the surface. The loop returns to its caller when
 # `labels.count` reaches `pause`. `spacing` is the rows between a unit's labels. `archived` labels are in the
@@ -63,7 +74,8 @@ NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 # it. Rows before `jump_row` were served before the last jump was known. The loop returns at row `pause_row`.
 UNIT = record_type(
     "number", "row", "first_row", "learned", "held", "recent", "segment", "jump_row", "previous_jump", "delay",
-    "pause_row", "wants_refit", "version", "generation", "offset_base", "misfit", "slow_level", "slow_error", "has_taps",
+    "pause_row", "wants_refit", "version", "generation", "offset_base",
+    "misfit", "slow_level", "slow_error", "has_taps",
     "bump", "bump_rate", "last_value", "serial",
     clock=CLOCK, run=RUN, levels=LEVELS, saved=LEVELS, taps=TAP_STAGES,
 )  # fmt: skip

@@ -80,7 +80,7 @@ def implements(function: Callable[..., Any], arrays: type) -> Callable[[Callable
     """Decorates the body of `estimate` or `teach` for the surface whose arrays are this named tuple."""
 
     def register(body: Callable[..., Any]) -> None:
-        options = INNER | {"error_model": "numpy"}
+        options: Any = INNER | {"error_model": "numpy"}
         overload(function, jit_options=options, strict=False)(
             lambda *kinds: body if getattr(kinds[0], "instance_class", None) is arrays else None
         )

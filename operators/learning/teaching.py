@@ -62,13 +62,13 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
     if row > levels.last_row > -math.inf:
         model.spacings += 1.0
         model.spacing += (row - levels.last_row - model.spacing) / min(model.spacings, 32.0)
+    candidates = scratch[s.TRIAL_CANDIDATES]
+    steady_candidates(shared, unit, point, found, candidates, scratch)
     if model.labels.count and not is_jump:
-        _note_error(model, own, found)
+        _note_error(model, own, found, candidates[offset.ON_PLANE + 1])
     if row >= own.jump_row and not (math.isnan(context[a.SERVED]) or math.isnan(context[s.LOG_AGE])):
         _score(shared, context, label, work)
     if len(shared.drift_covariances) and own.learned and levels.count:
-        candidates = scratch[s.TRIAL_CANDIDATES]
-        steady_candidates(shared, unit, point, found, candidates, scratch)
         transients.drifting_candidates(model.transients, shared.channels, point, candidates)
         transients.drift(
             model.transients,
@@ -131,7 +131,7 @@ def jump_gain(model: Record, own: Record, is_jump: bool) -> float:
 
 
 @inlined
-def _note_error(model: Record, own: Record, found: Floats) -> None:
+def _note_error(model: Record, own: Record, found: Floats, on_plane: float) -> None:
     screening, error = model.screening, own.run.errors[0]
     if own.run.is_far[0]:
         return
@@ -148,12 +148,15 @@ def _note_error(model: Record, own: Record, found: Floats) -> None:
         lasting = found[STEADY_VALUE] - found[DRIFTING_PART] + own.levels.errors[0]
         slow = own.run.labels[0] - lasting - own.slow_level if found[VARIANCE] else error
         own.slow_level += 0.05 * slow
+        slow += (1.0 - offset.surface_share(model.mix)) * (own.run.labels[0] - on_plane - slow)
         rate = max(4.0 / (screening.tested + 3.0), 0.002)
         screening.slow_variance += rate * (slow * slow - screening.slow_variance)
         screening.slow_autocovariance += rate * (slow * own.slow_error - screening.slow_autocovariance)
         own.slow_error = slow
         is_surprise = scaled > model.tuning.surprise**2 * screening.variance
-        screening.surprise_rate += (is_surprise - screening.surprise_rate) / min(screening.tested + 100.0, 1000.0)
+        screening.surprise_rate += (is_surprise - screening.surprise_rate) / min(
+            screening.tested + 100.0, 1000.0
+        )
 
 
 @inlined

@@ -32,7 +32,8 @@ class Tuning:
     wander_share: float = 1.05
     """The usual error is at least this share of the offset's own wandering."""
     clip: float = 4.5
-    """A lone surprise is learned as if it were only this far."""
+    common_surprises: float = 0.025
+    """A lone surprise beyond `clip` is dropped. Where this share of labels surprise, it is cut to that size."""
     dispute: float = 8.0
     """A waiting label this far makes the value suspect."""
     familiar_margin: float = 0.25

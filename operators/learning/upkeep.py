@@ -237,7 +237,13 @@ class Upkeep:
             )
             for name in ("may_lag", "is_stated"):
                 checked(job[name], (core.n_columns,), "search")
-            require(all(0 <= job[name] <= 10 for name in ("finds_products", "least_improvement", "term_charge", "is_cursory")), "search")
+            require(
+                all(
+                    0 <= job[name] <= 10
+                    for name in ("finds_products", "least_improvement", "term_charge", "is_cursory")
+                ),
+                "search",
+            )
             self._search = Refit.restore(identify, state["search"])
         self.publish()
 

@@ -34,7 +34,9 @@ def places_of(axis: int, n_inputs: int) -> tuple[list[int], list[int]]:
     """Among the settings: an input's two weights, and its part in each projection."""
     axes = n_inputs + b.PROJECTIONS
     bend = _WEIGHTS + 2 * axes + axis
-    return [_WEIGHTS + axis, _WEIGHTS + axes + axis], [bend + (at + 1) * n_inputs for at in range(b.PROJECTIONS)]
+    return [_WEIGHTS + axis, _WEIGHTS + axes + axis], [
+        bend + (at + 1) * n_inputs for at in range(b.PROJECTIONS)
+    ]
 
 
 @lean

@@ -281,9 +281,9 @@ class Forest:
         require(
             type(self.generation) is type(room) is int and self.generation in (0, 1) and self.size, "regions"
         )
-        rooms = list(self.capacities[self.size - 1 : self.size])
-        rooms += [early for early in (16, 32, 64, 128, 256) if self.size == 1 and early < rooms[0]]
-        if self.size > len(self.capacities) or room not in rooms:
+        usual = list(self.capacities[self.size - 1 : self.size])
+        usual += [early for early in (16, 32, 64, 128, 256) if self.size == 1 and early < usual[0]]
+        if self.size > len(self.capacities) or room not in usual:
             raise OtherBudget
         self._allocate(self.capacities if self.size > 1 else (room,))
         counts, rooms = tree[:, r.COUNT], (self.tree[:, r.POINTS] - self.tree[:, r.WEIGHTS])[: self.size]

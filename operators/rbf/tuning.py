@@ -45,7 +45,9 @@ def tune(job: Job) -> tuple[Floats, Floats]:
     is_outgrown = np.ptp(sample[:, NODE_INPUTS:], axis=0) > _OUTGROWN * (old[b.HIGH] - old[b.LOW])
     # The few labels on new ground must count in every fold of the trend's validation.
     order = np.argsort(sample[:, NODE_ROW], kind="stable")
-    basis = frame(sample[np.concatenate([order[fold::4] for fold in range(4)]) if is_outgrown.any() else order])
+    basis = frame(
+        sample[np.concatenate([order[fold::4] for fold in range(4)]) if is_outgrown.any() else order]
+    )
     problem = Problem(basis, _blocks(job), is_timed=np.ptp(sample[:, NODE_ROW]) > 0)
     settings = job["settings"] if len(job["settings"]) else problem.usual
     settings = np.clip(settings, problem.least, problem.most)

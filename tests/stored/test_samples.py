@@ -25,9 +25,9 @@ MODELS = [
 
 def expected(folder, name):
     # Another CPU rounds differently. A model that had lost what it learned would be far further off.
-    return pytest.approx(
-        json.loads((folder / "expected.json").read_text())[name], abs=2 if "socenn" in name else 0.02
-    )
+    # A flow goes on learning, which each release does in its own way. Its target's deviation is 1.6.
+    tolerance = 2 if "socenn" in name else 0.2 if name == "flow" else 0.02
+    return pytest.approx(json.loads((folder / "expected.json").read_text())[name], abs=tolerance)
 
 
 def test_there_are_samples():
@@ -50,6 +50,7 @@ async def test_a_flow_goes_on_from_a_state_file_or_a_backup(folder, stored, tmp_
     await resumed.run()
     predictions = resumed.flows[0].sinks[0].column("prediction")
     assert len(predictions) < 100
+    assert "warming_up" not in resumed.flows[0].sinks[0].column("prediction_quality")
     assert predictions[-10:] == expected(folder, "flow")
 
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamcell.operators.rbf import basis as b
 from streamcell.operators.learning import factor, regression
-from streamcell.operators.rbf import tuning
-from streamcell.operators.rbf import regions as r
 from streamcell.operators.learning.factor import padded
+from streamcell.operators.rbf import basis as b
+from streamcell.operators.rbf import regions as r
+from streamcell.operators.rbf import tuning
 from streamcell.operators.rbf.model import LocalRBF
 
 seeded = settings(max_examples=20, deadline=None, derandomize=True, database=None)
