@@ -54,7 +54,7 @@ class FuzzyApproximator(SampleModel):
     """
 
     kind = "FuzzyApproximator model"
-    tuning = Tuning(value_reach=0.1)
+    tuning = Tuning(value_reach=0.1, surface_handicap=0.05)
 
     def __init__(
         self,

@@ -125,7 +125,7 @@ class LayeredLearner:
         return float(self.query(self.current()._last_inputs())[0, a.OFFSET])
 
     def _last_inputs(self) -> Floats:
-        return np.nan_to_num(self.unit.checks["trusted"]).reshape(1, -1).astype(float)
+        return np.array([np.nan_to_num(self.unit.checks["trusted"])], float)
 
     def steady_values(self, points: Floats) -> Floats:
         """At points of the channels, without limits."""

@@ -154,8 +154,11 @@ def _release(model: Record, own: Record, count: int) -> None:
             run.labels[slot] = run.labels[slot] if model.labels.variance == 0.0 else math.nan
             model.screening.surprise_rate += 1.0 / min(model.screening.tested + 100.0, 1000.0)
         elif abs(error) > limit and model.labels.variance > 0.0:
-            run.errors[slot] = math.copysign(limit, error)
-            run.labels[slot] += run.errors[slot] - error
+            # A prediction may lie beyond a bound of the plant, and must not draw the label there.
+            label, seen = run.labels[slot], model.labels
+            cut = label + math.copysign(limit, error) - error
+            run.labels[slot] = min(max(cut, min(label, seen.lowest)), max(label, seen.highest))
+            run.errors[slot] = error + run.labels[slot] - label
     run.ready = count
 
 

@@ -19,6 +19,7 @@ from streamcell.operators.learning.learner import (
     ROW,
     SERVED,
     VALUE,
+    Effect,
     Floats,
 )
 from streamcell.operators.soft_sensor.layouts import Struct, layout
@@ -65,6 +66,18 @@ class LinearLearner:
         (own, shared), (_, covariances, slopes) = self._counts, self._shared
         _advance(own, shared, self._own[1], covariances, slopes, inputs, contexts, schedule, answers)
         return answers
+
+    def values(self, inputs: Floats) -> Floats:
+        return self.query(inputs)[:, VALUE]
+
+    def effects(self) -> list[Effect]:
+        return []
+
+    def start_unit(self) -> None:
+        """It keeps no history."""
+
+    def migrated_contexts(self, old: Floats, columns: Columns = None) -> Floats:
+        return old
 
     def query(self, inputs: Floats, horizons: Floats | None = None) -> Floats:
         return self.advance(inputs, np.empty((len(inputs), self.context_width)), np.empty((0, 4)))
