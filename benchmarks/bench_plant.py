@@ -1,11 +1,8 @@
 """Accuracy with late and sparse labels, as RMSE over the target's standard deviation."""
 
-import itertools
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from scipy.signal import lfilter
 
 from benchmarks.fuzzy_tables import DRIFTING
 from benchmarks.harness import print_table, read_table
@@ -13,7 +10,6 @@ from benchmarks.rivals import RIVER, Floats, hold_last, river_predictions, score
 from streamcell.backtesting.linear import LinearLearner
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 from streamcell.operators.learning.learner import VALUE
-from streamcell.operators.learning.model import SampleModel
 from streamcell.operators.learning.waiting import WaitingLabels
 from streamcell.operators.preparation.history import Features
 from streamcell.operators.rbf.model import LocalRBF
@@ -77,49 +73,6 @@ def sparse_labels(data: Path) -> None:
     )
 
 
-def simulated_plant(kind: str, seed: int, rows: int = 3000) -> tuple[Floats, Floats]:
-    """Four inputs, and a label with noise and an offset that wanders."""
-    random = np.random.default_rng(seed)
-    kept = 0.998 if kind == "slow inputs" else 0.98
-    inputs = lfilter([np.sqrt(1 - kept**2)], [1, -kept], random.normal(size=(rows, 4)), axis=0)
-    if kind == "set points":
-        inputs = random.normal(random.normal(size=(rows // 40, 4)).repeat(40, axis=0), 0.02)
-    drift, noise = (0.005, 0.3) if kind == "noisy labels" else (0.03, 0.05)
-    return inputs, random.normal(response(kind, inputs) + np.cumsum(random.normal(0, drift, rows)), noise)
-
-
-def response(kind: str, inputs: Floats) -> Floats:
-    a, b, c, d = inputs.T
-    return (
-        2 * a + np.sin(b) + (kind not in ("additive", "slow inputs")) * (0.7 * a * np.tanh(b) + 0.4 * c * d)
-    )
-
-
-def gain_errors(model: SampleModel, kind: str, seed: int, delay: int) -> Iterator[float]:
-    """Every 100 rows from half way on, the first input moves 0.3 deviations down and up from where it is."""
-    inputs, labels = simulated_plant(kind, seed)
-    for stop in range(100, len(labels) + 1, 100):
-        model.predict_learn(inputs[stop - 100 : stop], labels[stop - 100 : stop], delay)
-        if 2 * stop > len(labels):
-            queries = inputs[stop - 1] + np.outer([-0.3, 0, 0.3], [1, 0, 0, 0])
-            yield from np.abs(np.diff(model.predict(queries)) / np.diff(response(kind, queries)) - 1)
-
-
-def what_if() -> None:
-    rows = []
-    for kind in ("additive", "interactions", "noisy labels", "slow inputs", "set points"):
-        rows.append([kind])
-        for model, delay in itertools.product((LocalRBF, FuzzyApproximator), (0, 30)):
-            errors = np.array([e for seed in range(10, 14) for e in gain_errors(model(), kind, seed, delay)])
-            rows[-1].append(f"{np.median(errors):.1%} ({np.mean(errors < 0.1):.0%})")
-    print_table(
-        "What-if: the median error of the response to a moved input (and the share within the target, 10%)",
-        ["Plant", "`rbf`", "30 rows late", "`fuzzy`", "30 rows late"],
-        rows,
-    )
-
-
 def run(data: Path) -> None:
-    what_if()
     sparse_labels(data)
     late_labels(data)

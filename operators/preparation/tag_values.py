@@ -9,7 +9,7 @@ from streamcell.stream.batch import Batch, Record
 from streamcell.stream.errors import shown
 from streamcell.stream.flow import Flow
 from streamcell.stream.intake import key_text
-from streamcell.stream.quality import QUALITY_NAMES, SUSPECT
+from streamcell.stream.quality import GOOD, QUALITY_NAMES
 from streamcell.stream.times import TimeField
 from streamcell.stream.values import column_of
 
@@ -70,7 +70,9 @@ class TagValues:
             if flags and (flag := flags.flag_of(path)):
                 given = list(map(batch.raw(flag).__getitem__, rows))
                 faults = {rows[place]: flags.fault(given[place]) for place in flags.bad_rows(given)}
-            if not self._tag and (doubts := _doubts(batch, path)):
+            if doubts := {
+                row: why for row, why in _doubts(batch, path).items() if not self._tag or names[row]
+            }:
                 rows, faults = sorted({*rows, *doubts}), faults | doubts
             for row in rows:
                 value = values[row]
@@ -154,7 +156,7 @@ def _doubts(batch: Batch, path: str) -> dict[int, str]:
         if row in doubt
         else f"has the quality {QUALITY_NAMES[qualities[row]]}"
         for row in batch.rows_with(path)
-        if qualities[row] >= SUSPECT
+        if qualities[row] != GOOD
     }
 
 
