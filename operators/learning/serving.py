@@ -65,7 +65,8 @@ def take_row(
         if column.depth and fault < a.HOLE and row >= own.first_row:
             source = unit.checks[int(column.source)]
             fault = max(fault, checks.derived_fault(column, source, ring, row, since_gap))
-        if fault > doubt and (column.effect or fault == a.INHERITED):
+        # A freeze makes a hole in the lags, and is the better reason.
+        if fault > doubt + (doubt == a.FROZEN) and (column.effect or fault == a.INHERITED):
             doubt, doubted = fault, at
     if is_real:
         ring[int(row) % len(ring), len(unit.checks)] = min(since_gap, 1e7)
@@ -79,7 +80,7 @@ def take_row(
         value, held, hole = now[at], now[at], 0.0
         if channel.dead_time or channel.time_constant:
             value, held, hole = roll(channel, state, ring, row, since_gap, now[at], horizon)
-            if hole * effect > tuning.hole_errors and doubt < a.HOLE:
+            if hole * effect > tuning.hole_errors and doubt < a.FROZEN:
                 doubt, doubted = a.HOLE, at
         if fault > 0 and not effect:
             value = limits.confine(channel, False, value)

@@ -59,7 +59,7 @@ def test_compose_has_no_default_password():
 def test_the_build_context_holds_all_that_the_package_needs():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     needed = {
-        *project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"],
+        *project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"],
         project["project"]["readme"],
     }
     admitted = set(re.findall(r"^!([\w.]+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
