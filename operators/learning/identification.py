@@ -56,9 +56,8 @@ def identify(job: Job) -> Finding:
         # One step shows whether a search could gain enough.
         lines: list[Term] = [(path,) for path in current]
         search.choose_noise(lines)
-        if search.squares(search.with_best_line(lines, None)) > (
-            1 - job["least_improvement"] / 2
-        ) * search.squares(lines):
+        steps = search.with_best_line(lines, None), search.with_best_lagged_square(lines)
+        if min(map(search.squares, steps)) > (1 - job["least_improvement"] / 2) * search.squares(lines):
             return Finding(current, {}, 1.0)
         search.forget_noise()
     for _ in range(2):
@@ -283,6 +282,11 @@ class _Search:
         options = [self.refined([*terms, (path,)], path)[0], [*terms, (Path(int(gains[:, 0].argmax())),)]]
         return min(options[: 1 + (gains[:, 0].max() > 0)], key=self.cost)
 
+    def with_best_lagged_square(self, terms: list[Term]) -> list[Term]:
+        others, white = self._curves = self._curves or self._unchosen_curves()
+        lagged = [at for at, term in enumerate(others) if not term[0].is_plain]
+        return self._with_best(terms, [others[at] for at in lagged], white[:, lagged])
+
     def _with_best_curve(self, terms: list[Term], among: list[Path] | None) -> list[Term]:
         chosen = [path for path in _paths(terms) if not self._is_stated[path.column]]
         unchosen = [
@@ -353,7 +357,9 @@ class _Search:
         plain = self._plain_paths() if self._finds_products else []
         terms: list[Term] = [(path,) * power for path in plain for power in (2, 3)]
         terms += itertools.combinations(plain, 2) if len(plain) <= _PAIRED_COLUMNS else []
-        tables, places = [self._table(terms)], np.arange(3, len(self._coarse.dead_times), 6)
+        tables, places = [self._table(terms)], np.arange(1, len(self._coarse.dead_times))
+        # A quick input shows only at its very dead time, so few inputs get every filter.
+        places = places[:: 1 + len(plain) // 6]
         for column in (path.column for path in plain if self._may_lag[path.column]):
             tables.append((self._snapshots[:, column] @ self._coarse.weights[:, places]) ** 2)
             terms += [(self._coarse.path(column, place),) * 2 for place in places.tolist()]

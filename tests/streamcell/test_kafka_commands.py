@@ -57,9 +57,11 @@ async def test_check_goes_on_from_stored_state_and_refuses_what_does_not_fit(
     status, printed = await command("check", config)
     assert (status, "has 1 model(s)" in printed, '"prediction_quality":"good"' in printed) == (0, True, True)
     config.write_text(config.read_text().replace('["a", "b"]', '["a"]'))
+    assert (await command("check", config))[0] == 0
+    config.write_text(config.read_text().replace('target = "y"', 'target = "b"'))
     status, printed = await command("check", config)
     assert status == 1
-    assert "had inputs ['a', 'b'] and now has ['a']" in printed
+    assert "had target ['y'] and now has ['b']" in printed
 
 
 async def test_check_names_the_wrong_format(command, tmp_path, brokers, name):
@@ -130,7 +132,9 @@ async def test_a_model_goes_out_to_a_file_and_in_under_another_key(command, tmp_
     original, copy, forgotten = (
         row["prediction"] for row in (await run_until(config, brokers, name, 203))[200:]
     )
-    assert original == copy == LocalRBF.load(file).predict_one({"a": 0.4, "b": 0.6})
+    assert original == LocalRBF.load(file).predict_one({"a": 0.4, "b": 0.6})
+    # Another unit does not get the quick part of this one's offset.
+    assert copy == pytest.approx(original, abs=0.005)
     assert forgotten is None
 
 

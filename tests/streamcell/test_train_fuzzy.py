@@ -21,8 +21,9 @@ def table(tmp_path, monkeypatch):
 
 
 def train(*options, table="plant.csv", output="plant.model"):
+    few_rules = [] if "--max-rules" in options else ["--max-rules", "4"]
     try:
-        main(["train", "fuzzy", table, "-o", output, "--max-rules", "4", *options])
+        main(["train", "fuzzy", table, "-o", output, *few_rules, *options])
     except SystemExit as exit:
         return exit.code
 

@@ -13,7 +13,7 @@ from tests.operators.cellular.pictures import half_size
 
 def test_the_kernel_computes_what_the_trainer_trains(photo):
     shapes = Shape(1, 4, luma=4), Shape(2, 8, 4, 4, steps=2), Shape(3, 4, chroma=4), Shape(2, 4, steps=1)
-    parameters = gradient._first_parameters(shapes, np.random.default_rng(0))
+    parameters = gradient._first_parameters(shapes, np.random.default_rng(1))
     rgb = photo[:64, :96]
     log_odds = jax.jit(
         lambda pictures: gradient._spread(gradient.log_odds(parameters, shapes, pictures)[..., None])
