@@ -32,7 +32,7 @@ class Tuning:
     wander_share: float = 1.05
     """The usual error is at least this share of the offset's own wandering."""
     clip: float = 4.5
-    common_surprises: float = 0.025
+    common_surprises: float = 0.015
     """A lone surprise beyond `clip` is dropped. Where this share of labels surprise, it is cut to that size."""
     dispute: float = 8.0
     """A waiting label this far makes the value suspect."""
