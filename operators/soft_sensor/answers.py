@@ -1,6 +1,6 @@
 """Adds a model's answers to the records: each value, its quality, and why that is not good."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,13 @@ _MOST_NAMED = 5
 _NAMES = np.array(QUALITY_NAMES, object)
 
 
+class Written(NamedTuple):
+    inputs: Floats
+    answers: Floats
+    qualities: NDArray[np.intp]
+    reasons: dict[int, str]
+
+
 class AnswerWriter:
     def __init__(self, step: SampleSettings) -> None:
         self._step = step
@@ -31,8 +38,7 @@ class AnswerWriter:
 
     def write(
         self, batch: Batch, output: str, inputs: Floats, answers: Floats, details: dict[str, Any]
-    ) -> NDArray[np.intp]:
-        """Returns the qualities."""
+    ) -> Written:
         quality = answers[:, QUALITY].astype(np.intp)
         reasons = self._reasons(batch, inputs, answers, quality) if quality.any() else {}
         batch.qualities[output] = quality
@@ -48,7 +54,7 @@ class AnswerWriter:
                 step = self._step.state_name
                 batch.unusable = f"step {step} needs the input {name!r}, and the record has no such field"
                 break
-        return quality
+        return Written(inputs, answers, quality, reasons)
 
     def _reasons(self, batch: Batch, inputs: Floats, answers: Floats, quality: Any) -> dict[int, str]:
         rows = quality.nonzero()[0]

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import add, sub
@@ -20,7 +19,6 @@ from streamcell.stream.state import KeyedState
 
 ERRORS = layout(scored=int, served=float, hold_last=float)
 """A count of labels, and the sums of squared errors over them."""
-_MOST_COMPARED = 50
 
 
 class Progress(NamedTuple):
@@ -35,12 +33,19 @@ class Progress(NamedTuple):
     labels: Structs
 
 
-class Comparison(NamedTuple):
-    key: str
-    time: int | None
-    """The sample's."""
-    label: float
-    served: float
+class Served(NamedTuple):
+    """What one batch did for one target, in the batch's order. Watchers keep it, so none of it changes again."""
+
+    keys: list[str]
+    times: Floats
+    inputs: Floats
+    answers: Floats
+    qualities: np.ndarray
+    reasons: dict[int, str]
+    """By row, where the quality is not good."""
+    label_keys: list[str]
+    labels: Structs
+    """Those that were decided."""
 
 
 class Census(NamedTuple):
@@ -92,8 +97,8 @@ class TargetMeter:
     """The held labels that count as learned too."""
     last_label_at: float | None = None
     """When a label was last learned, as `time.time()` gave it."""
-    recent: deque[Comparison] = field(default_factory=lambda: deque(maxlen=500))
-    """Late labels beside what was served for their samples. A prompt label is in its output record."""
+    watchers: list[Callable[[Served], None]] = field(default_factory=list)
+    """Each is called in the event loop, once a batch has passed all steps."""
 
     def count(self, labels: Structs, is_scored: bool) -> None:
         before = self.label_counts[LEARNED] + self.label_counts[HELD]
@@ -105,13 +110,6 @@ class TargetMeter:
         count = min(count, int(self.label_counts[HELD]) - self.confirmed)
         self.confirmed += count
         self.label_counts[LEARNED] += count
-
-    def compare(self, key: str, labels: Structs) -> None:
-        for when, label, served, is_scored in labels[-_MOST_COMPARED:][
-            ["time", "label", "value", "is_scored"]
-        ].tolist():
-            if is_scored:
-                self.recent.append(Comparison(key, None if math.isnan(when) else int(when), label, served))
 
     @property
     def scored(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamcell.operators.learning.learner import ANSWER_WIDTH, DEVIATION, QUALITY, Floats
-from streamcell.operators.soft_sensor.answers import AnswerWriter
+from streamcell.operators.soft_sensor.answers import AnswerWriter, Written
 from streamcell.operators.soft_sensor.config_warnings import Watch
 from streamcell.operators.soft_sensor.ids import id_numbers
 from streamcell.operators.soft_sensor.keys import GivenUp, KeyGroups, Turn, turns_by_key, turns_in_order
@@ -24,7 +24,7 @@ from streamcell.operators.soft_sensor.layouts import (
     filled,
     joined,
 )
-from streamcell.operators.soft_sensor.meter import Census, Progress, SampleMeter, Sizes, TargetMeter
+from streamcell.operators.soft_sensor.meter import Census, Progress, SampleMeter, Served, Sizes, TargetMeter
 from streamcell.operators.soft_sensor.scores import Decided, score_records
 from streamcell.operators.soft_sensor.sensor import Samples, Sensor
 from streamcell.operators.soft_sensor.stored import StoredSensors
@@ -47,6 +47,7 @@ HORIZON = "horizon"
 _OFF_LOOP_ROWS = 128
 # A small batch may wait for a refit. Slow batches make the next ones smaller, and must not starve the heartbeats.
 _SLOW_SECONDS, _WARY_SECONDS = 0.05, 30.0
+_NOTHING = Written(np.empty((0, 1)), np.empty((0, ANSWER_WIDTH)), np.empty(0, np.intp), {})
 
 
 class _Round:
@@ -56,7 +57,9 @@ class _Round:
         self.answers = [np.empty((rows, width)) for _ in range(targets)]
         self.counts = [np.zeros(CONFIRMED + 1, np.int64) for _ in range(targets)]
         self.decided: list[list[Decided]] = [[] for _ in range(targets)]
-        self.qualities: list[Any] = []
+        self.keys: list[str] = []
+        self.times = _NOTHING.inputs[:, 0]
+        self.written: list[Written] = []
         self.progress: list[Progress] = []
         self.begin_to_drift: list[str] = []
 
@@ -256,7 +259,9 @@ class SampleStep(StoredSensors):
         self._take_turns(turns, samples, names, state, done)
         for _, label in given_up:
             done.counts[label["target"][0]][NO_MODEL] += 1
-        done.qualities = self._write(batch, groups, samples, done.answers)
+        done.written = self._write(batch, groups, samples, done.answers)
+        if self.meter.targets[0].watchers:
+            done.keys, done.times = batch.keys, groups.scattered(samples.meta["time"])
         if not batch.is_replay:
             self._send_scores(batch, done, groups)
             batch.on_success(partial(self._count, done))
@@ -311,11 +316,13 @@ class SampleStep(StoredSensors):
         if common:
             sizes.note(None, Census(sum(learner.parts for learner in common.learners)))
 
-    def _write(self, batch: Batch, groups: KeyGroups, samples: Samples, answers: list[Floats]) -> list[Any]:
+    def _write(
+        self, batch: Batch, groups: KeyGroups, samples: Samples, answers: list[Floats]
+    ) -> list[Written]:
         if not batch:
             return []
         if self.is_silent:
-            return [own[:, QUALITY].astype(np.intp) for own in answers]
+            return [Written(samples.inputs, own, own[:, QUALITY].astype(np.intp), {}) for own in answers]
         inputs = groups.scattered(samples.inputs)
         return [
             self._writer.write(batch, output, inputs, own, self.details(output, own))
@@ -329,17 +336,23 @@ class SampleStep(StoredSensors):
             )
 
     def _count(self, done: _Round) -> None:
-        for meter, qualities in zip(self.meter.targets, done.qualities, strict=False):
-            meter.quality_counts += np.bincount(qualities, minlength=len(QUALITY_NAMES))
-        for meter, counts, decided in zip(self.meter.targets, done.counts, done.decided, strict=True):
+        written = done.written or [_NOTHING] * len(done.counts)
+        for meter, own, counts, decided in zip(
+            self.meter.targets, written, done.counts, done.decided, strict=True
+        ):
+            meter.quality_counts += np.bincount(own.qualities, minlength=len(QUALITY_NAMES))
             unmatched = meter.label_counts[UNMATCHED]
             meter.label_counts += counts[:CONFIRMED]
+            labels = joined([each.labels for each in decided]) if decided else NO_LABELS
+            for watch in meter.watchers:
+                keys: list[str] = []
+                for each in decided:
+                    keys += [each.key] * len(each.labels)
+                watch(Served(done.keys, done.times, *own, keys, labels))
             if not decided:
                 continue
-            meter.count(joined([NO_LABELS, *(each.labels for each in decided)]), self.estimates_label)
+            meter.count(labels, self.estimates_label)
             meter.confirm(int(counts[CONFIRMED]))
-            for key, _, labels in decided if self._reader.waits_by_time and self.estimates_label else ():
-                meter.compare(key, labels)
             if meter.label_counts[UNMATCHED] > unmatched:
                 self._warn_of_unmatched(meter)
         for key in done.begin_to_drift:

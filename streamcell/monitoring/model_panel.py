@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress, product
 from typing import Any, NamedTuple, cast
 
@@ -69,6 +70,9 @@ class ModelPanel:
         self._fields += step.numeric_inputs
         self._qualities = [f"{output}_{name}" for output in step.outputs for name in ("quality", "reason")]
         self._traces: dict[str, Trace] = {}
+        self._late = [deque[Any](maxlen=_LATE_LABELS) for _ in step.targets]
+        for meter, late in zip(step.meter.targets, self._late, strict=True):
+            meter.watchers.append(partial(_keep_late, late))
         self._gaps = 0
         self._spent_until = 0.0
         self.rests_until = 0.0
@@ -127,8 +131,8 @@ class ModelPanel:
         targets = []
         for place, meter in enumerate(step.meter.targets):
             actual, served, deviations, strongest = numbers[:, 4 * place : 4 * place + 4].T.tolist()
-            late = [label for label in meter.recent.copy() if label.key == key][-_LATE_LABELS:]
-            late_by_time = {label.time: label.label for label in late if label.time is not None}
+            late = [label for own, label in self._late[place].copy() if own == key and step.has_label_source]
+            late_by_time = {label.time: float(label.label) for label in late if label.time is not None}
             described = models[place] if models else _NOT_DESCRIBED
             target = {
                 "target": meter.target,
@@ -141,8 +145,8 @@ class ModelPanel:
                 "qualities": [point.qualities[2 * place] for point in points],
                 "reason": points[-1].qualities[2 * place + 1] if points else None,
                 "late": {
-                    "times": [label.time for label in late],
-                    "served": [float(label.served) for label in late],
+                    "times": [float(label.time) for label in late],
+                    "served": [float(label.value) for label in late],
                     "actual": [float(label.label) for label in late],
                 },
                 **described,
@@ -197,3 +201,7 @@ class ModelPanel:
             "unused": [each.name for each in effects if not each.effect.is_used],
             "offset": learner.offset,
         }
+
+
+def _keep_late(late: deque[Any], served: Any) -> None:
+    late.extend(zip(served.label_keys[-8:], served.labels[-8:].copy().view(np.recarray), strict=True))

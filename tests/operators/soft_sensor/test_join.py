@@ -38,7 +38,8 @@ async def test_labels_out_of_order_across_a_crash_train_on_their_own_samples(tmp
     samples = [{"at": START + hour * HOUR, "x": hour, "n": f"s{hour}"} for hour in (6, 7, 8, 10, 12, 16)]
     reports = [(6, 6.5, 1.0), (10, 13, 30.0), (8, 15, 20.0)]
     late = [label(60 * taken, 60 * at, y, n=f"s{taken}") for taken, at, y in reports]
-    step = pupil()
+    step, seen = pupil(), []
+    step.meter.targets[0].watchers.append(seen.append)
     built = pipeline(step, source(samples, 1, crash_at=5), tmp_path, labels=labels(late, 1, **by))
     with pytest.raises(SimulatedCrash):
         await built.run()
@@ -48,9 +49,10 @@ async def test_labels_out_of_order_across_a_crash_train_on_their_own_samples(tmp
     assert meter.scored == 2
     assert meter.squared_error == pytest.approx((served[3] - 30) ** 2 + (served[2] - 20) ** 2)
     assert meter.hold_last_squared_error == 29**2 + 19**2
-    assert [tuple(point) for point in meter.recent] == [
-        ("", START + 10 * HOUR, 30.0, served[3]),
-        ("", START + 8 * HOUR, 20.0, served[2]),
+    decided = [each for batch in seen for each in batch.labels[["time", "label", "value"]].tolist()]
+    assert decided[1:] == [
+        (START + 10 * HOUR, 30.0, served[3]),
+        (START + 8 * HOUR, 20.0, served[2]),
     ]
 
 
