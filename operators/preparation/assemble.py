@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from streamcell.operators.preparation.aggregates import (
@@ -16,6 +17,7 @@ from streamcell.operators.preparation.aggregates import (
     add,
     new_summary,
     pass_over,
+    quality_of,
     statistic_of,
 )
 from streamcell.operators.preparation.tag_values import Found, TagValues, Value
@@ -26,6 +28,7 @@ from streamcell.stream.contracts import Operator, Reading
 from streamcell.stream.durations import Duration, milliseconds, spelled
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.flow import Flow, FlowInput
+from streamcell.stream.quality import GOOD, QUALITY_NAMES
 from streamcell.stream.settings import FieldName, settings
 from streamcell.stream.state import KeyedState
 from streamcell.stream.values import number_of
@@ -33,6 +36,7 @@ from streamcell.stream.values import number_of
 _MOST_TAGS = 1000
 # Rows without any new value in a run, and open rows that lie a leap ahead of the watermark.
 _MOST_EMPTY_ROWS = _MOST_OPEN_ROWS = 1000
+_QUALITIES = {name: code for code, name in enumerate(QUALITY_NAMES)}
 
 
 @dataclass
@@ -81,7 +85,7 @@ class AssembleStep(Operator):
     """How long a row stays open for messages that come out of order."""
     name: FieldName = "rows"
 
-    state_version = 2
+    state_version = 3
 
     def __post_init__(self) -> None:
         self._tags = self.tags if isinstance(self.tags, dict) else {tag: tag for tag in self.tags}
@@ -99,9 +103,7 @@ class AssembleStep(Operator):
             raise InputError(f'max_age has nothing for {lacking[0]!r}; add it, or "*" for all the rest')
         given = {name: ages[name if name in ages else "*"] for name in held}
         self._ages = {name: milliseconds(age) for name, age in given.items()}
-        self._too_old = {
-            name: f"{name} has had no value within {spelled(age)}" for name, age in given.items()
-        }
+        self._too_old = {name: f"has had no value within {spelled(age)}" for name, age in given.items()}
         self._period, self._wait = milliseconds(self.every), milliseconds(self.wait)
         self._leap = float(
             max(60_000, 10 * self._period, 2 * self._wait, min(self._ages.values(), default=0))
@@ -118,6 +120,7 @@ class AssembleStep(Operator):
         self._values = TagValues(self._fields, self.tag, self.value, self.entry_time)
         self._watch = TagWatch(self.name, {name: self._tags[name] for name in held}, self._values)
         self._flow: Flow | None = None
+        self._is_first = True
         self._pooling = PoolingWatch(self, None)
         self.meter = AssemblyMeter()
 
@@ -139,6 +142,7 @@ class AssembleStep(Operator):
         if clash := self._tags.keys() & {"_id", "_time", flow.key, *added}:
             raise InputError(f"tags has {min(clash)!r}, which is the key or a field that the flow adds")
         self._flow = self._values.flow = flow
+        self._is_first = steps[0] is self
         self._pooling = PoolingWatch(self, flow)
 
     def fields_read(self, flow: Flow, feed: FlowInput) -> Reading:
@@ -168,10 +172,16 @@ class AssembleStep(Operator):
         return Assembly(**dumped)
 
     def migrate_state(self, key: str | None, dumped: Any, version: int) -> Any:
-        """Version 1 kept a clock of its own."""
-        return {name: dumped[name] for name in dumped.keys() - {"clock"}} | {
-            "watermark": float(dumped["clock"][0])
-        }
+        """Version 1 kept a clock of its own. Before version 3, values and summaries had no quality."""
+
+        def graded(values: dict[str, Any]) -> dict[str, Any]:
+            return {name: [*value, GOOD] for name, value in values.items()}
+
+        if version == 1:
+            dumped["watermark"] = float(dumped.pop("clock")[0])
+        for name in dumped.keys() & {"open_rows", "summaries"}:
+            dumped[name] = {end: graded(values) for end, values in dumped[name].items()}
+        return dumped | {"current": graded(dumped["current"])}
 
     def state_bytes(self, value: Assembly) -> int:
         return 500 + 200 * (len(self._tags) + len(self._statistics)) * (1 + len(value.open_rows))
@@ -215,7 +225,7 @@ class AssembleStep(Operator):
         counts["rows"] = len(rows)
         batch.on_success(partial(self._count, counts, found, batch))
         batch.reject(refused)
-        return batch.emit(parents, rows)
+        return self._graded(batch.emit(parents, rows))
 
     def finish(self, state: KeyedState) -> Batch:
         """No more messages will come, so the open rows are complete. Those of a wrong clock stay behind."""
@@ -231,7 +241,15 @@ class AssembleStep(Operator):
                         keys.append(key)
                         rows.append(_named_after(latest["_id"], row | latest | {"_time": row["_time"]}))
         self.meter.counts["rows"] += len(rows)
-        return Batch.of(rows, keys)
+        return self._graded(Batch.of(rows, keys))
+
+    def _graded(self, batch: Batch) -> Batch:
+        """A row is as good as its own values, whatever the message that completed it."""
+        batch.suspect = {}
+        for name in () if self._is_first else (*self._tags, *self._summarised):
+            codes = [_QUALITIES.get(text, GOOD) for text in batch.raw(f"{name}_quality")]
+            batch.qualities[name] = np.array(codes, np.intp)
+        return batch
 
     def _count(self, counts: Counter[str], found: Found, batch: Batch) -> None:
         for outcome, count in counts.items():
@@ -246,7 +264,7 @@ class AssembleStep(Operator):
             assembly.last, assembly.current = None, {}
         until, outcome = now - self._wait, "late"
         if len(assembly.open_rows) >= _MOST_OPEN_ROWS:
-            ends = (time + -time % self._period for _, (time, _, _) in values)
+            ends = (time + -time % self._period for _, (time, *_) in values)
             if any(end - now > self._leap and end not in assembly.open_rows for end in ends):
                 return (
                     "the message's time lies far ahead of the other messages'; check its sender's clock",
@@ -277,7 +295,7 @@ class AssembleStep(Operator):
         if self._flow and number in self._flow.missing:
             pass_over(summary, f"is {number:g}, which marks a missing value")
         elif math.isfinite(number):
-            add(summary, number)
+            add(summary, number, value[3])
         else:
             pass_over(summary, value[2] or f"is not a usable number: {shown(value[1])}")
 
@@ -290,22 +308,22 @@ class AssembleStep(Operator):
             row: Record = {"_time": time}
             for name in self._tags:
                 age = self._ages.get(name)
-                when, value, fault = (
+                when, value, fault, quality = (
                     current.pop(name, _NOTHING) if age is None else current.get(name, _NOTHING)
                 )
                 if age is not None and time - when > age:
-                    value, row[f"{name}_reason"] = None, self._too_old[name]
-                elif fault:
-                    row[f"{name}_reason"] = f"{name} {fault}"
+                    value, fault, quality = None, self._too_old[name], GOOD
                 row[name] = value
+                if fault or quality:
+                    row |= _remarks(name, name, fault, quality)
             summaries = assembly.summaries.pop(time, {})
             for name, statistics in self._statistics.items():
+                summary = summaries.get(name) or new_summary()
                 for statistic in statistics:
-                    row[f"{name}_{statistic}"], why = statistic_of(
-                        summaries.get(name) or new_summary(), statistic
-                    )
-                    if why:
-                        row[f"{name}_{statistic}_reason"] = f"{name} {why}"
+                    output, quality = f"{name}_{statistic}", quality_of(summary)
+                    row[output], fault = statistic_of(summary, statistic)
+                    if fault or quality:
+                        row |= _remarks(output, name, fault, quality)
             yield row
 
     def _next_time(self, assembly: Assembly) -> float:
@@ -320,7 +338,13 @@ class AssembleStep(Operator):
         return min(assembly.open_rows, default=math.inf)
 
 
-_NOTHING: Value = (-(2**62), None, None)
+_NOTHING: Value = (-(2**62), None, None, GOOD)
+
+
+def _remarks(output: str, name: str, fault: str | None, quality: int) -> Record:
+    """Why a field that is made from the tag `name` is null, or less than good."""
+    reason = {f"{output}_reason": f"{name} {fault or f'is {QUALITY_NAMES[quality]}'}"}
+    return reason | {f"{output}_quality": QUALITY_NAMES[quality]} if quality else reason
 
 
 def _named_after(message_id: str, row: Record) -> Record:

@@ -9,14 +9,16 @@ from streamcell.stream.batch import Batch, Record
 from streamcell.stream.errors import shown
 from streamcell.stream.flow import Flow
 from streamcell.stream.intake import key_text
-from streamcell.stream.quality import GOOD, QUALITY_NAMES
+from streamcell.stream.quality import GOOD, QUALITY_NAMES, SUSPECT
 from streamcell.stream.times import TimeField
 from streamcell.stream.values import column_of
 
-Value = tuple[int, Any, str | None]
-"""A tag's time, its value, and why that must not be used."""
+Value = tuple[int, Any, str | None, int]
+"""A tag's time, its value, why that must not be used, and the quality that an earlier step gave it."""
 Found = list[list[tuple[str, Value]]]
 """For each message, the row's fields that it has values for."""
+_Doubt = tuple[int, str | None]
+"""A quality, and why the whole record is suspect if it is."""
 
 _LONGEST_TEXT = 1000
 # What gateways such as Kepware's, and Sparkplug, call an entry's parts.
@@ -70,14 +72,15 @@ class TagValues:
             if flags and (flag := flags.flag_of(path)):
                 given = list(map(batch.raw(flag).__getitem__, rows))
                 faults = {rows[place]: flags.fault(given[place]) for place in flags.bad_rows(given)}
-            if doubts := {
-                row: why for row, why in _doubts(batch, path).items() if not self._tag or names[row]
-            }:
-                rows, faults = sorted({*rows, *doubts}), faults | doubts
+            doubts = _doubts(batch, path)
+            if doubts and not self._tag:  # an earlier step's null ends the hold of its last value
+                rows = sorted({*rows, *doubts})
             for row in rows:
                 value = values[row]
-                is_plain = type(value) is float and row not in faults
-                own = (times[row], value, None) if is_plain else _checked(times[row], value, faults.get(row))
+                if type(value) is float and row not in faults and row not in doubts:
+                    own: Value = (times[row], value, None, GOOD)
+                else:
+                    own = _checked(times[row], value, faults.get(row), doubts.get(row))
                 found[row].append((field or names[row] or "", own))
         if flags and not self._tag:
             self._add_bare_flags(batch, found)
@@ -109,7 +112,7 @@ class TagValues:
         for flag, name in owners.items() if len(owners) == len(self.paths) else ():
             given = batch.raw(flag) if flag else []
             for row in flags.bad_rows(given):
-                found[row].append((name, (times[row], None, flags.fault(given[row]))))
+                found[row].append((name, (times[row], None, flags.fault(given[row]), GOOD)))
 
     def _add_entries(self, batch: Batch, path: str, found: Found) -> None:
         listed = [(row, own) for row, own in enumerate(batch.raw(path)) if type(own) is list]
@@ -137,34 +140,34 @@ class TagValues:
                     times[place] = time
                 else:
                     faults[place] = f"has no usable time: {time}"
-        for place, tag in enumerate(part(self._tag, _TAG_NAMES)):
+        doubts = _doubts(batch, path)
+        for place, (row, tag) in enumerate(zip(rows, part(self._tag, _TAG_NAMES), strict=True)):
             if name := self._fields.get(key_text(tag)):
-                found[rows[place]].append((name, _checked(times[place], values[place], faults.get(place))))
+                value = _checked(times[place], values[place], faults.get(place), doubts.get(row))
+                found[row].append((name, value))
 
 
 def _first_of(entries: list[Record], names: tuple[str, ...]) -> list[Any]:
     return [next((entry[name] for name in names if name in entry), None) for entry in entries]
 
 
-def _doubts(batch: Batch, path: str) -> dict[int, str]:
-    """The rows in which an earlier step gave a field that must not be learned from, or held as if it were good."""
+def _doubts(batch: Batch, path: str) -> dict[int, _Doubt]:
+    """The rows in which an earlier step has found a field less than good."""
     if not (batch.suspect or path in batch.qualities):
         return {}
-    qualities, doubt = batch.inherited_quality([path])[0], batch.suspect
-    return {
-        row: f"is in doubt, as {doubt[row]}"
-        if row in doubt
-        else f"has the quality {QUALITY_NAMES[qualities[row]]}"
-        for row in batch.rows_with(path)
-        if qualities[row] != GOOD
-    }
+    qualities = batch.inherited_quality([path])[0].tolist()
+    return {row: (qualities[row], batch.suspect.get(row)) for row in batch.rows_with(path) if qualities[row]}
 
 
-def _checked(time: int, value: object, fault: str | None) -> Value:
+def _checked(time: int, value: object, fault: str | None, doubt: _Doubt | None) -> Value:
+    """A stale or extrapolating value is held with its quality. A worse one is not held."""
+    quality, cause = doubt or (GOOD, None)
+    if quality >= SUSPECT:
+        fault = f"is in doubt, as {cause}" if cause else f"is {QUALITY_NAMES[quality]}"
     if not fault and value is None:
         fault = "has a message without a value"
     elif not (
         fault or isinstance(value, float | int) or (isinstance(value, str) and len(value) <= _LONGEST_TEXT)
     ):
         fault = f"is not a single value: {shown(value)}"
-    return time, None if fault else value, fault
+    return time, None if fault else value, fault, quality

@@ -1,14 +1,16 @@
 import random
 import statistics
 
+import numpy as np
 import pytest
 
-from streamcell import FileSource, Flow, MemorySink, Pipeline, Step, StreamcellError
+from streamcell import FileSource, Flow, MemorySink, Operator, Pipeline, Step, StreamcellError
 from streamcell.connectors.memory import SimulatedCrash
 from streamcell.connectors.state_file import FileStore
 from streamcell.operators.preparation.assemble import AssembleStep
 from streamcell.operators.preparation.flags import QualityFlags
 from streamcell.stream import commits
+from streamcell.stream.quality import QUALITY_NAMES
 from tests.operators.soft_sensor.kit import START, labels, outputs, pipeline, pupil, run, source
 
 
@@ -267,3 +269,64 @@ async def test_a_history_listed_tag_after_tag_is_sorted_or_named(tmp_path, caplo
     if step == 60:
         await run(assembler(**options), messages, time="t")
         assert "listed tag after tag" in caplog.text
+
+
+class Grader(Operator):
+    """Gives `value` the quality that a record's `grade` names, as a model would, and doubts those with a `doubt`."""
+
+    async def process(self, batch, state):
+        batch.qualities["value"] = np.array([QUALITY_NAMES.index(g or "good") for g in batch.raw("grade")])
+        batch.mark_suspect({row: why for row, why in enumerate(batch.raw("doubt")) if why})
+        return batch
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize("settings", [{"tags": ["a"]}, {"tags": {"a": "value"}, "tag": None}])
+@pytest.mark.parametrize(
+    ("grade", "held", "served"),
+    [
+        ("good", 7, "good"),
+        ("stale", 7, "stale"),
+        ("extrapolating", 7, "extrapolating"),
+        ("suspect", None, "bad_input"),
+        ("warming_up", None, "warming_up"),
+        ("bad_input", None, "bad_input"),
+    ],
+)
+async def test_an_earlier_steps_value_is_held_with_its_quality_or_not_at_all(
+    size, settings, grade, held, served
+):
+    messages = [
+        message(second, "a", value, grade=own, unit=unit)
+        for second, value, own in ((0, 1, "good"), (10, 7, grade), (30, 2, "good"), (35, 7, grade))
+        for unit in "uv"
+    ]
+    labelled = [{"at": START + 1, "taken": START, "y": 1, "unit": unit} for unit in "uv"]
+    steps = [Grader(), assembler(**settings), pupil(inputs=["a"])]
+    messages = [each | {"at": each["t"]} for each in messages]
+    sink = await run(steps, source(messages, size), time="t", key="unit", labels=labels(labelled))
+    for unit in "uv":
+        rows = [row for row in sink.records if row["unit"] == unit][1:]
+        assert [row["a"] for row in rows] == [held, held, 2, held]
+        assert [row["prediction_quality"] for row in rows] == [served, served, "good", served]
+        assert rows[0].get("a_quality", "good") == grade
+        assert rows[0].get("prediction_reason") == (None if grade == "good" else f"a is {grade}")
+
+
+async def test_an_aggregate_has_the_worst_quality_of_its_values_and_leaves_out_suspect_ones():
+    graded = [(1, "good"), (9, "extrapolating"), (2, "stale"), (50, "suspect"), (3, "good")]
+    messages = [message(1 + 2 * n, "a", value, grade=grade) for n, (value, grade) in enumerate(graded)]
+    step = assembler(tags=["a"], aggregates={"a": "max"})
+    (row,) = (await run([Grader(), step], messages, time="t")).records
+    assert (row["a"], row.get("a_quality")) == (3, None)
+    assert (row["a_max"], row["a_max_quality"]) == (9, "extrapolating")
+
+
+async def test_a_suspect_message_spoils_its_own_entries_and_not_the_row_that_it_completes():
+    messages = [
+        gateway(second, a=1) | {"doubt": "it rains" * (second in (11, 12, 13))} for second in range(1, 14)
+    ]
+    steps = [Grader(), assembler(tags=["a"], tag="values.id"), pupil(inputs=["a"])]
+    before, during = (await run(steps, messages, time="t")).records
+    assert (before["a"], before["prediction_quality"]) == (1, "warming_up")
+    assert (during["a"], during["prediction_reason"]) == (None, "a is in doubt, as it rains")
