@@ -116,7 +116,9 @@ class Flow:
             raise InputError("the queries have no sink for their answers")
         self.expiry = self._expiry()
         self.added_fields = [name for step in self.steps for name in step.operator.added_fields]
-        self._refuse_twins("add the field", ["_id", "_time", *self.added_fields], "output")
+        # A step that makes new rows may give its own reason for an earlier step's field.
+        values = [name for name in self.added_fields if not name.endswith("_reason")]
+        self._refuse_twins("add the field", ["_id", "_time", *values], "output")
         self.validity = self._validity()
         self.one_task |= any(step.operator.one_task for step in self.steps)
         for feed in self.feeds:

@@ -330,3 +330,10 @@ async def test_a_suspect_message_spoils_its_own_entries_and_not_the_row_that_it_
     before, during = (await run(steps, messages, time="t")).records
     assert (before["a"], before["prediction_quality"]) == (1, "warming_up")
     assert (during["a"], during["prediction_reason"]) == (None, "a is in doubt, as it rains")
+
+
+async def test_a_models_output_may_be_assembled_under_its_own_name():
+    samples = [{"t": START + 10_000 * n, "x": n, "y": 1} for n in range(3)]
+    sink = await run([pupil(), assembler(tags=["prediction"], tag=None)], samples, time="t")
+    assert sink.column("prediction_reason") == ["prediction is warming_up", None, None]
+    assert [value is None for value in sink.column("prediction")] == [True, False, False]
