@@ -1,17 +1,15 @@
 """The kernels by which the layers use tuned rules."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streamcell.operators.fuzzy.firing import FIRST, SLOPE, WEIGHT, Array, blend, measure, strongest_of
 from streamcell.operators.fuzzy.history import ROWS, STRAYS, needs_attention, remember
 from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
-from streamcell.operators.jit import inlined, inner, lean
-from streamcell.operators.learning import loop
+from streamcell.stream.jit import inlined, inner
 from streamcell.operators.learning import surface as protocol
 from streamcell.operators.learning.kalman import FilterNoise, find_gains, narrow
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.learning.state import Call, Shared, Unit
 
 FILTER_NOISE = FilterNoise(0.05, 0.05, 1e-5, 1e-5)
 _FAINTEST = 0.05  # a rule with less weight does not learn the label
@@ -33,23 +31,6 @@ class Arrays(NamedTuple):
     """Scratch: the standard point, then each rule's gains."""
 
 
-@lean
-def run(
-    arrays: Any,
-    shared: Any,
-    unit: Any,
-    call: Any,
-    scratch: Floats,
-    mode: int,
-    sample: int,
-    entry: int,
-    as_new: int,
-) -> tuple[int, int, int]:
-    return loop.run(
-        Shared(*shared), Unit(*unit), Arrays(*arrays), Call(*call), scratch, mode, sample, entry, as_new
-    )
-
-
 @inner
 def _fire(frame: Array, table: Array, point: Floats, fired: Array, vectors: Array) -> tuple[float, int]:
     """The value and the strongest rule."""
@@ -64,8 +45,7 @@ def _fire(frame: Array, table: Array, point: Floats, fired: Array, vectors: Arra
     return value, strongest_of(fired, FIRST)
 
 
-@protocol.implements(protocol.estimate, Arrays)
-def _estimate(arrays: Arrays, point: Floats, tick: float, is_exact: bool, out: Floats) -> None:
+def _estimate(arrays: Arrays, point: Floats, tick: float, is_exact: bool, out: Floats) -> bool:
     for column in range(protocol.ESTIMATE_WIDTH):
         out[column] = 0.0
     if len(arrays.support):
@@ -76,6 +56,7 @@ def _estimate(arrays: Arrays, point: Floats, tick: float, is_exact: bool, out: F
             1.0 + 10.0 * (outside / _NOVEL) ** 2,
             outside > _NOVEL,
         )
+    return True
 
 
 @inlined
@@ -94,7 +75,6 @@ def _outside(frame: Array, support: Array, point: Floats, strongest: int) -> flo
     return min(nearest, 100.0)
 
 
-@protocol.implements(protocol.teach, Arrays)
 def _teach(arrays: Arrays, point: Floats, tick: float, label: float, miss: float, novelty: float) -> bool:
     arrays.ledger[ROWS] = max(arrays.ledger[ROWS], math.ceil(tick) + 1.0)
     remember(arrays.history, arrays.ledger, tick, point, label)
@@ -138,3 +118,6 @@ def _adapt(table: Array, covariances: Array, fired: Array, vectors: Array, miss:
             for j in range(count):
                 table[rule >> 4, j, SLOPE, rule & 15] += vectors[1 + rule, j] * weight * miss / variance
             narrow(covariances[rule], vectors[1 + rule], weight * weight / variance, FILTER_NOISE, weight)
+
+
+KERNELS = protocol.Kernels(_estimate, _teach)

@@ -57,8 +57,8 @@ class RuleSurface:
     def _learned(self) -> int:
         return int(self._ledger[past.LABELS])
 
-    def run(self, *arguments: Any) -> tuple[int, int, int]:
-        return stepping.run(self._arrays(), *arguments)
+    def handle(self) -> tuple[Any, ...]:
+        return stepping.KERNELS.handle(self._arrays())
 
     def _arrays(self) -> tuple[Any, ...]:
         scratch = _scratch(threading.get_ident(), len(self._table), self.n_inputs)

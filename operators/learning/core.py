@@ -32,6 +32,7 @@ FEWEST_FOR_MOMENTS = 12  # labels
 
 NO_ROWS, NO_TIMES, NO_AHEAD = np.empty((0, 0)), np.empty(0), np.empty((0, 0, 0))
 NO_DOUBTS, _NO_MOMENTS = np.empty((0, 0), np.uint8), np.empty((0, 0, 0))
+WHOLE = np.empty(0, loop.TURN)
 
 _threads = threading.local()
 
@@ -61,7 +62,8 @@ class Core:
         first = np.linspace(0, n_columns - 1, n_columns if is_plain else _NARROW).round()
         paths = [Path(int(column)) for column in first]
         self.archive = Archive(len(paths))
-        self.version = self.generation = self.units = 0
+        self._version = np.zeros(1)
+        self.generation = self.units = 0
         self.lost = 0
         """How many labels were learned before the model last started again, and not learned again."""
         model, columns = np.zeros(1, s.MODEL), np.zeros(n_columns, COLUMN)
@@ -155,11 +157,18 @@ class Core:
             **arrays, **dict(zip(("entries", "points"), self._archived(), strict=True))
         )
         self.model = self.arrays.model[0]
-        # numba finds the type of a plain tuple much faster.
-        self._plain = tuple(self.arrays)
 
     def _archived(self) -> tuple[Any, Floats]:
         return self.archive.entries, self.archive.points
+
+    @property
+    def version(self) -> int:
+        """Counts the changes to the surface after which each unit must find its levels again."""
+        return int(self._version.item())
+
+    @version.setter
+    def version(self, version: int) -> None:
+        self._version[0] = version
 
     @property
     def count(self) -> int:
@@ -203,15 +212,20 @@ class Core:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays[:6]) + self.archive.nbytes + self.surface.nbytes
 
+    def for_kernel(self) -> Any:
+        """A `loop.Model` for this thread, which holds until the core or its surface is next changed."""
+        scratch, (rows, width) = getattr(_threads, "scratch", NO_ROWS), self._scratch_shape
+        if len(scratch) < rows or scratch.shape[1] < width:
+            scratch = _threads.scratch = aligned_zeros(max(len(scratch), rows), max(scratch.shape[1], width))
+        return self.arrays, self.surface.handle(), self._version, scratch
+
     def run(
-        self, unit: tuple[Any, ...], call: tuple[Any, ...], mode: int, *place: int
+        self, unit: Any, call: Any, mode: int, sample: int = 0, entry: int = 0, as_new: int = -1
     ) -> tuple[int, int, int]:
-        scratch = getattr(_threads, "scratch", NO_ROWS)
-        if len(scratch) < self._scratch_shape[0] or scratch.shape[1] < self._scratch_shape[1]:
-            scratch = _threads.scratch = aligned_zeros(
-                *np.maximum(scratch.shape, self._scratch_shape).tolist()
-            )
-        return self.surface.run(self._plain, unit, call, scratch, mode, *place)
+        """`loop.run` for one unit."""
+        turns: Any = WHOLE, (self.for_kernel(),), (unit,)
+        stop, _, sample, entry = loop.run(turns, call, mode, 0, sample, entry, as_new)
+        return stop, sample, entry
 
     def last_point(self) -> Floats:
         """That of this thread's last query."""
@@ -224,7 +238,7 @@ class Core:
         """A unit's steady values, and with `loop.GAINS` its gains after them."""
         answers = np.empty((len(points), 1 + int(self.model["settings"]["inputs"]) * (mode == loop.GAINS)))
         call = np.ascontiguousarray(points), NO_ROWS, NO_ROWS, NO_TIMES, NO_DOUBTS, NO_AHEAD, answers, NO_ROWS
-        self.run(tuple(unit), call, mode, 0, 0, -1)
+        self.run(unit, call, mode)
         return answers
 
     def add_transients(self) -> None:

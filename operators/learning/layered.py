@@ -20,7 +20,7 @@ from streamcell.operators.learning.core import NO_AHEAD, NO_DOUBTS, NO_ROWS, NO_
 from streamcell.operators.learning.dynamics import Path, new_filters, point_at, restart_filters
 from streamcell.operators.learning.learner import Doubts, Effect, Floats
 from streamcell.operators.learning.setup import Layout, Setup
-from streamcell.operators.learning.state import Unit
+from streamcell.operators.learning.state import Call, Unit
 from streamcell.operators.learning.states import require
 from streamcell.operators.learning.surface import Surface
 from streamcell.operators.learning.unit import copied, dump_unit, load_unit, new_unit, resized, with_columns
@@ -67,8 +67,7 @@ class LayeredLearner:
         self.upkeep.skip_youth()
 
     def take(self, unit: Unit) -> None:
-        self.unit, self._plain, self._own = unit, tuple(unit), unit.own[0]
-        self._version = int(self._own["version"])
+        self.unit, self._own = unit, unit.own[0]
 
     # What it has learned
 
@@ -94,7 +93,7 @@ class LayeredLearner:
 
     @property
     def unit_nbytes(self) -> int:
-        return sum(array.nbytes for array in self._plain)
+        return sum(array.nbytes for array in self.unit)
 
     @property
     def nbytes(self) -> int:
@@ -145,32 +144,32 @@ class LayeredLearner:
         doubts: Doubts | None = None,
         ahead: Floats | None = None,
     ) -> Floats:
-        core = self.core
-        sample, entry, as_new = 0, 0, -1
-        if self._version != core.version:
-            if self._own["generation"] != core.generation:
-                self._catch_up()
-            else:  # In a large fleet this is common, and the kernel's own call is spared.
-                as_new, self._own["version"], self._version = loop.RECENTRE_FIRST, core.version, core.version
-        answers = np.empty((len(inputs), core.answer_width))
+        answers = np.empty((len(inputs), self.core.answer_width))
         self.outcomes = outcomes = np.empty((len(schedule), 2))
         call = (
             inputs, contexts, schedule, NO_TIMES if times is None else times, NO_DOUBTS if doubts is None else doubts,
             NO_AHEAD if ahead is None else ahead, answers, outcomes,
         )  # fmt: skip
-        while True:
-            stop, sample, entry = core.run(self._plain, call, loop.ADVANCE, sample, entry, as_new)
-            if stop == loop.FINISHED:
-                return answers
-            as_new = max(as_new, -1)
-            if stop != loop.CORRECTION:
-                self._attend(stop)
-            elif self._correct(
-                contexts[int(schedule[entry, a.CONTEXT])], *schedule[entry, [a.REPLACES, a.LABEL]]
-            ):
-                outcomes[entry], entry = (a.CORRECTED, math.nan), entry + 1
-            else:
-                as_new = entry
+        stop, sample, entry = self.core.run(self.unit, call, loop.ADVANCE)
+        while stop != loop.FINISHED:
+            entry, as_new = self._clear(stop, Call(*call), entry)
+            stop, sample, entry = self.core.run(self.unit, call, loop.ADVANCE, sample, entry, as_new)
+        return answers
+
+    def _clear(self, stop: int, call: Call, entry: int) -> tuple[int, int]:
+        """Do what the kernel stopped for. Returns the entry to go on from, and its `as_new`."""
+        if stop == loop.OUTDATED:
+            self._catch_up()
+        elif stop != loop.CORRECTION:
+            self._attend(stop)
+        elif self._correct(
+            call.contexts[int(call.schedule[entry, a.CONTEXT])], *call.schedule[entry, [a.REPLACES, a.LABEL]]
+        ):
+            call.outcomes[entry] = a.CORRECTED, math.nan
+            return entry + 1, -1
+        else:
+            return entry, entry
+        return entry, -1
 
     def query(self, inputs: Floats, horizons: Floats | None = None) -> Floats:
         return self._query(inputs, horizons, loop.QUERY, self.core.answer_width)
@@ -180,11 +179,9 @@ class LayeredLearner:
 
     def _query(self, inputs: Floats, horizons: Floats | None, mode: int, width: int) -> Floats:
         answers = np.empty((len(inputs), width))
-        unit = self._plain if self._version == self.core.version else self.current()._plain
         times = NO_TIMES if horizons is None else horizons
-        self.core.run(
-            unit, (inputs, NO_ROWS, NO_ROWS, times, NO_DOUBTS, NO_AHEAD, answers, NO_ROWS), mode, 0, 0, -1
-        )
+        call = inputs, NO_ROWS, NO_ROWS, times, NO_DOUBTS, NO_AHEAD, answers, NO_ROWS
+        self.core.run(self.current().unit, call, mode)
         return answers
 
     def values(self, inputs: Floats) -> Floats:
@@ -193,7 +190,7 @@ class LayeredLearner:
 
     def current(self) -> Self:
         """Itself; or, if the surface has changed since it last ran, a copy that has caught up."""
-        if self._version == self.core.version:
+        if self._own["version"] == self.core.version:
             return self
         other = type(self)(self.core, self.upkeep, copied(self.unit))
         other._catch_up()
@@ -293,7 +290,7 @@ class LayeredLearner:
             own["version"], own["generation"] = core.version, core.generation
             self.take(self.unit._replace(filters=filters, recent=replayed.recent))
         self.upkeep.after_restart()
-        if self._version != core.version:
+        if own["version"] != core.version:
             self._catch_up()
 
     def _new_filters(self) -> Any:
@@ -326,7 +323,7 @@ class LayeredLearner:
             own["levels"]["labels"] = core.model["labels"]["mean"] + own["levels"]["errors"][0]
             self.take(self.unit._replace(filters=filters, recent=recent))
         relearning.recentre(core, self.unit)
-        own["version"], own["generation"], self._version = core.version, core.generation, core.version
+        own["version"], own["generation"] = core.version, core.generation
 
     def _correct(self, context: Floats, old: float, new: float) -> bool:
         """Replace a label that was learned. False if it is to be screened as a new one."""

@@ -1,9 +1,13 @@
 """The kernel that takes a call's rows and labels in order, and returns to `LayeredLearner` for the slow work."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
-from streamcell.operators.jit import inlined
+import numpy as np
+from numpy.typing import NDArray
+
+from streamcell.operators.bundles import direct
+from streamcell.stream.jit import inlined
 from streamcell.operators.learning import checks
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import state as s
@@ -12,27 +16,70 @@ from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.screening import presume, receive
 from streamcell.operators.learning.serving import answer_row, offset_of, start_ramp, steady_value, take_row
 from streamcell.operators.learning.state import Call, Shared, Unit
+from streamcell.operators.learning.surface import Handle
 from streamcell.operators.learning.teaching import recentre, teach_first
 
 # A query's `times` are its horizons. From REPLAY on the inputs are points, and a replay's `times` their rows.
 # STEADY_VALUES gives the steady value at each, and GAINS the gains after it.
 ADVANCE, QUERY, VALUES_ONLY, REPLAY, STEADY_VALUES, GAINS, RECENTRE = range(7)
-RECENTRE_FIRST = -2  # in place of `as_new`
-FINISHED, PAUSED, SURFACE_DUE, CORRECTION = range(4)
+FINISHED, PAUSED, SURFACE_DUE, CORRECTION, OUTDATED = range(5)
+
+TURN = np.dtype([("samples", np.int64), ("entries", np.int64)])
+"""Where one unit's turn ends, among a call's samples and in its schedule."""
 
 
-@inlined
+class Model(NamedTuple):
+    shared: Shared
+    surface: Handle
+    version: Floats
+    """One number, which a unit's own must equal."""
+    scratch: Floats
+
+
+class Turns(NamedTuple):
+    """With no `ends`, one unit takes the whole call. A fleet has one model for all its units."""
+
+    ends: NDArray[np.void]
+    models: tuple[Model, ...]
+    units: tuple[Unit, ...]
+
+
+@direct
 def run(
-    shared: Shared, unit: Unit, surface: Any, call: Call, scratch: Floats, mode: int, sample: int, entry: int,
-    as_new: int,
-) -> tuple[int, int, int]:  # fmt: skip
-    """Go on from `sample` and from `entry` of the schedule. Returns why it stopped, and where.
+    turns: Turns, call: Call, mode: int, turn: int, sample: int, entry: int, as_new: int
+) -> tuple[int, int, int, int]:
+    """Go on from `turn`, from `sample` and from `entry` of the schedule. Returns why it stopped, and where.
 
     It stops before a correction, unless that is entry number `as_new`.
     """
-    model, own, schedule, count = shared.model[0], unit.own[0], call.schedule, len(call.inputs)
-    if mode == RECENTRE or as_new == RECENTRE_FIRST:
-        recentre(shared, unit, surface, scratch)
+    while turn < len(turns.units):
+        model, unit = turns.models[turn if len(turns.models) > 1 else 0], turns.units[turn]
+        shared, own = model.shared, unit.own[0]
+        is_behind = mode == ADVANCE and own.version != model.version[0]
+        if is_behind and own.generation != shared.model[0].generation:
+            return OUTDATED, turn, sample, entry
+        if is_behind or mode == RECENTRE:
+            recentre(shared, unit, model.surface, model.scratch)
+            own.version = model.version[0] if is_behind else own.version
+        count, entries = len(call.inputs), (0, len(call.schedule))
+        if len(turns.ends):
+            count = turns.ends[turn].samples
+            entries = turns.ends[turn - 1].entries if turn else 0, turns.ends[turn].entries
+        stop, sample, entry = _take_turn(
+            shared, unit, model.surface, call, model.scratch, mode, sample, count, entry, entries, as_new
+        )
+        if stop != FINISHED:
+            return stop, turn, sample, entry
+        turn += 1
+    return FINISHED, turn, sample, entry
+
+
+@inlined
+def _take_turn(
+    shared: Shared, unit: Unit, surface: Handle, call: Call, scratch: Floats, mode: int, sample: int, count: int,
+    entry: int, entries: tuple[int, int], as_new: int,
+) -> tuple[int, int, int]:  # fmt: skip
+    model, own, schedule = shared.model[0], unit.own[0], call.schedule
     for row in range(count if mode >= STEADY_VALUES else 0):
         call.answers[row, 0] = steady_value(shared, unit, surface, call.inputs[row], 1.0, scratch)
         for source in range(int(model.settings.inputs) if mode == GAINS else 0):
@@ -57,9 +104,9 @@ def run(
                 presume(shared, unit)
             if model.settings.ramp:
                 start_ramp(shared, unit, surface, scratch)
-            if entry and math.isnan(call.outcomes[entry - 1, a.LABEL_OFFSET]):
+            if entry > entries[0] and math.isnan(call.outcomes[entry - 1, a.LABEL_OFFSET]):
                 call.outcomes[entry - 1, a.LABEL_OFFSET] = offset_of(shared, unit, own.offset_base)
-        if entry < len(schedule) and (schedule[entry, a.DUE] <= sample or sample == count):
+        if entry < entries[1] and (schedule[entry, a.DUE] <= sample or sample == count):
             if not math.isnan(schedule[entry, a.REPLACES]) and entry != as_new:
                 return CORRECTION, sample, entry
             context, label = call.contexts[int(schedule[entry, a.CONTEXT])], schedule[entry, a.LABEL]
@@ -76,7 +123,7 @@ def run(
 
 @inlined
 def _serve(
-    shared: Shared, unit: Unit, surface: Any, call: Call, scratch: Floats, mode: int, sample: int
+    shared: Shared, unit: Unit, surface: Handle, call: Call, scratch: Floats, mode: int, sample: int
 ) -> None:
     model, own, answer = shared.model[0], unit.own[0], call.answers[sample]
     is_real, horizon, elapsed = mode in (ADVANCE, REPLAY), 0.0, own.clock.interval or 1.0

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from numba.extending import overload
+import numpy as np
+from numpy.typing import NDArray
 
-from streamcell.operators.jit import INNER
+from streamcell.operators.bundles import address_of, call_at
+from streamcell.stream.jit import inlined
 from streamcell.operators.learning.learner import Floats
 
 # Columns of an estimate. STEADY_VALUE includes the DRIFTING part, and leaves out the PASSING one. VARIANCE is in
@@ -32,6 +34,32 @@ class Pace(NamedTuple):
     is_replay: bool
 
 
+class Handle(NamedTuple):
+    """A surface, as the layers' kernels hold it. They call its own by address, and so are compiled once for all."""
+
+    addresses: NDArray[np.int64]
+    arrays: object
+
+
+class Kernels:
+    """A surface's versions of `estimate` and `teach`, which take its arrays in place of a handle."""
+
+    def __init__(self, estimate: Callable[..., bool], teach: Callable[..., bool]) -> None:
+        self._estimate, self._teach = estimate, teach
+        self._addresses: NDArray[np.int64] | None = None
+
+    def handle(self, arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self._addresses is None:
+            row = np.empty(0)
+            self._addresses = np.array(
+                [
+                    address_of(self._estimate, arrays, row, 0.0, False, row),
+                    address_of(self._teach, arrays, row, 0.0, 0.0, 0.0, 0.0),
+                ]
+            )
+        return self._addresses, arrays
+
+
 class Surface(Protocol):
     @property
     def nbytes(self) -> int: ...
@@ -39,8 +67,8 @@ class Surface(Protocol):
     @property
     def parts(self) -> int: ...
 
-    def run(self, shared: Any, unit: Any, *arguments: Any) -> tuple[int, int, int]:
-        """`loop.run`, compiled with this surface's kernels."""
+    def handle(self) -> tuple[Any, ...]:
+        """A `Handle` for this thread, which holds until the next call of another method."""
 
     def attend(self, pace: Pace) -> bool:
         """Do what `teach` asked for. True if the surface has changed everywhere."""
@@ -62,27 +90,18 @@ class Surface(Protocol):
     def restore(self, state: dict[str, Any]) -> None: ...
 
 
-def estimate(arrays: Any, point: Floats, tick: float, is_exact: bool, out: Floats) -> None:
-    """In kernels only. Unless `is_exact`, the variance may be rough."""
-    raise NotImplementedError
+@inlined
+def estimate(surface: Handle, point: Floats, tick: float, is_exact: bool, out: Floats) -> None:
+    """Unless `is_exact`, the variance may be rough."""
+    call_at(surface.addresses[0], (surface.arrays, point, float(tick), is_exact, out))
 
 
-def teach(arrays: Any, point: Floats, tick: float, label: float, miss: float, novelty: float) -> bool:
-    """In kernels only. True if `attend` must be called before the next label.
+@inlined
+def teach(surface: Handle, point: Floats, tick: float, label: float, miss: float, novelty: float) -> bool:
+    """True if `attend` must be called before the next label.
 
     `miss` is the label's error after the offset, and `novelty` the variance at its point in usual ones; infinite
     for a surprise.
     """
-    raise NotImplementedError
-
-
-def implements(function: Callable[..., Any], arrays: type) -> Callable[[Callable[..., Any]], None]:
-    """Decorates the body of `estimate` or `teach` for the surface whose arrays are this named tuple."""
-
-    def register(body: Callable[..., Any]) -> None:
-        options: Any = INNER | {"error_model": "numpy"}
-        overload(function, jit_options=options, strict=False)(
-            lambda *kinds: body if getattr(kinds[0], "instance_class", None) is arrays else None
-        )
-
-    return register
+    numbers = float(tick), float(label), float(miss), float(novelty)
+    return bool(call_at(surface.addresses[1], (surface.arrays, point) + numbers))  # noqa: RUF005

@@ -69,8 +69,8 @@ class RidgeSurface:
     def _learned(self) -> int:
         return int(self._records[0]["learned"])
 
-    def run(self, *arguments: Any) -> tuple[int, int, int]:
-        return stepping.run(self._arrays(), *arguments)
+    def handle(self) -> tuple[Any, ...]:
+        return stepping.KERNELS.handle(self._arrays())
 
     def _arrays(self) -> tuple[Any, ...]:
         forest = self.forest
@@ -89,7 +89,7 @@ class RidgeSurface:
         points, labels = np.ascontiguousarray(points[order]), labels[order]
         while row < len(labels):
             self._publish(is_table=True)
-            row = stepping.add_rows(self._arrays(), points, labels, row)
+            row = stepping.add_rows(self._arrays(), (points, labels), row)
             self.attend(_TABLE)
         self._refit_now(4 * _STEPS if len(labels) >= _FIRST_REFIT else 0)
         self._times |= {

@@ -1,14 +1,13 @@
 """The kernels by which the layers use the regions."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from streamcell.operators.jit import inner, lean
-from streamcell.operators.learning import loop
+from streamcell.operators.bundles import direct
+from streamcell.stream.jit import inner
 from streamcell.operators.learning import surface as protocol
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Records, record_type
-from streamcell.operators.learning.state import Call, Shared, Unit
 from streamcell.operators.rbf.basis import HIGH, LEVEL, LOW, SCALARS, STRIDE
 from streamcell.operators.rbf.regions import blend, insert
 
@@ -38,25 +37,7 @@ class Arrays(NamedTuple):
     scratch: Floats
 
 
-@lean
-def run(
-    arrays: Any,
-    shared: Any,
-    unit: Any,
-    call: Any,
-    scratch: Floats,
-    mode: int,
-    sample: int,
-    entry: int,
-    as_new: int,
-) -> tuple[int, int, int]:
-    return loop.run(
-        Shared(*shared), Unit(*unit), Arrays(*arrays), Call(*call), scratch, mode, sample, entry, as_new
-    )
-
-
-@protocol.implements(protocol.estimate, Arrays)
-def _estimate(arrays: Arrays, point: Floats, tick: float, is_exact: bool, out: Floats) -> None:
+def _estimate(arrays: Arrays, point: Floats, tick: float, is_exact: bool, out: Floats) -> bool:
     counters = arrays.counters[0]
     lasting = drifting = passing = variance = unexplained = 0.0
     if counters.is_tuned:
@@ -67,9 +48,9 @@ def _estimate(arrays: Arrays, point: Floats, tick: float, is_exact: bool, out: F
     out[protocol.STEADY_VALUE], out[protocol.DRIFTING_PART] = lasting + drifting, drifting
     out[protocol.PASSING_PART], out[protocol.VARIANCE] = passing, variance
     out[protocol.IS_NOVEL], out[protocol.STRONGEST_RULE] = unexplained > 0.5, math.nan
+    return True
 
 
-@protocol.implements(protocol.teach, Arrays)
 def _teach(arrays: Arrays, point: Floats, tick: float, label: float, miss: float, novelty: float) -> bool:
     counters, is_node = arrays.counters[0], True
     counters.error += (miss * miss - counters.error) * max(4.0 / (counters.learned + 4.0), 0.005)
@@ -95,10 +76,13 @@ def _add(arrays: Arrays, point: Floats, tick: float, label: float, is_node: bool
     return bool(is_full or counters.learned >= counters.pause)
 
 
-@lean
-def add_rows(arrays: Any, points: Floats, labels: Floats, start: int) -> int:
+KERNELS = protocol.Kernels(_estimate, _teach)
+
+
+@direct
+def add_rows(arrays: Arrays, table: protocol.Examples, start: int) -> int:
     """A table's rows from `start` on, until attention is due. Returns where to go on."""
-    for row in range(start, len(labels)):
-        if _add(Arrays(*arrays), points[row], -1.0, labels[row], True):
+    for row in range(start, len(table.labels)):
+        if _add(arrays, table.points[row], -1.0, table.labels[row], True):
             return row + 1
-    return len(labels)
+    return len(table.labels)

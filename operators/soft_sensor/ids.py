@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcell.operators.jit import kernel
+from streamcell.stream.jit import kernel
 from streamcell.operators.learning.learner import Floats
 
 ID_RANGE = 2.0**53

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import kernel
+from streamcell.stream.jit import kernel
 from streamcell.operators.soft_sensor.layouts import (
     AT_TIME,
     FROZEN,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamcell.operators.jit import kernel
+from streamcell.stream.jit import kernel
 from streamcell.operators.learning import learner
 from streamcell.operators.learning.learner import DEVIATION, OFFSET, QUALITY, REASON, VALUE, Floats
 from streamcell.operators.soft_sensor.layouts import (

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from streamcell.operators import jit
+from streamcell.stream import jit, jit_compilers
 
-HELPER = "from streamcell.operators.jit import kernel\n@kernel()\ndef helper():\n    return {}\n"
+HELPER = "from streamcell.stream.jit import kernel\n@kernel()\ndef helper():\n    return {}\n"
 CALLER = "from streamcell.operators.helper import helper\n" + HELPER.replace(
     "def helper", "def caller"
 ).format("helper()")
@@ -19,7 +19,9 @@ def call(tmp_path):
     package = tmp_path / "streamcell" / "operators"
     package.mkdir(parents=True)
     (package.parent / "__init__.py").touch()
-    shutil.copy(jit.__file__, package)
+    (package.parent / "stream").mkdir()
+    for module in (jit, jit_compilers):
+        shutil.copy(module.__file__, package.parent / "stream")
     (package / "__init__.py").touch()
     (package / "caller.py").write_text(CALLER)
 
