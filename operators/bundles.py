@@ -12,7 +12,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any, cast, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
@@ -31,7 +31,11 @@ from numba.extending import (
 )
 
 from streamcell.operators.simd import intrinsic
-from streamcell.stream.jit import Function, quick
+from streamcell.stream.jit import quick
+
+# mypy: allow-untyped-decorators
+
+Result = TypeVar("Result")
 
 _POINTER, _INT, _WORD = cgutils.voidptr_t, ir.IntType(32), cgutils.intp_t
 _MISFIT = "a kernel was given an array of another type, rank or order than it was compiled for"
@@ -83,7 +87,7 @@ def type_of(value: Any, annotation: Any) -> Any:
     return numba.typeof(annotation(0))
 
 
-def direct(function: Function) -> Function:
+def direct(function: Callable[..., Result]) -> Callable[..., Result]:
     """A `quick` kernel of bundles and numbers, compiled for its first call. Later ones must have the same types."""
     dispatcher: Any = _dispatcher(function)
     entry: Any = None
@@ -95,7 +99,7 @@ def direct(function: Function) -> Function:
             entry = dispatcher.compile(_signature(function, arguments))
         return entry(*arguments)
 
-    return cast(Function, call)
+    return call
 
 
 def address_of(function: Callable[..., Any], *examples: Any) -> int:
@@ -112,7 +116,10 @@ def call_at(_: Any, address: Any, arguments: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         kind = context.call_conv.get_function_type(types.boolean, arguments.types)
-        function, given = builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1])
+        function, given = (
+            builder.inttoptr(values[0], kind.as_pointer()),
+            cgutils.unpack_tuple(builder, values[1]),
+        )
         return context.call_conv.call_function(builder, function, types.boolean, arguments.types, given)[1]
 
     return types.boolean(address, arguments), generate
@@ -135,7 +142,7 @@ def _read(builder: Any, start: Any, offset: Any, kind: Any = _POINTER) -> Any:
 class _Members(AttributeTemplate):
     key = Bundle
 
-    def generic_resolve(self, bundle: Bundle, name: str) -> Any:
+    def generic_resolve(self, bundle: Bundle, name: str) -> Any:  # type: ignore[override]
         return dict(bundle.members).get(name)
 
 
@@ -146,8 +153,9 @@ def _member(context: Any, builder: Any, bundle: Bundle, value: Any, name: str) -
     if not isinstance(kind, types.Array):
         return member
     item, lengths = context.get_data_type(kind.dtype), _read(builder, member, _SHAPE)
-    size, shape = _WORD(context.get_abi_sizeof(item)), []
-    count, strides = _WORD(1), []
+    size, count = _WORD(context.get_abi_sizeof(item)), _WORD(1)
+    shape: list[Any] = []
+    strides: list[Any] = []
     for axis in reversed(range(kind.ndim)):
         shape.insert(0, _read(builder, lengths, _STEP * axis, _WORD))
         strides.insert(0, builder.mul(count, size))
@@ -171,7 +179,9 @@ def _fits(builder: Any, kind: Any, value: Any) -> Any:
     ndarray = builder.module.globals.get("streamcell_ndarray") or ir.GlobalVariable(
         builder.module, ir.IntType(8), "streamcell_ndarray"
     )
-    flags_of = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_WORD, [_POINTER]), "PyType_GetFlags")
+    flags_of = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(_WORD, [_POINTER]), "PyType_GetFlags"
+    )
 
     def require(found: Any, wanted: Any) -> None:
         rest = builder.append_basic_block()
@@ -183,7 +193,9 @@ def _fits(builder: Any, kind: Any, value: Any) -> Any:
             number = np.dtype(np.void if isinstance(kind.dtype, types.Record) else kind.dtype.name).num
             require(_read(builder, value, _TYPE), ndarray)
             require(_read(builder, value, _RANK, _INT), _INT(kind.ndim))
-            require(builder.and_(_read(builder, value, _FLAGS, _INT), _INT(_IS_C_ORDERED)), _INT(_IS_C_ORDERED))
+            require(
+                builder.and_(_read(builder, value, _FLAGS, _INT), _INT(_IS_C_ORDERED)), _INT(_IS_C_ORDERED)
+            )
             require(_read(builder, _read(builder, value, _DTYPE), _DTYPE_NUMBER, _INT), _INT(number))
         elif isinstance(kind, Bundle | Bundles):
             flags = builder.call(flags_of, [_read(builder, value, _TYPE)])
@@ -210,14 +222,18 @@ def _unbox(kind: Any, value: Any, c: Any) -> NativeValue:
 
 
 type_callable(len)(lambda _: lambda row: types.intp if isinstance(row, Bundles) else None)
-lower_builtin(len, Bundles)(lambda _context, builder, _signature, values: _read(builder, values[0], _LENGTH, _WORD))
+lower_builtin(len, Bundles)(
+    lambda _context, builder, _signature, values: _read(builder, values[0], _LENGTH, _WORD)
+)
 type_callable(operator.getitem)(lambda _: lambda row, place: row.item if isinstance(row, Bundles) else None)
 
 
 @lower_builtin(operator.getitem, Bundles, types.Integer)
 def _item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     row, place = values[0], context.cast(builder, values[1], signature.args[1], types.intp)
-    with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", place, _read(builder, row, _LENGTH, _WORD))):
+    with cgutils.if_unlikely(
+        builder, builder.icmp_unsigned(">=", place, _read(builder, row, _LENGTH, _WORD))
+    ):
         context.call_conv.return_user_exc(builder, IndexError, ("a row of bundles is too short",))
     item = _read(builder, row, builder.add(_WORD(_ITEMS), builder.mul(_WORD(_STEP), place)))
     with cgutils.if_unlikely(builder, builder.not_(_fits(builder, signature.return_type, item))):

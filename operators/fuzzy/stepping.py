@@ -6,10 +6,10 @@ from typing import NamedTuple
 from streamcell.operators.fuzzy.firing import FIRST, SLOPE, WEIGHT, Array, blend, measure, strongest_of
 from streamcell.operators.fuzzy.history import ROWS, STRAYS, needs_attention, remember
 from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, GAIN, MEAN
-from streamcell.stream.jit import inlined, inner
 from streamcell.operators.learning import surface as protocol
 from streamcell.operators.learning.kalman import FilterNoise, find_gains, narrow
 from streamcell.operators.learning.learner import Floats
+from streamcell.stream.jit import inlined, inner
 
 FILTER_NOISE = FilterNoise(0.05, 0.05, 1e-5, 1e-5)
 _FAINTEST = 0.05  # a rule with less weight does not learn the label

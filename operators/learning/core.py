@@ -223,7 +223,7 @@ class Core:
         self, unit: Any, call: Any, mode: int, sample: int = 0, entry: int = 0, as_new: int = -1
     ) -> tuple[int, int, int]:
         """`loop.run` for one unit."""
-        turns: Any = WHOLE, (self.for_kernel(),), (unit,)
+        turns = WHOLE, (self.for_kernel(),), (unit,)
         stop, _, sample, entry = loop.run(turns, call, mode, 0, sample, entry, as_new)
         return stop, sample, entry
 

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.bundles import direct
-from streamcell.stream.jit import inlined
 from streamcell.operators.learning import checks
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import state as s
@@ -18,6 +17,7 @@ from streamcell.operators.learning.serving import answer_row, offset_of, start_r
 from streamcell.operators.learning.state import Call, Shared, Unit
 from streamcell.operators.learning.surface import Handle
 from streamcell.operators.learning.teaching import recentre, teach_first
+from streamcell.stream.jit import inlined
 
 # A query's `times` are its horizons. From REPLAY on the inputs are points, and a replay's `times` their rows.
 # STEADY_VALUES gives the steady value at each, and GAINS the gains after it.

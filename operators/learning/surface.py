@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.bundles import address_of, call_at
-from streamcell.stream.jit import inlined
 from streamcell.operators.learning.learner import Floats
+from streamcell.stream.jit import inlined
 
 # Columns of an estimate. STEADY_VALUE includes the DRIFTING part, and leaves out the PASSING one. VARIANCE is in
 # any unit, and 0 while there is no surface yet. IS_NOVEL marks a point far from all that were learned.

@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 from streamcell.operators.bundles import direct
-from streamcell.stream.jit import inner
 from streamcell.operators.learning import surface as protocol
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Records, record_type
 from streamcell.operators.rbf.basis import HIGH, LEVEL, LOW, SCALARS, STRIDE
 from streamcell.operators.rbf.regions import blend, insert
+from streamcell.stream.jit import inner
 
 # Counts are of labels. Attention is due when `learned` reaches `pause`, or a region's count reaches `limit`.
 # `kept` is the share of labels that become nodes, and `novelty` the logarithm of the variance, in usual ones, that

@@ -7,8 +7,8 @@ wild label cannot trip it, and takes out what all the units of a fleet do togeth
 import math
 from typing import Any, NamedTuple
 
-from streamcell.stream.jit import kernel
 from streamcell.operators.soft_sensor.layouts import FROZEN, HELD, LEARNED, Struct, Structs, blank, layout
+from streamcell.stream.jit import kernel
 from streamcell.stream.quality import EXTRAPOLATING, WARMING_UP
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamcell.stream.jit import kernel
 from streamcell.operators.learning.learner import Floats
+from streamcell.stream.jit import kernel
 
 ID_RANGE = 2.0**53
 

@@ -9,7 +9,6 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.stream.jit import kernel
 from streamcell.operators.soft_sensor.layouts import (
     AT_TIME,
     FROZEN,
@@ -22,6 +21,7 @@ from streamcell.operators.soft_sensor.layouts import (
     Structs,
     layout,
 )
+from streamcell.stream.jit import kernel
 from streamcell.stream.quality import BAD_INPUT
 
 Rows = NDArray[np.int32]

@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from streamcell.stream.jit import kernel
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.soft_sensor.layouts import HELD, LEARNED, OUTCOME_NAMES, Struct, Structs, layout
 from streamcell.operators.soft_sensor.new_labels import Counts
+from streamcell.stream.jit import kernel
 from streamcell.stream.quality import QUALITY_NAMES
 from streamcell.stream.state import KeyedState
 

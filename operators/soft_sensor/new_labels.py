@@ -5,7 +5,6 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.stream.jit import kernel
 from streamcell.operators.learning.learner import LARGEST_NUMBER, Floats
 from streamcell.operators.soft_sensor.layouts import (
     ALWAYS,
@@ -24,6 +23,7 @@ from streamcell.operators.soft_sensor.layouts import (
     Struct,
     Structs,
 )
+from streamcell.stream.jit import kernel
 
 Counts = NDArray[np.int64]
 

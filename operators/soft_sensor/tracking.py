@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from streamcell.stream.jit import kernel
 from streamcell.operators.learning import learner
 from streamcell.operators.learning.learner import DEVIATION, OFFSET, QUALITY, REASON, VALUE, Floats
 from streamcell.operators.soft_sensor.layouts import (
@@ -20,6 +19,7 @@ from streamcell.operators.soft_sensor.layouts import (
     Structs,
 )
 from streamcell.operators.soft_sensor.matching import Rows, enter
+from streamcell.stream.jit import kernel
 from streamcell.stream.quality import BAD_INPUT, GOOD, STALE, SUSPECT, WARMING_UP
 
 SCHEDULE_WIDTH = learner.SPAN + 1
