@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import LARGEST_NUMBER, Floats
 from streamcell.stream.errors import InputError
+from streamcell.stream.jit import kernel
 from streamcell.stream.settings import FieldName
 
 MOST_ROWS = 100_000

@@ -1,18 +1,23 @@
-"""Runs examples/closed_loop on a real broker."""
+"""Runs the example of docs/guides/control-loop.md on a real broker."""
 
 import asyncio
 import json
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from streamcell.config import load_pipeline
 from streamcell.stream.threads import cancel_all
+from tests.docs.manual import ROOT, blocks
 from tests.kafka.clients import create_topic, running
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "closed_loop"
+EXAMPLE = ROOT / "examples" / "closed_loop"
+
+
+def test_the_guide_shows_the_examples_step():
+    (step,) = blocks(ROOT / "docs" / "guides" / "control-loop.md", "toml")
+    assert (EXAMPLE / "loop.toml").read_text().endswith(step.code)
 
 
 @pytest.mark.slow

@@ -1,51 +1,38 @@
-"""Runs docs/soft-sensor.md: its own commands, configuration and query."""
+"""Follows docs/guides/soft-sensor.md to its end, on a real broker."""
 
 import asyncio
 import json
-import re
 import runpy
-import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from streamcell.cli import main
 from streamcell.config import load_pipeline
+from tests.docs.manual import ROOT, blocks, figures_agree, follow
 from tests.kafka.clients import messages, produce, running
 
-ROOT = Path(__file__).parents[2]
-EXAMPLE = ROOT / "examples" / "soft_sensor"
-GUIDE = (ROOT / "docs" / "soft-sensor.md").read_text(encoding="utf-8")
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", GUIDE, re.DOTALL)
-
-
-def succeeds(arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(arguments)
-    return not ended.value.code
+GUIDE = ROOT / "docs" / "guides" / "soft-sensor.md"
 
 
 async def test_the_guide_ends_in_a_live_soft_sensor(tmp_path, monkeypatch, capsys, brokers, name):
     monkeypatch.chdir(tmp_path)
-    plant = runpy.run_path(str(EXAMPLE / "plant.py"))
-    plant["write_history"](tmp_path)
-    assert succeeds(shlex.split(blocks("sh")[1].replace("\\\n", ""))[1:])
-    assert "below hold-last" in (tmp_path / "butane.html").read_text()
+    ((backtest, printed),) = follow(GUIDE, tmp_path)
+    assert figures_agree(backtest, printed), printed
+    folder = tmp_path / "examples" / "soft_sensor"
+    assert "below hold-last" in (folder / "butane.html").read_text()
 
-    (config,) = blocks("toml")
-    assert config == (EXAMPLE / "column.toml").read_text()
+    plant, config = runpy.run_path("plant.py"), (folder / "column.toml").read_text()
     config = config.replace('["127.0.0.1:9092"]', json.dumps(brokers)).replace('"column"', f'"{name}"')
-    (tmp_path / "column.toml").write_text(config.replace('topic = "', f'topic = "{name}-'))
+    (folder / "column.toml").write_text(config.replace('topic = "', f'topic = "{name}-'))
     await plant["send_live"](brokers, f"{name}-")
-    assert await asyncio.to_thread(succeeds, ["check", "column.toml"])
+    with pytest.raises(SystemExit) as ended:
+        await asyncio.to_thread(main, ["check", "column.toml"])
+    assert not ended.value.code
     assert "step butane" in capsys.readouterr().out
 
     pipeline = load_pipeline("column.toml")
-    refused, query = map(json.loads, blocks("json"))
+    refused, query = (json.loads(block.code) for block in blocks(GUIDE, "json"))
     async with running(pipeline):
         rows = [json.loads(m.value) for m in await messages(brokers, f"{name}-butane", at_least=2 * 1440 - 1)]
         await produce(brokers, f"{name}-what-if", [json.dumps(query).encode()])
