@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import msgpack
 import msgspec
 import numpy as np
 import orjson
 
-from streamcell.connectors.encoded_rows import ShapeReader, appended
+from streamcell.connectors.packed.loading import KERNELS
 from streamcell.pictures.picture import JPEG_START, PNG_START, Picture
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.codec import Codec, Headers, Message, each_or_why_not
@@ -22,6 +22,9 @@ from streamcell.stream.errors import InputError, shown
 from streamcell.stream.flow import Flow, ReadsFields
 from streamcell.stream.rows import Rows
 from streamcell.stream.values import column_of, has_field, is_nested_deeper
+
+if TYPE_CHECKING:
+    from streamcell.connectors.packed.rows import Reader
 
 Format = Literal["msgpack", "json"]
 
@@ -37,7 +40,7 @@ _DEEPEST_JSON = 254
 
 
 class Encoded(NamedTuple):
-    values: list[bytes]
+    values: Sequence[bytes]
     """Empty for a refused row."""
     headers: list[Headers] | None
     refused: dict[int, str]
@@ -78,14 +81,18 @@ class _PlainCodec(Codec):
     _takes_pictures = False
 
     @cached_property
-    def _reader(self) -> ShapeReader:
-        return ShapeReader(self.format)
+    def _reader(self) -> "Reader":
+        from streamcell.connectors.packed.rows import Reader
 
-    def rows(self, values: list[Any]) -> Rows | None:
-        return self._reader.rows(values) if type(self).decode is _PlainCodec.decode else None
+        return Reader(self.format)
 
-    def appended(self, batch: Batch) -> list[bytes] | None:
-        return appended(batch, self.format) if type(self).encode is _PlainCodec.encode else None
+    def rows(self, values: Sequence[Any]) -> Rows | None:
+        is_usable = type(self).decode is _PlainCodec.decode and KERNELS.pay_for(len(values))
+        return self._reader.rows(values) if is_usable else None
+
+    def appended(self, batch: Batch) -> Sequence[bytes] | None:
+        is_usable = type(self).encode is _PlainCodec.encode and KERNELS.is_loaded
+        return self._reader.appended(batch) if is_usable else None
 
     def attach(self, flow: Flow) -> None:
         self._takes_pictures = not any(isinstance(step.operator, ReadsFields) for step in flow.steps[:1])

@@ -53,11 +53,11 @@ class Codec:
         """The messages as they could be read without their headers, which a dead letter does not keep."""
         return values
 
-    def rows(self, values: list[Any]) -> Rows | None:
+    def rows(self, values: Sequence[Any]) -> Rows | None:
         """A faster `decode` that keeps the bytes and reads only the fields that are asked for, if these allow it."""
         return None
 
-    def appended(self, batch: Batch) -> list[bytes] | None:
+    def appended(self, batch: Batch) -> Sequence[bytes] | None:
         """A faster `encode` that appends the added fields to what `rows` kept, if this batch allows it."""
         return None
 

@@ -17,6 +17,7 @@ from streamcell.stream.batch import Batch, Record
 from streamcell.stream.checkpoint import Store
 from streamcell.stream.codec import Codec, Headers
 from streamcell.stream.entries import StateKeeper
+from streamcell.stream.packed import Packed
 from streamcell.stream.recording import may_be_secret, recorded, settings_of
 from streamcell.stream.registry import built_in_name
 from streamcell.stream.rows import Rows
@@ -50,7 +51,7 @@ class Chunk:
     origin: str
     """A record's `_id` is `<origin>:<offset>`."""
     offsets: Sequence[int]
-    values: list[Any] | Rows
+    values: list[Any] | Packed | Rows
     """Bytes for the source's codec. Without one: dicts, and an InputError for each that could not be read."""
     end: int
     """Where the next chunk starts."""

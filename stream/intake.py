@@ -16,6 +16,7 @@ from streamcell.stream.contracts import Chunk
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.fields import Fields, Ids
 from streamcell.stream.flow import Flow, FlowInput
+from streamcell.stream.packed import Packed
 from streamcell.stream.rows import RecordRows, Rows, taken
 
 LONGEST_KEY = 1000
@@ -107,7 +108,7 @@ class Intake:
             return values, dict(values.problems), None, ids
         if codec and (lazy := codec.rows(values)) is not None:
             return lazy, {}, None, ids
-        items = values
+        items = values = values.tolist() if isinstance(values, Packed) else values
         if codec:
             items = await each_or_why_not(
                 lambda part: codec.decode(values[part], chunk.headers and chunk.headers[part]), len(values)

@@ -18,8 +18,8 @@ from streamcell.stream.merge import Merge, Order
 from streamcell.stream.recovery import input_is_lost
 from streamcell.stream.state import KeyedState, States
 
-# Larger batches of records outgrow the CPU cache, and run slower.
-LARGEST_BATCH = 1024
+# Larger batches of records outgrow the CPU cache, and run slower. Packed rows take a tenth of the memory.
+LARGEST_BATCH, LARGEST_PACKED_BATCH = 1024, 8192
 # Batches of slow records stay short, so that commits and shutdown are never far away.
 _BATCH_SECONDS = 0.1
 
@@ -68,9 +68,12 @@ class Processor:
 
     async def process(self, order: Order, logged: Mapping[Verdict, str] | None = None) -> list[Result]:
         start, results, decoding = time.monotonic(), [], 0.0
+        largest = self._largest_batch
         for run in self.merge.split_at_queries(order) if self._flow.queries else [order]:
             batch, rejections, label_rejections, seconds = self.merge.pop(run)
             decoding += seconds
+            if batch.fields.rows.is_packed:
+                largest = max(largest, LARGEST_PACKED_BATCH)
             if logged is not None and batch.is_query:
                 continue
             samples = 0 if batch.is_query else len(batch) + len(rejections)
@@ -93,7 +96,7 @@ class Processor:
         seconds = time.monotonic() - start
         self.seconds += seconds + decoding
         fitting = int(len(order) * _BATCH_SECONDS / max(seconds, 1e-6))
-        self.batch_limit = max(1, min(self._largest_batch, 4 * self.batch_limit, fitting))
+        self.batch_limit = max(1, min(largest, 4 * self.batch_limit, fitting))
         return results
 
     async def recover(self, commit: Checkpoint) -> None:

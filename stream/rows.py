@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.stream.errors import InputError
+from streamcell.stream.packed import Packed
 from streamcell.stream.times import TimeField
 from streamcell.stream.values import column_of, floats_of, has_field, numbers_of
 
@@ -25,11 +26,13 @@ _OBJECT_BYTES = 8 * 2**20
 
 
 def taken(items: Any, rows: Selection) -> Any:
-    """These items of a list or an array, which may be the same object."""
+    """These items of a sequence, which may be the same object."""
     if rows is EVERY_ROW:
         return items
     if isinstance(rows, slice) or isinstance(items, np.ndarray):
         return items[rows]
+    if isinstance(items, Packed):
+        return items[np.asarray(rows, np.intp)]
     return list(map(items.__getitem__, rows))
 
 
@@ -51,6 +54,9 @@ def floats_in(values: Any) -> NDArray[np.float64]:
 
 class Rows(ABC):
     """Only the first three methods are needed. The others go through dicts unless they are given a faster way."""
+
+    is_packed = False
+    """The records are bytes in one buffer."""
 
     @abstractmethod
     def __len__(self) -> int: ...

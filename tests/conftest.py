@@ -4,6 +4,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
+from streamcell.connectors.packed.loading import KERNELS
 from tests.kafka.broker import Cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -27,6 +28,14 @@ def brokers():
 def name():
     """A name that no other test's topics or groups have."""
     return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """Even a lone message goes through the kernels that otherwise wait for a backlog."""
+    monkeypatch.setattr(KERNELS, "is_loaded", False)
+    monkeypatch.setattr(KERNELS, "fewest", 1)
+    KERNELS.load()
 
 
 def pytest_collection_modifyitems(items):

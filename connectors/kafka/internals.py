@@ -8,19 +8,24 @@ import sys
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, dropwhile, islice
-from operator import attrgetter
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import count
+from typing import Any
 
+import google_crc32c
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.conn import AIOKafkaConnection, CloseReason, collect_hosts
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.default_records import DefaultRecordBase as _Layout
+
+from streamcell.connectors.kafka.fetches import Batches, Messages, Unread, unread
 
 log = logging.getLogger("aiokafka")
 
@@ -29,6 +34,7 @@ CONNECTION_ERRORS = (OSError, errors.KafkaError)
 _CONNECT_SECONDS = 10.0
 # The share of a SASL session after which its connection is replaced.
 _SESSION_SHARE = 0.7
+_BATCH_HEADER = _Layout.HEADER_STRUCT
 
 
 @dataclass(eq=False)
@@ -108,6 +114,16 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
     """Connects with today's credentials, only to brokers that it needs, and never creates a topic."""
 
     access: Access
+    fetched: dict[TopicPartition, bytes]
+    """The record batches of the latest fetch, whose bytes aiokafka's own readers do not show."""
+
+    async def send(self, node: int | None, request: Any, **options: Any) -> Any:
+        response = await super().send(node, request, **options)
+        if isinstance(request, FetchRequest):
+            self.fetched = {
+                TopicPartition(topic, part[0]): part[-1] for topic, parts in response.topics for part in parts
+            }
+        return response
 
     async def bootstrap(self) -> None:
         self.cluster.update_metadata(await ask_bootstrap_brokers(self.access, self._topics))
@@ -210,12 +226,8 @@ def has_coordinator(consumer: AIOKafkaConsumer) -> bool:
 
 
 def hand_out_columns(consumer: AIOKafkaConsumer, with_headers: bool = True) -> None:
-    """Make `getmany` give `Messages`, and about as many bytes of a partition as one fetch asks for.
-
-    An object for each record is a third of the work of a simple flow. And a fetch is bounded before it is
-    decompressed, so it may hold a thousand times as much.
-    """
-    consumer._fetcher._records = _Fetches(consumer._max_partition_fetch_bytes, 4 + with_headers)
+    """Make `getmany` give `Messages`."""
+    consumer._fetcher._records = _Fetches(consumer._client, consumer._max_partition_fetch_bytes, with_headers)
 
 
 def is_abort_marker(control_batch: Any) -> bool:
@@ -224,101 +236,43 @@ def is_abort_marker(control_batch: Any) -> bool:
     return record is not None and ControlRecord.parse(record.key) == ABORT_MARKER
 
 
-class Message(NamedTuple):
-    offset: int
-    timestamp: int
-    key: Any
-    value: Any
-    headers: Any = ()
-
-
-class Messages(Sequence[Message]):
-    """Their fields stand in one list, message after message."""
-
-    def __init__(self, fields: list[Any], width: int) -> None:
-        self._fields, self._width = fields, width
-
-    def __len__(self) -> int:
-        return len(self._fields) // self._width
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return list(self)[index]
-        start = range(0, len(self._fields), self._width)[index]
-        return Message(*self._fields[start : start + self._width])
-
-    def __iter__(self) -> Iterator[Message]:
-        return map(Message, *self.columns())
-
-    def columns(self) -> list[list[Any]]:
-        return [self._fields[place :: self._width] for place in range(self._width)]
-
-
 class _Fetches(OrderedDict[TopicPartition, Any]):
-    def __init__(self, most_bytes: int, width: int) -> None:
+    def __init__(self, client: Client, most_bytes: int, with_headers: bool) -> None:
         super().__init__()
-        self._most_bytes, self._width = most_bytes, width
+        self._client, self._most_bytes, self._with_headers = client, most_bytes, with_headers
 
     def __setitem__(self, partition: TopicPartition, fetched: Any) -> None:
         if isinstance(fetched, FetchResult):
-            # Weak, or the fetch's bytes would wait for the garbage collector.
-            fetched.getall = _Unread(weakref.proxy(fetched), self._most_bytes, self._width).take
+            records, data = fetched._partition_records, self._client.fetched.pop(partition)
+            rest = unread(
+                data,
+                partial(_committed_batches, records),
+                records.next_fetch_offset,
+                self._most_bytes,
+                self._with_headers,
+            )
+            # Either cycle would leave the fetch's bytes to the garbage collector.
+            records._records_iterator = None
+            fetched.getall = partial(_take, weakref.proxy(fetched), rest)
         super().__setitem__(partition, fetched)
 
 
-class _Unread:
-    """What is left of one fetch. No Python code runs for a record, and each is freed as soon as it is read."""
-
-    def __init__(self, fetched: Any, most_bytes: int, width: int) -> None:
-        self._fetched = fetched
-        self._most_bytes, self._width = most_bytes, width
-        self._fields_of = attrgetter(*Message._fields[:width])
-        self._batches = _committed_batches(fetched._partition_records)
-        # aiokafka's own walk would keep the fetch's bytes in a cycle.
-        fetched._partition_records._records_iterator = None
-        self._records: Iterator[Any] | None = None
-        self._position = self._batch_end = fetched._partition_records.next_fetch_offset
-        self._usual_bytes = most_bytes
-
-    def take(self, most_records: int | None) -> Messages:
-        fetched, width = self._fetched, self._width
-        fields: list[Any] = []
-        if not (fetched.check_assignment(fetched._topic_partition) and fetched.has_more()):
-            return Messages(fields, width)
-        room, places = self._most_bytes, most_records or sys.maxsize
-        while room >= 0 and places and (records := self._records or self._open_batch()):
-            wanted = min(places, 1 + room // self._usual_bytes)
-            part = list(chain.from_iterable(map(self._fields_of, islice(records, wanted))))
-            if part:
-                size = sum(map(len, filter(None, part[2::width] + part[3::width])))
-                self._usual_bytes, self._position = 1 + size * width // len(part), part[-width] + 1
-                room, places = room - size, places - len(part) // width
-                fields += part
-            if len(part) < wanted * width:
-                self._records, self._position = None, self._batch_end
-        fetched._partition_records.next_fetch_offset = self._position
-        fetched._update_position()
-        if room >= 0 and places:
-            fetched._partition_records = None
-        return Messages(fields, width)
-
-    def _open_batch(self) -> Iterator[Any] | None:
-        for batch, is_wanted in self._batches:
-            start = self._position
-            self._batch_end = max(start, batch.next_offset)
-            if is_wanted:
-                # A fetch starts with a whole batch, wherever in it the position is.
-                self._records = dropwhile(lambda record: record.offset < start, batch)  # noqa: B023
-                return self._records
-            self._position = self._batch_end
-        return None
+def _take(fetched: Any, rest: Unread, most_records: int | None) -> Messages:
+    if not (fetched.check_assignment(fetched._topic_partition) and fetched.has_more()):
+        return Messages()
+    messages = rest.take(most_records or sys.maxsize)
+    fetched._partition_records.next_fetch_offset = rest.position
+    fetched._update_position()
+    if rest.is_used_up:
+        fetched._partition_records = None
+    return messages
 
 
-def _committed_batches(fetch: Any) -> Iterator[tuple[Any, bool]]:
+def _committed_batches(fetch: Any, checks_sums: bool) -> Batches:
     """Each batch, and whether it holds records to hand out: no markers, and none of an aborted transaction."""
     while fetch._records.has_next():
         batch = fetch._records.next_batch()
-        if not batch.validate_crc():
+        if checks_sums and not batch.validate_crc():
             raise errors.CorruptRecordException(f"a batch of {fetch._tp} has a wrong checksum")
         is_aborted = False
         if fetch._aborted_transactions or fetch._aborted_producers:
@@ -342,3 +296,51 @@ class RecordBatch(BatchBuilder):  # type: ignore[misc]
         # Either way, one offset was drawn and not used.
         self._relative_offset: int = next(offsets) - 1
         return int(start + self._relative_offset - first)
+
+
+class PackedBatch(BatchBuilder):  # type: ignore[misc]
+    """The same, with its records written by a kernel. They all have the same headers."""
+
+    def __init__(self, limit: int, is_transactional: bool) -> None:
+        self._limit, self._is_transactional = limit, is_transactional
+        self._parts: list[Any] = []
+        self._size = _BATCH_HEADER.size
+        self._relative_offset = self._first_stamp = self._latest_stamp = 0
+        self._producer = (-1, -1, 0)
+        self._buffer: bytearray | None = None
+        self._closed = False
+
+    def fill(self, messages: Sequence[Any], start: int) -> int:
+        """`messages` are an array of timestamps, packed keys and values, and the headers' bytes."""
+        from streamcell.connectors.packed.record_batches import pack
+
+        stamps, keys, values = (column[start:] for column in messages[:3])
+        if not self._parts:
+            self._first_stamp = int(stamps[0])
+        before, room = self._relative_offset, self._limit - self._size
+        added, part = pack(stamps, keys, values, messages[3], room, before, self._first_stamp)
+        self._parts.append(part)
+        self._size, self._relative_offset = self._size + len(part), before + added
+        self._latest_stamp = int(stamps[:added].max(initial=self._latest_stamp))
+        return int(start + added)
+
+    def size(self) -> int:
+        return self._size
+
+    def _set_producer_state(self, *producer: int) -> None:
+        self._producer = producer  # type: ignore[assignment]
+
+    def _build(self) -> bytearray:
+        if self._buffer is None:
+            count, stamps = self._relative_offset, (self._first_stamp, self._latest_stamp)
+            length, attributes = (
+                self._size - _Layout.AFTER_LEN_OFFSET,
+                _Layout.TRANSACTIONAL_MASK * self._is_transactional,
+            )
+            header = _BATCH_HEADER.pack(
+                0, length, -1, 2, 0, attributes, count - 1, *stamps, *self._producer, count
+            )
+            self._buffer, self._parts, self._closed = bytearray().join((header, *self._parts)), [], True
+            checksum = google_crc32c.value(memoryview(self._buffer)[_Layout.ATTRIBUTES_OFFSET :])
+            self._buffer[_Layout.CRC_OFFSET : _Layout.ATTRIBUTES_OFFSET] = checksum.to_bytes(4)
+        return self._buffer

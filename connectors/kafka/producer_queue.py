@@ -6,29 +6,39 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
+import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from streamcell.connectors.kafka.clients import BrokerFault, open_producer, trying_to
-from streamcell.connectors.kafka.internals import RecordBatch
+from streamcell.connectors.kafka.internals import PackedBatch, RecordBatch
 from streamcell.connectors.kafka.settings import Kafka
+from streamcell.connectors.packed.loading import KERNELS
 from streamcell.stream.codec import Headers
+from streamcell.stream.packed import Packed
 
 # Half of Kafka's default message limit.
 BATCH_BYTES = 512 * 1024
 # More than a batch's and a record's own framing, with our header.
 FRAMING_BYTES = 200
 QUEUE_BYTES = 8 * 2**20
-_HEADERS = [("streamcell-version", b"1")]
+_VERSION = "streamcell-version"
+_HEADERS = [(_VERSION, b"1")]
+# The same as a record has them. A count or a length under 64 is one byte of twice its value.
+_PACKED_HEADERS = b"\x02" + b"".join(bytes([2 * len(part)]) + part for part in (_VERSION.encode(), b"1"))
 # aiokafka's sequence numbers turn negative at 2**31.
 MOST_RECORDS = 2**30
+
+_Batch = RecordBatch | PackedBatch
 
 
 @dataclass
 class _Parcel:
     """What was added between two seals: one transaction."""
 
-    batches: dict[TopicPartition, deque[RecordBatch]] = field(default_factory=dict)
+    batches: dict[TopicPartition, deque[_Batch]] = field(default_factory=dict)
     ends: dict[TopicPartition, int] = field(default_factory=dict)
     last_step: Callable[[], Awaitable[object]] | None = None
     sealed: asyncio.Future[dict[TopicPartition, int]] | None = None
@@ -65,24 +75,26 @@ class ProducerQueue:
     ) -> None:
         if not values:
             return
-        messages = (
-            times or [int(time.time() * 1000)] * len(values),
-            keys,
-            values,
-            [[*_HEADERS, *own] for own in headers] if headers else [_HEADERS] * len(values),
-        )
         batches = self._parcels[-1].batches.setdefault(partition, deque())
+        last, limit = batches[-1] if batches else None, min(BATCH_BYTES, message_limit)
+        stamps = times or [int(time.time() * 1000)] * len(values)
+        new_batch: partial[_Batch]
+        if not headers and (isinstance(last, PackedBatch) or KERNELS.pay_for(len(values))):
+            messages: Any = np.array(stamps, np.int64), Packed.of(keys), Packed.of(values), _PACKED_HEADERS
+            new_batch = partial(PackedBatch, limit, self._is_transactional)
+        else:
+            own = [[*_HEADERS, *each] for each in headers] if headers else [_HEADERS] * len(values)
+            messages = stamps, keys, values, own
+            new_batch = partial(RecordBatch, limit, 0, is_transactional=self._is_transactional)
         done = 0
-        if batches:
-            self.queued_bytes -= batches[-1].size()
-            done = batches[-1].fill(messages, 0)
-            self.queued_bytes += batches[-1].size()
+        if last and type(last) is new_batch.func:
+            self.queued_bytes -= last.size()
+            done = last.fill(messages, 0)
+            self.queued_bytes += last.size()
         while done < len(values):
-            batches.append(
-                RecordBatch(min(BATCH_BYTES, message_limit), 0, is_transactional=self._is_transactional)
-            )
-            done = batches[-1].fill(messages, done)
-            self.queued_bytes += batches[-1].size()
+            batches.append(batch := new_batch())
+            done = batch.fill(messages, done)
+            self.queued_bytes += batch.size()
         self._has_work.set()
 
     def seal(

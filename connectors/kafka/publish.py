@@ -20,6 +20,7 @@ from streamcell.connectors.kafka.producer_queue import (
 )
 from streamcell.connectors.kafka.settings import Kafka
 from streamcell.stream.codec import Headers
+from streamcell.stream.packed import longest
 from streamcell.stream.rows import EVERY_ROW, taken
 
 _HOUR = 3_600_000
@@ -119,7 +120,7 @@ class Publisher:
                 for key, own in zip(keys, headers, strict=True)
             ]
         room = self.message_limit - FRAMING_BYTES
-        if max(map(len, values), default=0) + max(map(len, filter(None, keys)), default=0) <= room:
+        if longest(values) + longest(keys) <= room:
             return {}
         sizes = [len(key or b"") + len(value) for key, value in zip(keys, values, strict=True)]
         return {

@@ -11,15 +11,16 @@ from aiokafka.errors import OffsetOutOfRangeError
 from streamcell.connectors.kafka.admin import open_admin
 from streamcell.connectors.kafka.clients import BrokerFault, offset_range, open_consumer, translated
 from streamcell.connectors.kafka.settings import OnKafka, TopicName
-from streamcell.stream.codec import CodecSetting, codec_of
+from streamcell.connectors.packed.loading import KERNELS
+from streamcell.stream.codec import Codec, CodecSetting, codec_of
 from streamcell.stream.contracts import Chunk, Source, SourcePartition, TaskContext
 from streamcell.stream.flow import Flow, FlowInput
-from streamcell.stream.processor import LARGEST_BATCH
+from streamcell.stream.processor import LARGEST_BATCH, LARGEST_PACKED_BATCH
 from streamcell.stream.recovery import input_is_lost
 from streamcell.stream.settings import settings
 
 # What a worker fetches from a topic at once, over all its partitions.
-_FETCH_BYTES = 16 * 2**20
+_FETCH_BYTES, _FETCH_RECORDS = 16 * 2**20, 2**16
 # How soon added partitions are noticed.
 _CHECK_SECONDS = 5.0
 _SILENT_BROKER_SECONDS = 5
@@ -73,6 +74,7 @@ class KafkaSource(Source, OnKafka):
         partitions = [
             TopicPartition(self.topic, number) for number in ([task.number] if is_split else range(count))
         ]
+        packs = type(self.codec or Codec()).rows is not Codec.rows
         async with open_consumer(
             self.kafka,
             with_headers=bool(self.codec and self.codec.uses_headers),
@@ -84,11 +86,12 @@ class KafkaSource(Source, OnKafka):
             readers: list[SourcePartition] = []
             ranges = await offset_range(consumer, partitions)
             consumer.assign(partitions)
+            backlog = 0
             for partition, present in ranges.items():
                 # A partition that was added to a running flow is read whole, whatever `start` says.
                 first = present.stop if self.start == "latest" and not positions else present.start
                 reader = _TopicPartitionReader(
-                    task, consumer, partition, positions.get(partition_name(partition), first), count
+                    task, consumer, partition, positions.get(partition_name(partition), first), count, packs
                 )
                 if reader.start < present.start:
                     raise input_is_lost(
@@ -98,12 +101,20 @@ class KafkaSource(Source, OnKafka):
                 consumer.seek(partition, reader.start)
                 reader.end = present.stop
                 readers.append(reader)
+                backlog += reader.end - reader.start
+            await KERNELS.prepare_for(backlog)
             yield readers
 
 
 class _TopicPartitionReader(SourcePartition):
     def __init__(
-        self, task: TaskContext, consumer: AIOKafkaConsumer, partition: TopicPartition, start: int, count: int
+        self,
+        task: TaskContext,
+        consumer: AIOKafkaConsumer,
+        partition: TopicPartition,
+        start: int,
+        count: int,
+        packs: bool,
     ) -> None:
         self.name, self.start = partition_name(partition), start
         self.end = start
@@ -112,6 +123,9 @@ class _TopicPartitionReader(SourcePartition):
         self._partition = partition
         self._partition_count = count
         self._position: int | None = None
+        self._most_packed = LARGEST_BATCH
+        if packs:
+            self._most_packed = min(max(_FETCH_RECORDS // count, LARGEST_BATCH), LARGEST_PACKED_BATCH)
         self._next_check = time.monotonic() + _CHECK_SECONDS
         self._last_records = 0.0
 
@@ -122,9 +136,10 @@ class _TopicPartitionReader(SourcePartition):
         consumer, partition = self._consumer, self._partition
         # A backlog may be only transaction markers. They give no records, and other partitions wait meanwhile.
         patience = 20 if (self._position or self.start) < self.end else 2000
+        most = self._most_packed if KERNELS.is_loaded else LARGEST_BATCH
         with translated(f"read {partition.topic}"):
             try:
-                fetched = await consumer.getmany(partition, timeout_ms=patience, max_records=LARGEST_BATCH)
+                fetched = await consumer.getmany(partition, timeout_ms=patience, max_records=most)
             except OffsetOutOfRangeError:
                 cause = (
                     f"offset {self._position or self.start} of {self.name} expired, or the topic was replaced"
@@ -139,7 +154,7 @@ class _TopicPartitionReader(SourcePartition):
         backlog = max(self.end - position, 0)
         if not fetched:
             return Chunk(self.name, (), [], position, backlog)
-        offsets, times, keys, values, *headers = fetched[partition].columns()
+        offsets, times, keys, values, *headers = fetched[partition].columns
         if _NO_TIME in times:
             times = [None if stamp == _NO_TIME else stamp for stamp in times]
         return Chunk(

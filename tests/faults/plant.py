@@ -22,6 +22,7 @@ from streamcell.connectors.kafka import login, producer_queue, publish
 from streamcell.connectors.kafka.settings import SASL, FlowNames, Kafka
 from streamcell.connectors.kafka.sink import KafkaSink
 from streamcell.connectors.kafka.source import KafkaSource
+from streamcell.connectors.packed.loading import KERNELS
 from streamcell.connectors.state_file import FileStore
 from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
 from streamcell.operators.soft_sensor.rbf import RBFStep
@@ -176,6 +177,10 @@ def main():
     # Keyed tasks then snapshot in a transaction of their own, and the others with their records.
     commits.FEW_ENTRIES = 4
     commits.SNAPSHOT_BYTES_PER_SECOND = math.inf
+    if arguments.brokers:
+        # What piles up during a fault then goes through the kernels, and the steady trickle does not.
+        KERNELS.fewest = 8
+        KERNELS.load()
     login.POLL_SECONDS = 1.0
     FileStore.commit_interval = 0.0
     producer_queue.time = publish.time = SimpleNamespace(time=lambda: time.time() + CLOCK_AHEAD_SECONDS)

@@ -1,6 +1,7 @@
 """Reading messages in place and appending to them must equal decoding and encoding them."""
 
 import json
+import random
 
 import msgpack
 import numpy as np
@@ -9,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamcell.connectors.codecs import JSONCodec, MsgpackCodec, decode, encode, narrow
-from streamcell.connectors.encoded_rows import EncodedRows
 from streamcell.stream.batch import Batch, Ledger
 from streamcell.stream.fields import Fields, Ids
+from streamcell.stream.packed import Packed
 from streamcell.stream.rows import RecordRows
+
+pytestmark = pytest.mark.usefixtures("kernels")
 
 CODECS = {"json": JSONCodec, "msgpack": MsgpackCodec}
 NAMES = ["a", "b", "a.b", "é}", "sum", *(f"x{number}" for number in range(14))]
@@ -57,9 +60,19 @@ def messages(draw, form):
     return value[:place] + draw(st.sampled_from(DAMAGE)) + value[place + draw(st.integers(0, 1)) :]
 
 
+def assert_alike(rows, plain):
+    assert repr(rows.records()) == repr(plain.records()), (
+        "what is malformed must be left to become a dead letter"
+    )
+    for name in ("a", "a.b", "a.a.b", "b.a", "é}", "x3", "absent"):
+        assert repr(rows.column(name)) == repr(plain.column(name))
+        assert rows.rows_with(name) == plain.rows_with(name)
+        assert repr(rows.numbers([name]).tolist()) == repr(plain.numbers([name]).tolist())
+
+
 def batch_over(rows, additions):
     count = len(rows)
-    fields = Fields(rows, {"_id": Ids('a"b', range(count)), "_time": [None, 5, 6][:count]})
+    fields = Fields(rows, {"_id": Ids('a"b', [8, 9, 10][:count]), "_time": [None, 5, 6][:count]})
     batch = Batch(fields, [""] * count, [None] * count, np.arange(count), Ledger())
     for name, kind, values in additions:
         if kind == "some":
@@ -94,23 +107,89 @@ def test_reading_in_place_and_appending_equal_decoding_and_encoding(form):
             seen["refused"] += 1
             return
         seen["read"] += 1
-        assert repr(rows.records()) == repr(decoded), (
-            "a malformed message must be left to become a dead letter"
-        )
         plain = RecordRows(decoded)
-        for name in ("a", "a.b", "a.a.b", "b.a", "x3", "absent"):
-            assert repr(rows.column(name)) == repr(plain.column(name))
-            assert rows.rows_with(name) == plain.rows_with(name)
-            np.testing.assert_array_equal(rows.numbers([name]), plain.numbers([name]))
+        assert_alike(rows, plain)
+        assert_alike(
+            rows.take([0, -1]).followed_by([rows.for_keeping()]),
+            RecordRows(decoded[:1] + decoded[-1:] + decoded),
+        )
         if (appended := codec.appended(batch_over(rows, additions))) is not None:
             seen["appended"] += 1
             expected, refused = encode(narrow(batch_over(plain, additions).to_records(), None), form)
             assert not refused
-            assert repr(decode(appended, form)) == repr(decode(expected, form))
+            assert repr(decode(list(appended), form)) == repr(decode(expected, form))
             assert form == "msgpack" or not any(b"\n" in value for value in appended)
 
     holds()
     assert min(seen.values()) > 15, seen
+
+
+RICH = {
+    "a": -10.25e-7,
+    "b": {"a": [1, [], {}, None, {"b": [True, False]}], "c": 'é€😀"\\\n'},
+    "é}": 2**40,
+    "x3": "a long text, of more than thirty-one bytes",
+    "a name that is longer than a word": -70_000,
+}
+
+
+@pytest.mark.parametrize("form", CODECS)
+@pytest.mark.parametrize("count", [3000, pytest.param(300_000, marks=pytest.mark.slow)])
+def test_no_damage_passes_that_the_general_decoder_reads_otherwise(form, count):
+    draw, read = random.Random(0), 0
+    goods = (
+        [msgpack.packb(RICH), msgpack.packb(RICH, use_single_float=True)]
+        if form == "msgpack"
+        else [json.dumps(RICH, **style).encode() for style in STYLES[:2]]
+    )
+    for _ in range(count):
+        good = draw.choice(goods)
+        value = bytearray(good)
+        for _ in range(draw.randint(1, 2)):
+            place, start = draw.randrange(len(value)), draw.randrange(len(good))
+            other = draw.choice([draw.randbytes(1), good[start : start + draw.randint(0, 3)]])
+            value[place : place + draw.choice([0, 1, 1, 1, 2, 6])] = other
+        # A neighbour must not complete a message that is cut short.
+        cut = draw.choice([len(value)] * 9 + [draw.randrange(len(value))])
+        packed = Packed.of([good, bytes(value[:cut]), bytes(value[cut:])])[:2]
+        if (rows := CODECS[form]().rows(packed)) is not None:
+            read += 1
+            assert_alike(rows, RecordRows(decode(list(packed), form)))
+    assert count / 10 < read < count * 0.9
+
+
+def test_numbers_in_json_are_read_to_the_last_bit():
+    draw, codec = random.Random(0), JSONCodec()
+    texts = ["0", "-0", "-0.0", "-0e1", "1E+22", "1e23", "9007199254740993", "9007199254740992.5", "1e-99"]
+    for _ in range(2000):
+        digits = str(draw.randrange(10 ** draw.randint(1, 19)))
+        point = draw.randint(1, len(digits))
+        fraction = f".{digits[point:]}" * (point < len(digits))
+        texts.append(
+            draw.choice(["", "-"])
+            + digits[:point]
+            + fraction
+            + draw.choice(["", f"e{draw.randint(-25, 25)}"])
+        )
+    for text in texts:
+        number = codec.rows([b'{"a":%b}' % text.encode()]).numbers(["a"]).item()
+        assert repr(number) == repr(float(json.loads(text))), text
+
+
+def test_numbers_in_msgpack_are_read_in_every_width():
+    numbers = [sign * 2**bits + step for bits in range(63) for sign in (1, -1) for step in (-1, 0)]
+    numbers += [2**64 - 1, -(2**63), 0.1, True, False]
+    values = [msgpack.packb({"a": number}) for number in numbers] + [
+        msgpack.packb({"a": 0.5}, use_single_float=True)
+    ]
+    assert MsgpackCodec().rows(values).numbers(["a"])[:, 0].tolist() == [*map(float, numbers), 0.5]
+
+
+def test_a_name_is_found_however_json_spells_it():
+    values = [b'{"a":1}', rb'{"\u0061":2}', rb'{"\\u0061":3}', rb'{"a":0,"\u0061":4}' + b"\r\n"]
+    rows = JSONCodec().rows(values)
+    assert rows.column("a") == [1, 2, None, 4]
+    assert rows.column(r"\u0061") == [None, None, 3, None]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +208,7 @@ def test_reading_in_place_and_appending_equal_decoding_and_encoding(form):
 )
 def test_damage_in_a_field_that_no_step_reads_is_still_found(form, value):
     codec, (good,) = CODECS[form](), encode([{"a": 1}], form)[0]
-    assert isinstance(codec.rows([good]), EncodedRows)
+    assert codec.rows([good]).is_packed
     assert codec.rows([good, value]) is None
     assert not isinstance(decode([good, value], form)[1], dict)
 
