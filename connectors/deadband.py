@@ -37,14 +37,15 @@ class Deadband(Operator):
                 if (
                     not written
                     or self._is_due(written["time"], times[row])
+                    or not written["values"].keys() <= bands.keys()  # a quality is good again
                     or _has_moved(written, columns, row)
                 ):
-                    values = {name: column[row] for name, _, column in columns}
+                    values = {name: column[row] for name, _, column in columns if column[row] is not None}
                     written = {"time": times[row], "values": values}
                     kept.append(row)
             if kept and kept[-1] in rows:
                 state[key] = written
-        if not kept or any(column.count(None) == len(batch) for _, _, column in columns):
+        if not kept or any(column.count(None) == len(batch) for _, _, column in columns[: len(self._bands)]):
             self._check_names(batch)
         return batch.select(sorted(kept))
 
@@ -59,10 +60,10 @@ class Deadband(Operator):
 
 
 def _comparable(batch: Batch, name: str, may_be_number: bool) -> list[Any]:
-    """Numbers as floats, null as None, and anything else as text."""
+    """Numbers as floats, null as None, and anything else as text. A good quality counts as none."""
     values = batch.raw(name)
     if not may_be_number:
-        return values
+        return [None if value == "good" else value for value in values]
     numbers = batch.numbers([name])[:, 0].tolist()
     return [n if n == n else v if v is None else f"{v!s:.1000}" for n, v in zip(numbers, values, strict=True)]
 

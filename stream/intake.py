@@ -3,21 +3,23 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from streamcell.stream.batch import Batch, Ledger, Rejection
+from streamcell.stream.batch import Batch, Ledger, Record, Rejection
 from streamcell.stream.codec import Codec, each_or_why_not
 from streamcell.stream.contracts import Chunk
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.fields import Fields, Ids
 from streamcell.stream.flow import Flow, FlowInput
 from streamcell.stream.packed import Packed
+from streamcell.stream.quality import GOOD, QUALITY_NAMES
 from streamcell.stream.rows import RecordRows, Rows, taken
+from streamcell.stream.validity import Validity
 
 LONGEST_KEY = 1000
 _AT_ONCE = -(2**62)
@@ -147,6 +149,8 @@ class Intake:
                 )
         if own_times or rows.rows_with("_id"):
             records = rows.records()
+            if self.feed.role != "labels":
+                batch.qualities = _given_qualities(records, self._ledger.validity)
             for record in records:
                 _step_aside(record, "_id", "input_id")
                 _step_aside(record, "_time", "input_time")
@@ -207,6 +211,19 @@ def _take_errors(values: list[Any]) -> dict[int, str]:
     for row in reasons:
         values[row] = None
     return reasons
+
+
+def _given_qualities(records: list[Record], validity: Validity) -> dict[str, NDArray[np.intp]]:
+    """Those that another flow gave its results. A flag that this flow's `quality` names is for that setting to read."""
+    results = [record if "_id" in record or "_time" in record else {} for record in records]
+    qualities = {}
+    for flag in dict.fromkeys(chain.from_iterable(results)):
+        if type(flag) is str and (name := flag.removesuffix("_quality")) != flag != validity.flag_of(name):
+            given = (record.get(flag) for record in results)
+            codes = [QUALITY_NAMES.index(each) if each in QUALITY_NAMES else GOOD for each in given]
+            if any(codes):
+                qualities[name] = np.array(codes, np.intp)
+    return qualities
 
 
 def _step_aside(record: dict[str, Any], name: str, renamed: str) -> None:

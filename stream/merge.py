@@ -14,6 +14,7 @@ from streamcell.stream.checkpoint import PartitionName
 from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.fields import Fields
 from streamcell.stream.intake import Decoded, Intake
+from streamcell.stream.quality import GOOD
 from streamcell.stream.threads import cancel_all
 
 Order = NDArray[np.uint16]
@@ -193,4 +194,7 @@ def _interleaved(batches: list[Batch]) -> Batch:
         np.concatenate([batch.places for batch in batches]),
         ledger,
     )
+    for name in dict.fromkeys(chain.from_iterable(batch.qualities for batch in batches)):
+        parts = [batch.qualities.get(name, np.full(len(batch), GOOD)) for batch in batches]
+        joined.qualities[name] = np.concatenate(parts)
     return joined.select(np.argsort(joined.places, kind="stable").tolist())
