@@ -304,7 +304,7 @@ class PackedBatch(BatchBuilder):  # type: ignore[misc]
     def __init__(self, limit: int, is_transactional: bool) -> None:
         self._limit, self._is_transactional = limit, is_transactional
         self._parts: list[Any] = []
-        self._size = _BATCH_HEADER.size
+        self._size: int = _BATCH_HEADER.size
         self._relative_offset = self._first_stamp = self._latest_stamp = 0
         self._producer = (-1, -1, 0)
         self._buffer: bytearray | None = None
@@ -322,7 +322,7 @@ class PackedBatch(BatchBuilder):  # type: ignore[misc]
         self._parts.append(part)
         self._size, self._relative_offset = self._size + len(part), before + added
         self._latest_stamp = int(stamps[:added].max(initial=self._latest_stamp))
-        return int(start + added)
+        return start + added
 
     def size(self) -> int:
         return self._size
