@@ -7,6 +7,8 @@ import yaml
 
 from streamcell.config import load_pipeline
 from streamcell.process import DEADLINE_SECONDS
+from tests.kafka.clients import create_topic, produce, records
+from tests.streamcell.running import Command
 from tests.tools import need
 
 CHART = Path(__file__).parents[2] / "deploy/helm/streamcell"
@@ -110,6 +112,66 @@ def test_the_parts_fit_each_other_and_the_program(helm, tmp_path, monkeypatch):
     assert (http.port, http.stuck_seconds) == (container["ports"][0]["containerPort"], 90)
     assert http.host == "::"
     assert http.token.get_secret_value() == "from-the-secret-0123"
+
+
+OWN_CLASSES = """
+from streamcell import Codec, Operator
+
+class Count(Operator):
+    def __init__(self, by):
+        self.by = by
+
+    async def process(self, batch, state):
+        for key, record in zip(batch.keys, batch.records):
+            record["n"] = state[key]["n"] = state[key].get("n", 0) + self.by
+        return batch
+
+class Text(Codec):
+    async def decode(self, values, headers):
+        return [{"unit": value.decode()} for value in values]
+"""
+
+
+def mount(config_map, folder, version):
+    """As the kubelet does it: each file is a link into a folder that is named anew in each pod."""
+    (folder / version).mkdir(parents=True)
+    (folder / "..data").unlink(missing_ok=True)
+    (folder / "..data").symlink_to(version)
+    for name, text in config_map["data"].items():
+        # A test listens on loopback only.
+        (folder / version / name).write_text(text.replace('host = "::"\nport = 9464', "port = 0"))
+        if not (folder / name).is_symlink():
+            (folder / name).symlink_to(f"..data/{name}")
+
+
+async def test_a_pod_runs_a_users_own_classes_and_the_next_goes_on(helm, brokers, name, tmp_path):
+    config = f"""
+        name = "{name}"
+        kafka.brokers = {brokers}
+        [flows.main]
+        source = {{ type = "kafka", topic = "{name}-in", format = "mine:Text" }}
+        key = "unit"
+        steps = [{{ type = "mine:Count", by = 2, sink = {{ type = "kafka", topic = "{name}-out" }} }}]
+    """
+    resources = rendered(helm, LEAST | {"config": config, "files": {"mine.py": OWN_CLASSES}, "workers": 2})
+    (container,) = resources["Deployment"]["spec"]["template"]["spec"]["containers"]
+    arguments = [each.replace("/etc/streamcell", str(tmp_path / "etc")) for each in container["args"]]
+    await create_topic(brokers, f"{name}-in", 2)
+    for number in (1, 2):
+        mount(resources["ConfigMap"], tmp_path / "etc", f"..pod{number}")
+        await produce(brokers, f"{name}-in", [b"a", b"b"], partition=lambda value: value[0] % 2)
+        with Command(
+            *arguments, cwd="/", env={"STREAMCELL_CPUS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        ) as pod:
+            await pod.ready()
+            found = await records(brokers, f"{name}-out", 2 * number)
+            assert await pod.stopped() == 0
+    assert sorted((record["unit"], record["n"]) for record in found) == [
+        ("a", 2),
+        ("a", 4),
+        ("b", 2),
+        ("b", 4),
+    ]
 
 
 def test_a_changed_configuration_replaces_the_pods_and_leaves_the_old_ones_theirs(helm):

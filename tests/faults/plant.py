@@ -110,12 +110,13 @@ class Fuse(Operator):
 
 def flow(name, source, labels, sink_for, revision=0, **options):
     """The second model learns from what the first emitted. Each revision edits the steps, and adds one."""
-    waiting = f"{30 + revision}d"
+    # With the defaults, an hour's waiting samples would make a gigabyte of state, and each recovery slow.
+    shared = {"target": "y", "max_wait": f"{30 + revision}d", "max_waiting": 500}
     steps = [
         Step(Witness()),
         *(Step(Tally(number=number, revision=revision)) for number in range(revision + 1)),
-        Step(FuzzyStep(inputs=["a", "b"], target="y", max_wait=waiting), sink_for("virtual")),
-        Step(RBFStep(inputs=["a", "b", "virtual"], target="y", max_wait=waiting), sink_for("prediction")),
+        Step(FuzzyStep(inputs=["a", "b"], **shared), sink_for("virtual")),
+        Step(RBFStep(inputs=["a", "b", "virtual"], max_megabytes=4, **shared), sink_for("prediction")),
         Step(Fuse()),
     ]
     return Flow(
