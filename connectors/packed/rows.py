@@ -5,6 +5,7 @@ is read. Whatever is malformed or unusual takes the codec's general way, which s
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -32,15 +33,10 @@ class Reader:
         self._names = Names(form, (), {})
 
     def rows(self, values: Sequence[Any]) -> "PackedRows | None":
-        messages = Packed.of(values)
-        try:
-            return (
-                PackedRows(messages, self, self.scan(messages, ()))
-                if longest(messages) <= _LARGEST_MESSAGE
-                else None
-            )
-        except Unusual:
-            return None
+        with suppress(Unusual, TypeError):  # a source may give text, not bytes
+            if longest(messages := Packed.of(values)) <= _LARGEST_MESSAGE:
+                return PackedRows(messages, self, self.scan(messages, ()))
+        return None
 
     def appended(self, batch: Batch) -> Packed | None:
         """Each message that the batch came with and the fields added to it, if that is as encoding its record."""
