@@ -18,6 +18,8 @@ Key = str | None
 _GONE: Any = object()
 # The most that a savepoint keeps in memory.
 _SAVEPOINT_BYTES = 8 * 2**20
+# `several` loads values until they take one part in so many of the budget.
+_SHARE_TAKEN_TOGETHER = 32
 
 
 class Timers(Protocol):
@@ -62,6 +64,7 @@ class KeyedState:
         self._last_use: dict[Key, int] = {}
         self._uses = count()
         self._in_use: Key = None
+        self._also_in_use: list[str] = []
         self._spill = Spill()
         # Since the last snapshot, and not spilled. Deleted keys are among them.
         self._changed: set[Key] = set()
@@ -112,6 +115,31 @@ class KeyedState:
     def __iter__(self) -> Iterator[Key]:
         return iter(list(self.keys()))
 
+    def several(self, keys: list[str]) -> list[Any]:
+        """The values of the first few keys, at least one, which all stay in memory until another is asked for."""
+        if self._scratch is not None or len(keys) == 1:
+            return [self[keys[0]]]
+        self._turn_to(keys[0])
+        resident, saved, values = self._resident, self._saved, []
+        room, self._also_in_use = self._budget.limit // _SHARE_TAKEN_TOGETHER, keys
+        for key in keys:
+            value = resident.get(key, _GONE)
+            is_away = value is _GONE or type(value) is Entry
+            if is_away and room < 0:
+                break
+            if saved is not None and key not in saved:
+                self._save(key)
+            if is_away:
+                value = self._bring(key, is_switch=True)
+                room -= self.keeper.state_bytes(value)
+            else:
+                resident.move_to_end(key)
+            values.append(value)
+        self._also_in_use = keys = keys[: len(values)]
+        self._last_use.update(zip(keys, self._uses, strict=False))
+        self._changed.update(keys)
+        return values
+
     def peek(self, key: Key) -> Any:
         """The value, for reading only. An unknown key gets a new one, which is not kept."""
         if self._scratch is not None and (key in self._scratch or not self._lends):
@@ -159,6 +187,10 @@ class KeyedState:
         value = self._resident.get(key)
         return None if isinstance(value, Entry) else value
 
+    def all_in_memory(self) -> list[Any]:
+        """Any thread may call this."""
+        return [value for value in list(self._resident.values()) if type(value) is not Entry]
+
     def entry(self, key: Key) -> Entry:
         """The key's value as it would be stored: a deletion if it has none."""
         if key in self._resident:
@@ -184,7 +216,7 @@ class KeyedState:
     def rebalance(self) -> None:
         """Measure the values last used, then spill idle keys while the budget is overdrawn."""
         self._measure(None)
-        self._measure(self._in_use)
+        self._measure_in_use()
         self._make_room()
 
     def savepoint(self, is_kept: bool = True) -> None:
@@ -271,8 +303,13 @@ class KeyedState:
             self.nbytes += growth
         return growth
 
+    def _measure_in_use(self) -> bool:
+        """Whether any size has changed."""
+        keys, self._also_in_use = self._also_in_use, []
+        return any([self._measure(self._in_use), *map(self._measure, keys)])
+
     def _turn_to(self, next_key: Key) -> None:
-        growth, self._in_use = self._measure(self._in_use), next_key
+        growth, self._in_use = self._measure_in_use(), next_key
         if growth or self._spill.count:
             self._make_room()
 
@@ -290,6 +327,12 @@ class KeyedState:
         is_switch = key is not None and key != self._in_use
         if is_switch:
             self._turn_to(key)
+        value = self._bring(key, is_switch)
+        if is_switch:
+            self._last_use[key] = next(self._uses)
+        return value
+
+    def _bring(self, key: Key, is_switch: bool) -> Any:
         if key in self._resident:
             value = self._resident[key]
             if is_switch:
@@ -306,8 +349,6 @@ class KeyedState:
             value = self._resident[key] = self.keeper.new_state(key)
         if type(value) is Entry:
             value = self._resident[key] = self._load(value)
-        if is_switch:
-            self._last_use[key] = next(self._uses)
         return value
 
 

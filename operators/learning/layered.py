@@ -152,11 +152,11 @@ class LayeredLearner:
         )  # fmt: skip
         stop, sample, entry = self.core.run(self.unit, call, loop.ADVANCE)
         while stop != loop.FINISHED:
-            entry, as_new = self._clear(stop, Call(*call), entry)
+            entry, as_new = self.attend(stop, Call(*call), entry)
             stop, sample, entry = self.core.run(self.unit, call, loop.ADVANCE, sample, entry, as_new)
         return answers
 
-    def _clear(self, stop: int, call: Call, entry: int) -> tuple[int, int]:
+    def attend(self, stop: int, call: Call, entry: int) -> tuple[int, int]:
         """Do what the kernel stopped for. Returns the entry to go on from, and its `as_new`."""
         if stop == loop.OUTDATED:
             self._catch_up()

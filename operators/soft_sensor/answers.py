@@ -41,7 +41,7 @@ class AnswerWriter:
     ) -> Written:
         quality = answers[:, QUALITY].astype(np.intp)
         reasons = self._reasons(batch, inputs, answers, quality) if quality.any() else {}
-        batch.qualities[output] = quality
+        batch.qualities |= dict.fromkeys([output, *details], quality)
         batch.add(output, answers[:, VALUE])
         for name, column in details.items():
             batch.add(name, column)

@@ -55,7 +55,7 @@ class BatchReader:
     def samples(self, batch: Batch) -> Samples:
         """The columns of categories are left at zero, for they depend on the key."""
         step, meta = self._step, BLANK_SAMPLE.repeat(len(batch))
-        inputs = numbers = batch.numbers(step.numeric_inputs)
+        inputs = numbers = np.ascontiguousarray(batch.numbers(step.numeric_inputs))
         if numbers.size and not -LARGEST_NUMBER <= numbers.min() <= numbers.max() <= LARGEST_NUMBER:
             meta["has_gap"] = ~is_finite(numbers).all(axis=1)
         if step.categories:

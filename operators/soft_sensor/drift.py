@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from streamcell.operators.soft_sensor.layouts import FROZEN, HELD, LEARNED, Struct, Structs, blank, layout
-from streamcell.stream.jit import kernel
+from streamcell.stream.jit import inner, quick
 from streamcell.stream.quality import EXTRAPOLATING, WARMING_UP
 
 
@@ -42,7 +42,7 @@ BLANK_FLEET = blank(FLEET, count=0, units=0, level=0, noise=0, wander=1, push=0,
 _MEAN_TO_DEVIATION = math.sqrt(math.pi / 2)
 
 
-@kernel()
+@quick
 def follow_drift(unit: Struct, fleet: Struct, labels: Structs, learns: bool) -> None:
     """Take a key's decided labels, and write its score after each into it."""
     for label in labels:
@@ -58,7 +58,7 @@ def follow_drift(unit: Struct, fleet: Struct, labels: Structs, learns: bool) -> 
         label.drift, label.is_drifting = unit.score, unit.is_drifting
 
 
-@kernel()
+@inner
 def _take(unit: Struct, fleet: Struct, offset: float, is_held: bool) -> None:
     tuning = TUNING
     is_new = unit.count < tuning.fewest_labels
@@ -108,7 +108,7 @@ def _take(unit: Struct, fleet: Struct, offset: float, is_held: bool) -> None:
         unit.is_drifting = abs(unit.score) > (tuning.clear if unit.is_drifting else tuning.alarm)
 
 
-@kernel()
+@inner
 def _follow_fleet(fleet: Struct, gap: float) -> None:
     """Follow the median unit, by one unit's gap from its own past."""
     pull = min(max(gap / fleet.noise, -1.0), 1.0)

@@ -6,7 +6,7 @@ from typing import Any
 from streamcell.operators.soft_sensor.categories import Known
 from streamcell.operators.soft_sensor.drift import BLANK_FLEET
 from streamcell.operators.soft_sensor.keys import Strays
-from streamcell.operators.soft_sensor.layouts import Struct
+from streamcell.operators.soft_sensor.meter import Census
 from streamcell.operators.soft_sensor.sensor import Blueprint, Sensor, model_state
 
 _BYTES_PER_STRAY = 500
@@ -20,7 +20,11 @@ class Common:
         self.strays = Strays()
         self.learners = learners
         self.known = known
-        self.fleets: list[Struct] = list(BLANK_FLEET.repeat(len(learners)))
+        self.fleets = BLANK_FLEET.repeat(len(learners))
+
+    @property
+    def size(self) -> Census:
+        return Census(sum(learner.parts for learner in self.learners))
 
     @property
     def nbytes(self) -> int:
@@ -56,6 +60,10 @@ class Unit:
     def nbytes(self) -> int:
         return self._sensor.nbytes if self._sensor else _BYTES_PER_STORED_UNIT
 
+    @property
+    def size(self) -> Census:
+        return self._sensor.size if self._sensor else Census()
+
     def state(self) -> dict[str, Any] | None:
         return self._sensor.state() if self._sensor else self._stored
 
@@ -66,9 +74,7 @@ class Unit:
             if stored := self.state():
                 sensor = restored(common, stored)
             else:
-                sensor = UnitSensor(
-                    blueprint, [learner.new_unit() for learner in common.learners], common.known
-                )
-            sensor.fleets = common.fleets
+                learners = [learner.new_unit() for learner in common.learners]
+                sensor = UnitSensor(blueprint, learners, common.known, common.fleets)
             self._sensor, self._common, self._stored = sensor, common, None
         return self._sensor

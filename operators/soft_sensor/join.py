@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,12 +37,23 @@ _NO_SPAN = blank(matching.TIME_SPAN, least=np.inf, greatest=-np.inf)
 _PAGE = 512
 
 
+class Waiting(NamedTuple):
+    """A join's arrays for one target."""
+
+    samples: Structs
+    served: Structs
+    contexts: Floats
+    blocks: Structs
+    buckets: matching.Rows
+    oldest: matching.Rows
+
+
 class Join:
     """Rows `oldest` to `end` of its arrays are waiting. A labelled sample stays, for it may be corrected."""
 
     __slots__ = (
-        "_labels_seen", "blocks", "buckets", "contexts", "end", "first_row", "nbytes", "oldest",
-        "pending", "samples", "served",
+        "_labels_seen", "_oldest", "blocks", "buckets", "contexts", "end", "first_row", "nbytes", "pending",
+        "samples", "served", "waiting",
     )  # fmt: skip
 
     def __init__(self, context_widths: Sequence[int]) -> None:
@@ -50,12 +61,16 @@ class Join:
         self.served = [np.empty(0, SERVED) for _ in context_widths]
         self.contexts = [np.empty((0, width)) for width in context_widths]
         """For each target, what its learner needs to learn each sample later."""
-        self.oldest = self.end = 0
+        self._oldest, self.end = np.zeros(1, np.int32), 0
         self.first_row = 0
         """The row number, in its key, of the arrays' first row."""
         self.pending = NO_LABELS
         self._labels_seen = 0
         self.make_room(0)
+
+    @property
+    def oldest(self) -> int:
+        return int(self._oldest.item())
 
     def take(self, new: Structs, labels: Structs, rules: Struct, is_last: bool = False) -> Structs:
         """Add samples, and labels in order of arrival. Returns the labels that are decided, in that order.
@@ -66,8 +81,9 @@ class Join:
             self.make_room(len(new))
         start = self.end
         self.end += len(new)
-        moments, self.oldest = matching.enter(
-            self.samples, self.blocks, self.buckets, rules, self.oldest, start, new
+        moments = np.empty(len(new) + 1, matching.MOMENT)
+        self._oldest[0] = matching.enter(
+            self.samples, self.blocks, self.buckets, rules, self.oldest, start, new, moments
         )
         if len(labels):
             labels["serial"] = np.arange(self._labels_seen, self._labels_seen + len(labels))
@@ -119,7 +135,7 @@ class Join:
             and (np.diff(self.pending["serial"], append=self._labels_seen) >= 1).all()
         ):
             raise InputError("its waiting samples are not valid")
-        matching.index(self.samples, self.blocks, self.buckets, 0, count)
+        matching.index(self.samples, self.blocks, self.buckets, count)
 
     def make_room(self, extra: int) -> None:
         """Move the waiting samples to the front of arrays that have room for `extra` more, and to spare."""
@@ -135,10 +151,14 @@ class Join:
         if len(self.pending):
             self.pending["where"] -= self.oldest * (self.pending["kind"] == OF_ROW)
         self.first_row += self.oldest
-        self.oldest, self.end = 0, count
+        self._oldest[0], self.end = 0, count
         self.blocks = _NO_SPAN.repeat(size // matching.BLOCK + 1)
         self.buckets = np.full(size, -1, np.int32)
-        matching.index(self.samples, self.blocks, self.buckets, 0, count)
+        matching.index(self.samples, self.blocks, self.buckets, count)
+        self.waiting = [
+            (self.samples, served, contexts, self.blocks, self.buckets, self._oldest)
+            for served, contexts in zip(self.served, self.contexts, strict=True)
+        ]
         self.nbytes = sum(each.nbytes for each in (self.samples, self.buckets, *self.served, *self.contexts))
 
 

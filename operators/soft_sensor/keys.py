@@ -1,9 +1,11 @@
 """Deals a batch's samples and labels out to their keys."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from itertools import compress, pairwise
+from operator import ne
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,22 +21,29 @@ class KeyGroups:
     def __init__(self, keys: list[str]) -> None:
         self.order: NDArray[np.intp] | None = None
         numbers = dict.fromkeys(keys, 0)
-        edges: Any = range(len(keys) + 1)
-        if len(numbers) == 1:
-            edges = (0, len(keys))
-        elif len(numbers) < len(keys):
+        self.edges = [0, len(keys)] if len(numbers) == 1 else list(range(len(keys) + 1))
+        if 1 < len(numbers) < len(keys):
             numbers = dict(zip(numbers, range(len(numbers)), strict=True))
             codes = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
             self.order = np.argsort(codes, kind="stable")
-            edges = [0, *np.cumsum(np.bincount(codes)).tolist()]
-        self.spans: dict[str, tuple[int, int]] = dict(zip(numbers, pairwise(edges), strict=True))
+            self.edges = [0, *np.cumsum(np.bincount(codes)).tolist()]
+        self.keys = list(numbers)
+
+    @cached_property
+    def spans(self) -> dict[str, tuple[int, int]]:
+        return dict(zip(self.keys, pairwise(self.edges), strict=True))
 
     def gathered(self, rows: Any, axis: int = 0) -> Any:
         return rows if self.order is None else rows.take(self.order, axis)
 
     def scattered(self, rows: Any) -> Any:
         """The inverse of `gathered`."""
-        return rows if self.order is None else rows.take(np.argsort(self.order), 0)
+        return rows if self.order is None else rows.take(self._places, 0)
+
+    @cached_property
+    def _places(self) -> NDArray[np.intp]:
+        assert self.order is not None
+        return np.argsort(self.order)
 
     def batch_rows(self, places: Any) -> Any:
         """Where the rows at these places of the gathered order are in the batch."""
@@ -85,14 +94,21 @@ class Strays:
         self.count = len(labels)
 
 
-Turn = tuple[str, int, int, Structs]
-"""A key, the start and the end of some of its rows, and the labels that came among them."""
+class Turns(NamedTuple):
+    """Keys that take their rows one after the other. Only a turn that stands alone has labels that `arrived`."""
+
+    keys: list[str]
+    edges: list[int]
+    """Where each one's rows start, and then where the last one's end."""
+    arrived: Structs = NO_LABELS
+
+
 GivenUp = list[tuple[str, Structs]]
 
 
 def turns_by_key(
     groups: KeyGroups, labels: Structs, keys: list[str], state: KeyedState, limit: int, given_up: GivenUp
-) -> Iterator[Turn]:
+) -> Iterator[Turns]:
     """One turn for each key, in the gathered order. `labels` arrive at places in the batch, and have `keys`."""
     dealt: dict[str, Structs] = {}
     # What happens to the strays, in order: (place in the batch, is it a key's first sample, number, key).
@@ -116,27 +132,40 @@ def turns_by_key(
             given_up += state[None].strays.add(key, labels[number : number + 1], limit)
         elif key in state.peek(None).strays.labels:
             dealt[key] = joined([state[None].strays.take(key), dealt.get(key, NO_LABELS)])
-    for key, (start, end) in groups.spans.items():
-        yield key, start, end, dealt.pop(key, NO_LABELS)
+    yield from _parted(groups.keys, groups.edges, dealt, dealt.pop)
     for key, own in dealt.items():
-        yield key, 0, 0, own
+        yield Turns([key], [0, 0], own)
+
+
+def _parted(
+    keys: list[str], edges: list[int], labelled: Collection[str], take: Callable[[str], Structs]
+) -> Iterator[Turns]:
+    """Each key that is `labelled` stands alone in its first turn, with what `take` removes from there."""
+    first = 0
+    for turn in compress(range(len(keys)), map(labelled.__contains__, keys)) if labelled else ():
+        if turn > first:
+            yield Turns(keys[first:turn], edges[first : turn + 1])
+        first = turn + 1
+        yield Turns(keys[turn:first], edges[turn : first + 1], take(keys[turn]))
+    if first < len(keys):
+        yield Turns(keys[first:], edges[first:])
 
 
 def turns_in_order(
     rows: list[str], labels: Structs, keys: list[str], state: KeyedState, limit: int, given_up: GivenUp
-) -> Iterator[Turn]:
+) -> Iterator[Turns]:
     """Where keys share a model, each sample and label must have its turn in the order of the batch."""
     strays, start = state[None].strays, 0
     for number, arrival in enumerate([*labels["arrival"].tolist(), len(rows)]):
-        for end in range(start + 1, arrival + 1):
-            if end == arrival or rows[end] != rows[start]:
-                key = rows[start]
-                yield key, start, end, strays.take(key) if key in strays.labels else NO_LABELS
-                start = end
+        if arrival > start:
+            is_change = map(ne, rows[start + 1 : arrival], rows[start:arrival])
+            starts = [start, *compress(range(start + 1, arrival), is_change)]
+            yield from _parted([rows[row] for row in starts], [*starts, arrival], strays.labels, strays.take)
+            start = arrival
         if number < len(labels):
             label = labels[number : number + 1]
             label["arrival"] = 0
             if keys[number] in state:
-                yield keys[number], start, start, label
+                yield Turns([keys[number]], [start, start], label)
             else:
                 given_up += strays.add(keys[number], label, limit)

@@ -21,7 +21,7 @@ from streamcell.operators.soft_sensor.layouts import (
     Structs,
     layout,
 )
-from streamcell.stream.jit import kernel
+from streamcell.stream.jit import inner, quick
 from streamcell.stream.quality import BAD_INPUT
 
 Rows = NDArray[np.int32]
@@ -36,58 +36,71 @@ MOMENT = layout(
 )
 
 
-@kernel()
-def index(samples: Structs, blocks: Structs, buckets: Rows, start: int, end: int) -> None:
-    for row in range(start, end):
-        sample, block = samples[row], blocks[row // BLOCK]
-        if sample.time < block.least:
-            block.least = sample.time
-        if sample.time > block.greatest:
-            block.greatest = sample.time
-        if sample.id >= 0:
-            bucket = int(sample.id) % len(buckets)
-            if row and samples[row - 1].id == sample.id:
-                sample.run_start, sample.link = samples[row - 1].run_start, samples[row - 1].link
-            else:
-                sample.run_start, sample.link = row, buckets[bucket]
-            buckets[bucket] = row
+@quick
+def index(samples: Structs, blocks: Structs, buckets: Rows, count: int) -> None:
+    for row in range(count):
+        _index(samples, blocks, buckets, row)
 
 
-@kernel()
+@inner
+def _index(samples: Structs, blocks: Structs, buckets: Rows, row: int) -> None:
+    sample, block = samples[row], blocks[row // BLOCK]
+    if sample.time < block.least:
+        block.least = sample.time
+    if sample.time > block.greatest:
+        block.greatest = sample.time
+    if sample.id >= 0:
+        bucket = int(sample.id) % len(buckets)
+        if row and samples[row - 1].id == sample.id:
+            sample.run_start, sample.link = samples[row - 1].run_start, samples[row - 1].link
+        else:
+            sample.run_start, sample.link = row, buckets[bucket]
+        buckets[bucket] = row
+
+
+@inner
 def _has_expired(sample: Struct, watermark: float, max_wait: float) -> bool:
     """Its own time alone would not do, for that may be wrong; nor the watermark of then, which lags an outage."""
     return bool(abs(watermark - sample.watermark) > max_wait and not abs(watermark - sample.time) <= max_wait)
 
 
-@kernel()
+@inner
+def add_sample(
+    samples: Structs, blocks: Structs, buckets: Rows, rules: Struct, oldest: int, row: int, new: Struct
+) -> int:
+    """And let old ones expire. Returns the oldest left."""
+    samples[row] = new
+    if new.watermark == -math.inf and row:  # it has only begun, maybe after an upgrade
+        samples[row].watermark = samples[row - 1].watermark
+    watermark = samples[row].watermark
+    while oldest < row and (
+        row - oldest >= rules.max_waiting or _has_expired(samples[oldest], watermark, rules.max_wait)
+    ):
+        oldest += 1
+    _index(samples, blocks, buckets, row)
+    return oldest
+
+
+@quick
 def enter(
-    samples: Structs, blocks: Structs, buckets: Rows, rules: Struct, oldest: int, start: int, new: Structs
-) -> tuple[Structs, int]:
-    """Add samples from row `start` on, and let old ones expire. Returns the moments, and the oldest left."""
+    samples: Structs, blocks: Structs, buckets: Rows, rules: Struct, oldest: int, start: int, new: Structs,
+    moments: Structs,
+) -> int:  # fmt: skip
+    """Add samples from row `start` on, and write the moments. Returns the oldest sample left."""
     count = len(new)
-    moments = np.empty(count + 1, MOMENT)
     moments[0].oldest, moments[0].watermark = oldest, samples[start - 1].watermark if start else -math.inf
     for place in range(count):
-        row = start + place
-        samples[row] = new[place]
-        if samples[row].watermark == -math.inf:  # it has only begun, maybe after an upgrade
-            samples[row].watermark = moments[place].watermark
-        watermark = samples[row].watermark
-        while oldest < row and (
-            row - oldest >= rules.max_waiting or _has_expired(samples[oldest], watermark, rules.max_wait)
-        ):
-            oldest += 1
-        moments[place + 1].oldest, moments[place + 1].watermark = oldest, watermark
+        oldest = add_sample(samples, blocks, buckets, rules, oldest, start + place, new[place])
+        moments[place + 1].oldest, moments[place + 1].watermark = oldest, samples[start + place].watermark
     thaw = count + 1
     for moment in range(count, -1, -1):
         if start + moment == 0 or samples[start + moment - 1].barred != FROZEN:
             thaw = moment
         moments[moment].thaw = thaw
-    index(samples, blocks, buckets, start, start + count)
-    return moments, oldest
+    return oldest
 
 
-@kernel()
+@inner
 def _first_between(samples: Structs, blocks: Structs, row: int, end: int, low: float, high: float) -> int:
     """The first row from `row` on with a time from `low` to `high`, or `end`."""
     while row < end:
@@ -100,7 +113,7 @@ def _first_between(samples: Structs, blocks: Structs, row: int, end: int, low: f
     return end
 
 
-@kernel()
+@inner
 def _nearest(
     samples: Structs, served: Structs, blocks: Structs, start: int, end: int, instant: float, tolerance: float
 ) -> int:
@@ -122,7 +135,7 @@ def _nearest(
     return best
 
 
-@kernel()
+@quick
 def choose(label: Struct, samples: Structs, served: Structs, blocks: Structs, rules: Struct) -> None:
     """Of the samples that a label might take, now answered, give it the nearest that the model could use."""
     if not (rules.window or math.isnan(label.instant)):
@@ -130,7 +143,7 @@ def choose(label: Struct, samples: Structs, served: Structs, blocks: Structs, ru
         label.first = label.last = row
 
 
-@kernel()
+@inner
 def _place(
     label: Struct, samples: Structs, served: Structs, blocks: Structs, rules: Struct, start: int, end: int
 ) -> bool:
@@ -152,7 +165,7 @@ def _place(
     return bool(latest - earliest + 2.0 * rules.tolerance >= 0.5 * rules.window)
 
 
-@kernel()
+@inner
 def _run_with_id(samples: Structs, buckets: Rows, name: float, oldest: int, seen: int) -> tuple[int, int]:
     """The first and last row of the id's latest run that starts before row `seen`, else of its next; or -1."""
     first = last = -1
@@ -166,7 +179,7 @@ def _run_with_id(samples: Structs, buckets: Rows, name: float, oldest: int, seen
     return first, last
 
 
-@kernel()
+@quick
 def match(
     labels: Structs,
     samples: Structs,

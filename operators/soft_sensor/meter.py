@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from operator import add, sub
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,24 +12,12 @@ import numpy as np
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.soft_sensor.layouts import HELD, LEARNED, OUTCOME_NAMES, Struct, Structs, layout
 from streamcell.operators.soft_sensor.new_labels import Counts
-from streamcell.stream.jit import kernel
+from streamcell.stream.jit import quick
 from streamcell.stream.quality import QUALITY_NAMES
 from streamcell.stream.state import KeyedState
 
 ERRORS = layout(scored=int, served=float, hold_last=float)
 """A count of labels, and the sums of squared errors over them."""
-
-
-class Progress(NamedTuple):
-    """What one turn of one key did for one target."""
-
-    key: str
-    target: int
-    first_row: int
-    """The number, in its key, of the first of these samples."""
-    samples: Structs
-    answers: Floats
-    labels: Structs
 
 
 class Served(NamedTuple):
@@ -54,34 +41,6 @@ class Census(NamedTuple):
     waiting_samples: int = 0
     early_labels: int = 0
     drifting_keys: int = 0
-
-
-class Sizes:
-    """One task's census, over the keys that have had a record since it started."""
-
-    def __init__(self) -> None:
-        self.by_key: dict[str | None, list[int]] = {}
-        self._total = list(Census())
-
-    @property
-    def total(self) -> Census:
-        return Census(*self._total)
-
-    def note(self, key: str | None, size: Census) -> None:
-        before, self.by_key[key] = self.by_key.get(key, Census()), list(size)
-        self._total = list(map(add, self._total, map(sub, size, before)))
-
-    def note_waiting(self, key: str, count: int) -> None:
-        own = self.by_key[key]
-        self._total[_WAITING] += count - own[_WAITING]
-        own[_WAITING] = count
-
-    def forget(self, key: str | None) -> None:
-        self.note(key, Census())
-        del self.by_key[key]
-
-
-_WAITING = Census._fields.index("waiting_samples")
 
 
 @dataclass
@@ -135,18 +94,22 @@ class TargetMeter:
 @dataclass
 class SampleMeter:
     targets: list[TargetMeter]
-    observers: list[Callable[[list[Progress]], None]] = field(default_factory=list)
-    """Each is told what every batch did, once it has passed all steps."""
-    sizes: WeakKeyDictionary[KeyedState, Sizes] = field(default_factory=WeakKeyDictionary)
+    drifting: WeakKeyDictionary[KeyedState, set[str]] = field(default_factory=WeakKeyDictionary)
+    """The keys that were drifting at their last label, in memory or not."""
 
     def census(self, states: Iterable[KeyedState]) -> Census:
-        """Totals over this step's state in some tasks. It touches no model, so a batch may be running."""
-        return Census(
-            *map(sum, zip(*(self.sizes.get(state, Sizes()).total for state in states), strict=True))
-        )
+        """Of some tasks' keys in memory, and all that drift. It touches no model, so a batch may be running."""
+        sizes = [Census()]
+        for state in states:
+            if getattr(state.keeper, "meter", None) is not self:
+                continue
+            sizes += [value.size for value in state.all_in_memory()]
+            away = [key for key in list(self.drifting.get(state, ())) if state.in_memory(key) is None]
+            sizes.append(Census(drifting_keys=len(away)))
+        return Census(*map(sum, zip(*sizes, strict=True)))
 
 
-@kernel()
+@quick
 def _tally(labels: Structs, counts: Counts, errors: Struct, is_scored: bool) -> None:
     for label in labels:
         counts[label.outcome] += 1

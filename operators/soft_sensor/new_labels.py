@@ -23,7 +23,7 @@ from streamcell.operators.soft_sensor.layouts import (
     Struct,
     Structs,
 )
-from streamcell.stream.jit import kernel
+from streamcell.stream.jit import inner, quick
 
 Counts = NDArray[np.int64]
 
@@ -31,7 +31,7 @@ _LONGEST_HONEST_RUN = 100
 _HABIT_MEMORY = 8.0  # changes of value
 
 
-@kernel()
+@inner
 def _is_new(state: Struct, label: float, marker: float, newness: int) -> bool:
     """Tell a held value from a sensor that reads the same again, by how the value has been changing.
 
@@ -61,17 +61,27 @@ def _is_new(state: Struct, label: float, marker: float, newness: int) -> bool:
     return newness == ALWAYS or not is_same or (newness == BY_MARKER and has_new_marker)
 
 
-@kernel()
 def new_labels(
-    state: Struct, rules: Struct, target: int, values: Floats, samples: Structs, waits: bool, counts: Counts
+    state: Struct, rules: Struct, target: int, values: Floats, samples: Structs, counts: Counts
 ) -> Structs:
-    """The labels that samples carry, less held values, which are only counted.
+    """Those of one key, where labels can wait."""
+    labels = np.empty(len(values) - np.count_nonzero(np.isnan(values)), LABEL)
+    return labels[
+        : add_new_labels(state, rules, target, values, samples, 0, len(values), True, counts, labels)
+    ]
+
+
+@quick
+def add_new_labels(
+    state: Struct, rules: Struct, target: int, values: Floats, samples: Structs, start: int, end: int, waits: bool,
+    counts: Counts, labels: Structs,
+) -> int:  # fmt: skip
+    """Write the labels that these samples carry, less held values, which are only counted. Returns their number.
 
     Unless labels can wait, each has met its sample.
     """
-    labels = np.empty(len(values), LABEL)
     found = 0
-    for row in range(len(values)):
+    for row in range(start, end):
         value, sample = values[row], samples[row]
         if not abs(value) <= LARGEST_NUMBER:
             state.had_gap = 1
@@ -97,4 +107,4 @@ def new_labels(
             label.first, label.last, label.met = row, row, 2 * (row + 1)
         elif not math.isnan(instant):
             label.kind, label.where, label.deadline = AT_TIME, instant, instant + rules.max_wait
-    return labels[:found]
+    return found

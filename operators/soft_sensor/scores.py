@@ -18,11 +18,12 @@ FIELDS = (
 
 
 class Decided(NamedTuple):
-    """One target's labels that one turn decided."""
+    """One target's labels that some turns decided."""
 
-    key: str
+    keys: list[str]
+    """Of each label."""
     start: int
-    """Where the turn's samples begin."""
+    """Where the turns' samples begin."""
     labels: Structs
 
 
@@ -35,7 +36,7 @@ def score_records(
     """
     sizes = [len(each.labels) for each in decided]
     labels = joined([each.labels for each in decided])
-    keys = np.repeat(np.array([each.key for each in decided], object), sizes)
+    keys = np.array([key for each in decided for key in each.keys], object)
     causes = labels["cause"].astype(np.intp)
     if batch_rows is None or not (batch or batch.labels):
         origins = np.array(

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from streamcell.operators.learning.learner import ANSWER_WIDTH, DEVIATION, QUALI
 from streamcell.operators.soft_sensor.answers import AnswerWriter, Written
 from streamcell.operators.soft_sensor.config_warnings import Watch
 from streamcell.operators.soft_sensor.ids import id_numbers
-from streamcell.operators.soft_sensor.keys import GivenUp, KeyGroups, Turn, turns_by_key, turns_in_order
+from streamcell.operators.soft_sensor.keys import GivenUp, KeyGroups, Turns, turns_by_key, turns_in_order
 from streamcell.operators.soft_sensor.layouts import (
     BLANK_LABEL,
     BLANK_SAMPLE,
@@ -24,8 +24,9 @@ from streamcell.operators.soft_sensor.layouts import (
     filled,
     joined,
 )
-from streamcell.operators.soft_sensor.meter import Census, Progress, SampleMeter, Served, Sizes, TargetMeter
-from streamcell.operators.soft_sensor.scores import Decided, score_records
+from streamcell.operators.soft_sensor.meter import SampleMeter, Served, TargetMeter
+from streamcell.operators.soft_sensor.rounds import Round
+from streamcell.operators.soft_sensor.scores import score_records
 from streamcell.operators.soft_sensor.sensor import Samples, Sensor
 from streamcell.operators.soft_sensor.stored import StoredSensors
 from streamcell.stream.batch import Batch
@@ -48,20 +49,6 @@ _OFF_LOOP_ROWS = 128
 # A small batch may wait for a refit. Slow batches make the next ones smaller, and must not starve the heartbeats.
 _SLOW_SECONDS, _WARY_SECONDS = 0.05, 30.0
 _NOTHING = Written(np.empty((0, 1)), np.empty((0, ANSWER_WIDTH)), np.empty(0, np.intp), {})
-
-
-class _Round:
-    """What one batch has done. It reaches the meter only once the batch has passed every step."""
-
-    def __init__(self, targets: int, rows: int, width: int) -> None:
-        self.answers = [np.empty((rows, width)) for _ in range(targets)]
-        self.counts = [np.zeros(CONFIRMED + 1, np.int64) for _ in range(targets)]
-        self.decided: list[list[Decided]] = [[] for _ in range(targets)]
-        self.keys: list[str] = []
-        self.times = _NOTHING.inputs[:, 0]
-        self.written: list[Written] = []
-        self.progress: list[Progress] = []
-        self.begin_to_drift: list[str] = []
 
 
 @settings
@@ -168,20 +155,24 @@ class SampleStep(StoredSensors):
         return [name for name in names if name]
 
     def warm_up(self) -> None:
-        """A lot of two samples with its label, and a query."""
+        """A lot of two samples without a label, another with one, and a query."""
         common: Any = self.new_state(None) if self.is_shared else None
-        sensor, lot = self._sensor_of(self.new_state(""), common), id_numbers(["1", "1"])
-        meta = filled(BLANK_SAMPLE, 2, id=lot, time=0)
-        samples = Samples(np.zeros((2, len(self.encoding.owners))), np.zeros((len(self.targets), 2)), meta)
+        sensor = self._sensor_of(self.new_state(""), common)
+        lot = id_numbers(["1", "1"]) if self._reader.sample_id else np.ones(2)
+        values, meta = (
+            np.tile([np.nan, np.nan, 0, 0], (len(self.targets), 1)),
+            filled(BLANK_SAMPLE, 4, id=lot[0], time=0),
+        )
+        samples = Samples(np.zeros((4, len(self.encoding.owners))), values, meta)
         label = filled(BLANK_LABEL, bool(sensor.join), label=1, kind=WITH_ID, where=lot[0], arrival=2)
-        _, labels = sensor.advance(samples, label, _Round(len(self.targets), 0, 0).counts)[0]
-        TargetMeter("", "").count(labels, True)
-        sensor.query(samples, np.zeros(2))
-        if self._blueprint.is_simple:
-            sensor.serve(samples.inputs, np.zeros(2), meta)
+        done = Round(samples, {}, self.encoding, self.answer_width)
+        for turns in (Turns([""], [0, 2]), Turns([""], [2, 4], label)):
+            done.take(turns, lambda _: [sensor])
+        TargetMeter("", "").count(NO_LABELS, True)
+        sensor.query(samples, np.zeros(4))
 
     def on_expiry(self, key: str, state: KeyedState) -> None:
-        self.meter.sizes.setdefault(state, Sizes()).forget(key)
+        self.meter.drifting.get(state, set()).discard(key)
 
     # Batches
 
@@ -208,13 +199,13 @@ class SampleStep(StoredSensors):
         keys = sorted(
             key for key in state if key is not None and self.sensor_in(state, key).size.early_labels
         )
-        batch, done = Batch.of([]), _Round(len(self.targets), 0, self.answer_width)
         nothing = Samples(
             np.empty((0, len(self.encoding.owners))), np.empty((len(self.targets), 0)), BLANK_SAMPLE[:0]
         )
-        self._take_turns([(key, 0, 0, NO_LABELS) for key in keys], nothing, {}, state, done, is_last=True)
+        batch, done = Batch.of([]), Round(nothing, {}, self.encoding, self.answer_width)
+        done.take(Turns(keys, [0] * (len(keys) + 1)), partial(self._fetch, state), is_last=True)
         self._send_scores(batch, done, None)
-        self._count(done)
+        self._count(done, [], [], np.empty(0), self._note_drift(done, state))
         return batch
 
     def _query(self, batch: Batch, state: KeyedState) -> None:
@@ -255,88 +246,60 @@ class SampleStep(StoredSensors):
             turns = turns_in_order(batch.keys, labels, label_keys, state, limit, given_up)
         else:
             turns = turns_by_key(groups, labels, label_keys, state, limit, given_up)
-        done = _Round(len(self.targets), len(batch), self.answer_width)
-        self._take_turns(turns, samples, names, state, done)
+        done, fetch = Round(samples, names, self.encoding, self.answer_width), partial(self._fetch, state)
+        for each in turns:
+            done.take(each, fetch)
         for _, label in given_up:
             done.counts[label["target"][0]][NO_MODEL] += 1
-        done.written = self._write(batch, groups, samples, done.answers)
-        if self.meter.targets[0].watchers:
-            done.keys, done.times = batch.keys, groups.scattered(samples.meta["time"])
+        written, begin_to_drift = (
+            self._write(batch, groups, samples, done.answers),
+            self._note_drift(done, state),
+        )
         if not batch.is_replay:
             self._send_scores(batch, done, groups)
-            batch.on_success(partial(self._count, done))
-            for key, *_ in done.decided[0][-1:]:
-                self.review(key, self.sensor_in(state, key))
+            times = groups.scattered(samples.meta["time"])
+            batch.on_success(partial(self._count, done, written, batch.keys, times, begin_to_drift))
+            for keys, *_ in done.decided[0][-1:]:
+                self.review(keys[-1], self.sensor_in(state, keys[-1]))
 
     @property
     def needs_time(self) -> bool:
         return self._reader.needs_time
 
-    def _take_turns(
-        self,
-        turns: Iterable[Turn],
-        samples: Samples,
-        names: dict[str, Any],
-        state: KeyedState,
-        done: _Round,
-        is_last: bool = False,
-    ) -> None:
-        sizes, is_observed = self.meter.sizes.setdefault(state, Sizes()), bool(self.meter.observers)
-        common = state[None] if self.is_shared else None
-        inputs, times, meta = samples.inputs, samples.meta["time"].copy(), samples.meta
-        is_simple = self._blueprint.is_simple and not names and samples.suspect is None
-        labels_before = [0, *np.cumsum(~np.isnan(samples.values[0])).tolist()]
-        for key, start, end, arrived in turns:
-            sensor = self._sensor_of(state[key], common)
-            join, is_quiet = sensor.join, labels_before[start] == labels_before[end] and not len(arrived)
-            if is_simple and is_quiet and key in sizes.by_key and not sensor.size.early_labels:
-                answers = sensor.serve(inputs[start:end], times[start:end], meta[start:end])
-                done.answers[0][start:end] = answers
-                if join:
-                    sizes.note_waiting(key, join.end - join.oldest)
-                if is_observed:
-                    done.progress.append(
-                        Progress(key, 0, sensor.rows - len(answers), meta[start:end], answers, arrived)
-                    )
-                continue
-            part = samples.part(start, end)
-            for name, values in names.items():
-                self.encoding.encode(part.inputs, name, values[start:end], sensor.known)
-                part.meta["has_gap"] |= np.isnan(part.inputs[:, self.encoding.spans[name].start])
-            first_row, was_drifting = sensor.rows, sensor.size.drifting_keys
-            for target, (answers, labels) in enumerate(sensor.advance(part, arrived, done.counts, is_last)):
-                done.answers[target][start:end] = answers
-                if len(labels):
-                    done.decided[target].append(Decided(key, start, labels))
-                if is_observed:
-                    done.progress.append(Progress(key, target, first_row, part.meta, answers, labels))
-            sizes.note(key, sensor.size)
-            if sensor.size.drifting_keys > was_drifting:
-                done.begin_to_drift.append(key)
-        if common:
-            sizes.note(None, Census(sum(learner.parts for learner in common.learners)))
+    def _note_drift(self, done: Round, state: KeyedState) -> list[str]:
+        """Returns the keys that have begun to drift."""
+        if not done.labelled:
+            return []
+        known = self.meter.drifting.setdefault(state, set())
+        drifting = [key for key, drifts in done.labelled.items() if True in drifts["is_drifting"].tolist()]
+        new = [key for key in drifting if key not in known]
+        known.difference_update(done.labelled.keys() - drifting)
+        known.update(new)
+        return new
 
     def _write(
         self, batch: Batch, groups: KeyGroups, samples: Samples, answers: list[Floats]
     ) -> list[Written]:
         if not batch:
             return []
+        inputs, answers = groups.scattered(samples.inputs), list(map(groups.scattered, answers))
         if self.is_silent:
-            return [Written(samples.inputs, own, own[:, QUALITY].astype(np.intp), {}) for own in answers]
-        inputs = groups.scattered(samples.inputs)
+            return [Written(inputs, own, own[:, QUALITY].astype(np.intp), {}) for own in answers]
         return [
             self._writer.write(batch, output, inputs, own, self.details(output, own))
-            for output, own in zip(self.outputs, map(groups.scattered, answers), strict=True)
+            for output, own in zip(self.outputs, answers, strict=True)
         ]
 
-    def _send_scores(self, batch: Batch, done: _Round, groups: KeyGroups | None) -> None:
+    def _send_scores(self, batch: Batch, done: Round, groups: KeyGroups | None) -> None:
         if self.scores and (decided := [each for own in done.decided for each in own]):
             batch.send(
                 "scores", *score_records(batch, decided, self.targets, groups.batch_rows if groups else None)
             )
 
-    def _count(self, done: _Round) -> None:
-        written = done.written or [_NOTHING] * len(done.counts)
+    def _count(
+        self, done: Round, written: list[Written], keys: list[str], times: Floats, begin_to_drift: list[str]
+    ) -> None:
+        written = written or [_NOTHING] * len(done.counts)
         for meter, own, counts, decided in zip(
             self.meter.targets, written, done.counts, done.decided, strict=True
         ):
@@ -345,21 +308,16 @@ class SampleStep(StoredSensors):
             meter.label_counts += counts[:CONFIRMED]
             labels = joined([each.labels for each in decided]) if decided else NO_LABELS
             for watch in meter.watchers:
-                keys: list[str] = []
-                for each in decided:
-                    keys += [each.key] * len(each.labels)
-                watch(Served(done.keys, done.times, *own, keys, labels))
+                watch(Served(keys, times, *own, [key for each in decided for key in each.keys], labels))
             if not decided:
                 continue
             meter.count(labels, self.estimates_label)
             meter.confirm(int(counts[CONFIRMED]))
             if meter.label_counts[UNMATCHED] > unmatched:
                 self._warn_of_unmatched(meter)
-        for key in done.begin_to_drift:
+        for key in begin_to_drift:
             whose = f"the offset of {key!r}" if key else "its offset"
             self._reader.warn(f"drift {key}", f"finds that {whose} has moved by more than noise explains")
-        for observe in self.meter.observers:
-            observe(done.progress)
 
     def _warn_of_unmatched(self, meter: TargetMeter) -> None:
         how = (

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, ClassVar
 
+import numpy as np
+
 from streamcell.operators.learning.learner import Learner
 from streamcell.operators.learning.states import MISFITS
 from streamcell.operators.soft_sensor.batch_reader import BatchReader
@@ -60,7 +62,9 @@ class StoredSensors(SampleSettings):
     def _lay_out(self, title: str, labels: FlowInput | None) -> None:
         self._reader = reader = BatchReader(self, title, labels)
         waits = reader.waits_by_time or bool(self.delay)
-        self._blueprint = Blueprint(reader.rules, self.derived, waits, self.forecast_rows)
+        self._blueprint = Blueprint(
+            np.array(reader.rules), self.derived, waits, self.forecast_rows, self.is_shared
+        )
 
     def sensor_in(self, state: KeyedState, key: str) -> Sensor:
         """A key's sensor, for reading only."""
@@ -118,11 +122,18 @@ class StoredSensors(SampleSettings):
         sensor: Sensor = value.within(common, self._blueprint, self._restored_unit) if common else value
         return sensor
 
+    def _fetch(self, state: KeyedState, keys: list[str]) -> list[Sensor]:
+        """To change: the sensors of as many of the first keys as may be in memory together."""
+        if not self.is_shared:
+            return state.several(keys)
+        common, blueprint, restored = state[None], self._blueprint, self._restored_unit
+        return [unit.within(common, blueprint, restored) for unit in state.several(keys)]
+
     def _restored_unit(self, common: Common, dumped: dict[str, Any]) -> Sensor:
         try:
             pairs = zip(common.learners, dumped["learners"], strict=True)
             learners = [fleet.restore_unit(state, dumped.get("columns")) for fleet, state in pairs]
-            return self._restored(UnitSensor(self._blueprint, learners, common.known), dumped)
+            return self._restored(UnitSensor(self._blueprint, learners, common.known, common.fleets), dumped)
         except MISFITS as error:
             raise self._not_valid("one of its keys", error) from None
 

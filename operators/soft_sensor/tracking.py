@@ -6,6 +6,7 @@ import numpy as np
 
 from streamcell.operators.learning import learner
 from streamcell.operators.learning.learner import DEVIATION, OFFSET, QUALITY, REASON, VALUE, Floats
+from streamcell.operators.soft_sensor.drift import follow_drift
 from streamcell.operators.soft_sensor.layouts import (
     BAD_SAMPLE,
     CORRECTED,
@@ -18,29 +19,36 @@ from streamcell.operators.soft_sensor.layouts import (
     Struct,
     Structs,
 )
-from streamcell.operators.soft_sensor.matching import Rows, enter
-from streamcell.stream.jit import kernel
+from streamcell.stream.jit import inner, quick
 from streamcell.stream.quality import BAD_INPUT, GOOD, STALE, SUSPECT, WARMING_UP
 
 SCHEDULE_WIDTH = learner.SPAN + 1
 _OUTCOMES = {"learned": LEARNED, "corrected": CORRECTED, "held": HELD, "ignored": SUSPECT_SAMPLE}
 _OUTCOME_OF = tuple(_OUTCOMES[name] for name in learner.OUTCOME_NAMES)
+# How far a sample can stand for a label that describes several.
+_UNUSABLE, _LAST, _SUSPECT, _TRUSTED = range(4)
 
 
-@kernel()
+@inner
 def _is_member(label: Struct, sample: Struct, rules: Struct) -> bool:
     """Whether a label describes this one of the samples from its first to its last."""
     is_windowed = rules.window and not math.isnan(label.instant)
     return bool(not is_windowed or label.instant - rules.window < sample.time <= label.instant)
 
 
-@kernel()
 def schedule_of(labels: Structs, samples: Structs, served: Structs, rules: Struct, done: int) -> Floats:
-    """Give matched labels to their samples. Returns those that the learner gets, which stay MATCHED.
+    entries = np.empty((len(labels), SCHEDULE_WIDTH))
+    return entries[: schedule(labels, samples, served, rules, done, entries)]
+
+
+@quick
+def schedule(
+    labels: Structs, samples: Structs, served: Structs, rules: Struct, done: int, entries: Floats
+) -> int:
+    """Give matched labels to their samples. Those for the learner stay MATCHED, and get an entry. Returns how many.
 
     `done` of the call's samples are answered already.
     """
-    schedule = np.empty((len(labels), SCHEDULE_WIDTH))
     found = 0
     for label in labels:
         if label.outcome != MATCHED:
@@ -62,42 +70,51 @@ def schedule_of(labels: Structs, samples: Structs, served: Structs, rules: Struc
         elif 2 * suspect >= members:
             label.outcome = SUSPECT_SAMPLE
         else:
-            entry = schedule[found]
+            entry = entries[found]
             entry[learner.DUE], entry[learner.CONTEXT] = label.met // 2 - done, label.last
             entry[learner.LABEL], entry[learner.REPLACES] = label.label, label.replaces
             entry[learner.SPAN] = members
             found += 1
-    return schedule[:found]
+    return found
 
 
-@kernel()
-def _usable_members(label: Struct, samples: Structs, served: Structs, rules: Struct) -> list[int]:
-    """The label's samples that had a value, less the suspect ones if those are few; failing that, its last."""
-    rows = [
-        row
-        for row in range(label.first, label.last + 1)
-        if served[row].quality != BAD_INPUT
-        and not samples[row].barred
-        and _is_member(label, samples[row], rules)
-    ]
-    trusted = [row for row in rows if served[row].quality != SUSPECT]
-    if 2 * len(trusted) > len(rows):
-        return trusted
-    return rows if len(rows) else [np.int64(label.last)]  # type: ignore[list-item]
+@inner
+def _trust(label: Struct, row: int, samples: Structs, served: Structs, rules: Struct) -> int:
+    if served[row].quality == BAD_INPUT or samples[row].barred or not _is_member(label, samples[row], rules):
+        return _LAST if row == label.last else _UNUSABLE
+    return _SUSPECT if served[row].quality == SUSPECT else _TRUSTED
 
 
-@kernel()
-def mean_context(label: Struct, samples: Structs, served: Structs, contexts: Floats, rules: Struct) -> Floats:
-    """For a label that describes several samples."""
-    rows = _usable_members(label, samples, served, rules)
-    mean = np.zeros((1, contexts.shape[1]))
-    for row in rows:
-        for column in range(contexts.shape[1]):
-            mean[0, column] += contexts[row, column]
-    return mean / len(rows)
+@inner
+def _usable_members(label: Struct, samples: Structs, served: Structs, rules: Struct) -> tuple[int, int]:
+    """The label's samples that had a value, less the suspect ones if those are few; failing that, its last.
+
+    Returns their least trust, and their number.
+    """
+    usable = trusted = 0
+    for row in range(label.first, label.last + 1):
+        trust = _trust(label, row, samples, served, rules)
+        usable, trusted = usable + (trust >= _SUSPECT), trusted + (trust == _TRUSTED)
+    if 2 * trusted > usable:
+        return _TRUSTED, trusted
+    return _SUSPECT if usable else _LAST, max(usable, 1)
 
 
-@kernel()
+@quick
+def mean_context(
+    label: Struct, samples: Structs, served: Structs, contexts: Floats, rules: Struct, mean: Floats
+) -> None:
+    """For a label that describes several samples. `mean` must be zeros."""
+    least, count = _usable_members(label, samples, served, rules)
+    for row in range(label.first, label.last + 1):
+        if _trust(label, row, samples, served, rules) >= least:
+            for column in range(len(mean)):
+                mean[column] += contexts[row, column]
+    for column in range(len(mean)):
+        mean[column] /= count
+
+
+@inner
 def _compare(label: Struct, samples: Structs, served: Structs, rules: Struct) -> None:
     """Put beside a label what was served for its sample, or on average for its samples."""
     own = served[label.last]
@@ -109,18 +126,19 @@ def _compare(label: Struct, samples: Structs, served: Structs, rules: Struct) ->
         own.quality,
     )
     if label.first != label.last:
-        rows = _usable_members(label, samples, served, rules)
+        least, count = _usable_members(label, samples, served, rules)
         label.value, label.deviation, label.offset, label.quality = 0.0, 0.0, 0.0, GOOD
-        for row in rows:
-            label.value += served[row].value / len(rows)
-            label.deviation += served[row].deviation / len(rows)
-            label.offset += served[row].offset / len(rows)
-            label.quality = max(label.quality, served[row].quality)
+        for row in range(label.first, label.last + 1):
+            if _trust(label, row, samples, served, rules) >= least:
+                label.value += served[row].value / count
+                label.deviation += served[row].deviation / count
+                label.offset += served[row].offset / count
+                label.quality = max(label.quality, served[row].quality)
     label.new_offset = label.offset
     label.is_scored = math.isnan(label.replaces) and not math.isnan(label.value + label.held_last)
 
 
-@kernel()
+@inner
 def _note_label(state: Struct, label: Struct) -> None:
     if label.outcome in (LEARNED, CORRECTED, HELD):
         # Two times, so that one bad clock cannot make a label look old.
@@ -133,7 +151,7 @@ def _note_label(state: Struct, label: Struct) -> None:
         state.mean = before + (label.label - before) / state.count
 
 
-@kernel()
+@inner
 def track(
     state: Struct,
     rules: Struct,
@@ -172,54 +190,34 @@ def track(
                 _note_label(state, label)
         if place == len(answers):
             break
-        _note_sample(state, rules, samples[start + done + place], answers[place], done + place < cold_rows)
-        _note_served(served[start + done + place], state, answers[place])
+        note_sample(state, rules, samples[start + done + place], answers[place], done + place < cold_rows)
+        note_served(served[start + done + place], state, answers[place])
 
 
-@kernel()
-def track_unlabelled(state: Struct, rules: Struct, samples: Structs, answers: Floats, cold_rows: int) -> None:
-    """`track` for samples that have no label and will get none."""
-    for place in range(len(samples)):
-        state.had_gap = 1
-        _note_sample(state, rules, samples[place], answers[place], place < cold_rows)
+@quick
+def track_joined(
+    state: Struct, drift: Struct, fleet: Struct, rules: Struct, labels: Structs, outcomes: Floats, samples: Structs,
+    served: Structs, answers: Floats, start: int, done: int, first_row: int, cold_rows: int,
+) -> None:  # fmt: skip
+    track(state, rules, labels, outcomes, samples, served, answers, start, done, first_row, cold_rows)
+    follow_drift(drift, fleet, labels, rules.learns)
 
 
-@kernel()
-def track_waiting(
-    state: Struct,
-    rules: Struct,
-    new: Structs,
-    answers: Floats,
-    cold_rows: int,
-    samples: Structs,
-    served: Structs,
-    blocks: Structs,
-    buckets: Rows,
-    oldest: int,
-    start: int,
-) -> int:
-    """`enter` and `track` for samples among which no label comes. Returns the oldest that still waits."""
-    track_unlabelled(state, rules, new, answers, cold_rows)
-    for place in range(len(new)):
-        _note_served(served[start + place], state, answers[place])
-    return enter(samples, blocks, buckets, rules, oldest, start, new)[1]
-
-
-@kernel()
-def _note_served(served: Struct, state: Struct, answer: Floats) -> None:
+@inner
+def note_served(served: Struct, state: Struct, answer: Floats) -> None:
     served.value, served.deviation, served.offset = answer[VALUE], answer[DEVIATION], answer[OFFSET]
     served.quality, served.held_last, served.mean = answer[QUALITY], state.held_last, state.mean
 
 
-@kernel()
-def _note_sample(state: Struct, rules: Struct, sample: Struct, answer: Floats, is_cold: bool) -> None:
+@inner
+def note_sample(state: Struct, rules: Struct, sample: Struct, answer: Floats, is_cold: bool) -> None:
     state.time_before, state.last_time = state.last_time, sample.time
     if math.isnan(state.learned_at):
         state.learned_at = sample.time
     limit_quality(answer, state, rules, sample.inherited, is_cold)
 
 
-@kernel()
+@inner
 def limit_quality(answer: Floats, state: Struct, rules: Struct, inherited: int, is_cold: bool) -> None:
     """Lower an answer's quality for what its learner cannot know. The learner's reason then no longer applies."""
     time, limit = state.last_time, rules.max_label_age
@@ -230,7 +228,7 @@ def limit_quality(answer: Floats, state: Struct, rules: Struct, inherited: int, 
         answer[QUALITY], answer[REASON] = least, 0
 
 
-@kernel()
+@quick
 def limit_qualities(answers: Floats, state: Struct, rules: Struct, samples: Structs, is_cold: bool) -> None:
     for row in range(len(answers)):
         limit_quality(answers[row], state, rules, samples[row].inherited, is_cold)

@@ -61,7 +61,7 @@ class Assessment:
         """What became of them. Those that still wait for a sample will get none now."""
         state, counts = self._states[self.step.state_name], self.meter.labels
         counts["held"] -= self.meter.confirmed
-        if self.step.meter.census([state]).early_labels:
+        if self.step.has_label_source or self.step.is_shifted or self.step.delay:
             for join in (self.step.sensor_in(state, key).join for key in state if key is not None):
                 counts["unmatched"] += (
                     int(np.count_nonzero(join.pending["target"] == self._place)) if join else 0

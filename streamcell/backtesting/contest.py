@@ -1,6 +1,5 @@
 """A model step in a backtest. Its rivals are further steps of the flow, so that all meet the same labels."""
 
-from collections import defaultdict
 from dataclasses import fields
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,9 +10,10 @@ from streamcell.backtesting.findings import HOLD_LAST, LINEAR, MEAN, POINT, Find
 from streamcell.backtesting.linear import LinearStep
 from streamcell.operators.learning.learner import DEVIATION, VALUE, Floats
 from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
+from streamcell.operators.soft_sensor.keys import KeyGroups
 from streamcell.operators.soft_sensor.layered import LayeredStep
-from streamcell.operators.soft_sensor.layouts import Structs, blank, filled, joined
-from streamcell.operators.soft_sensor.meter import Progress
+from streamcell.operators.soft_sensor.layouts import Structs, blank, filled
+from streamcell.operators.soft_sensor.meter import Served
 from streamcell.operators.soft_sensor.settings import SampleSettings
 from streamcell.operators.soft_sensor.step import SampleStep
 
@@ -41,10 +41,11 @@ class Contest:
         trace_size = wanted.charts * (_TRACE_ROWS_OF_A_KEY if is_keyed else _TRACE_ROWS)
         self.findings = [Findings([*self.steps, HOLD_LAST, MEAN], trace_size) for _ in step.targets]
         self.answers: list[Floats] | None = [] if wanted.answers else None
-        """For the first target, in the order of the keys' turns."""
-        self._seen: dict[str, list[Progress]] = {}
+        """For the first target, in the order of the rows."""
+        self._seen: dict[tuple[str, int], Served] = {}
         for name, each in self.steps.items():
-            each.meter.observers.append(partial(self._observe, name))
+            for target, meter in enumerate(each.meter.targets):
+                meter.watchers.append(partial(self._watch, name, target))
 
     def _rival(self, kind: Any, **own: Any) -> SampleStep:
         step, name = self.step, f"{self.step.state_name} beside {kind.type_name}"
@@ -55,28 +56,28 @@ class Contest:
         rival.is_silent = True
         return rival
 
-    def _observe(self, name: str, progress: list[Progress]) -> None:
-        self._seen[name] = progress
+    def _watch(self, name: str, target: int, served: Served) -> None:
+        self._seen[name, target] = served
         if name != LINEAR:
             return
-        turns: dict[tuple[int, str], list[tuple[Progress, ...]]] = defaultdict(list)
-        for turn in zip(*(self._seen.pop(each) for each in self.steps), strict=True):
-            turns[turn[0].target, turn[0].key].append(turn)
-            if self.answers is not None and not turn[0].target:
-                self.answers.append(turn[0].answers)
-        for (target, key), own in turns.items():
-            self._note_rows(self.findings[target], key, [turn[0] for turn in own])
-            if labelled := [turn for turn in own if len(turn[0].labels)]:
-                labels = [joined([each.labels for each in parts]) for parts in zip(*labelled, strict=True)]
-                self._score(self.findings[target], key, labels)
+        findings, seen = self.findings[target], [self._seen.pop((each, target)) for each in self.steps]
+        own = seen[0]
+        if self.answers is not None and not target and len(own.answers):
+            self.answers.append(own.answers)
+        groups = KeyGroups(own.keys)
+        times, answers = groups.gathered(own.times), groups.gathered(own.answers)
+        for key, (start, end) in groups.spans.items():
+            self._note_rows(findings, key, times[start:end], answers[start:end])
+        groups = KeyGroups(own.label_keys)
+        labels = [groups.gathered(each.labels) for each in seen]
+        for key, (start, end) in groups.spans.items():
+            self._score(findings, key, [each[start:end] for each in labels])
 
-    def _note_rows(self, findings: Findings, key: str, turns: list[Progress]) -> None:
-        found, first = findings.of(key), turns[0].first_row
-        found.rows = turns[-1].first_row + len(turns[-1].answers)
-        if findings.trace_size and found.rows > first:
-            answers = np.concatenate([turn.answers for turn in turns])
+    def _note_rows(self, findings: Findings, key: str, times: Floats, answers: Floats) -> None:
+        found = findings.of(key)
+        first, found.rows = found.rows, found.rows + len(times)
+        if findings.trace_size:
             columns = {"value": answers[:, VALUE], "deviation": answers[:, DEVIATION]}
-            times = joined([turn.samples for turn in turns])["time"]
             found.served.add(
                 filled(_BLANK_POINT, len(times), row=np.arange(first, found.rows), time=times, **columns)
             )

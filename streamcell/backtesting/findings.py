@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.soft_sensor.layouts import Structs, joined, layout
+from streamcell.stream.jit import kernel
 from streamcell.stream.quality import WARMING_UP
 
 LINEAR, HOLD_LAST, MEAN = "linear", "hold-last", "mean"

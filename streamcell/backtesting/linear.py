@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import StrictBool
 
-from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import (
     ANSWER_WIDTH,
     CONTEXT,
@@ -25,6 +24,7 @@ from streamcell.operators.learning.learner import (
 from streamcell.operators.soft_sensor.layouts import Struct, layout
 from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.operators.soft_sensor.stored import Columns
+from streamcell.stream.jit import kernel
 from streamcell.stream.settings import settings
 
 _MEMORY = 1000.0  # labels

@@ -125,7 +125,7 @@ def _description(plan: Plan, rows: int) -> str:
     if lab and lab.is_timed:
         arrival = "released when they arrived" if lab.delay is None else f"{spelled(lab.delay)} late"
     source = f" from {lab.table.name}," if lab else ""
-    models = f", {'the same' if step.share else 'one'} model for each {plan.key}" if plan.key else ""
+    models = f", one model {'shared by every' if step.share else 'for each'} {plan.key}" if plan.key else ""
     return (
         f"{plan.target} from {inputs}: {rows:,} rows of {plan.table.name}{models}, labels{source} {arrival}."
     )

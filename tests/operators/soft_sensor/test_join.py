@@ -49,8 +49,8 @@ async def test_labels_out_of_order_across_a_crash_train_on_their_own_samples(tmp
     assert meter.scored == 2
     assert meter.squared_error == pytest.approx((served[3] - 30) ** 2 + (served[2] - 20) ** 2)
     assert meter.hold_last_squared_error == 29**2 + 19**2
-    decided = [each for batch in seen for each in batch.labels[["time", "label", "value"]].tolist()]
-    assert decided[1:] == [
+    decided = [batch.labels[batch.labels["is_scored"]] for batch in seen]
+    assert [each for labels in decided for each in labels[["time", "label", "value"]].tolist()] == [
         (START + 10 * HOUR, 30.0, served[3]),
         (START + 8 * HOUR, 20.0, served[2]),
     ]
@@ -131,7 +131,7 @@ async def test_labels_in_rows_can_have_a_dead_time_or_their_own_sampling_time():
     delayed, stamped = pupil(dead_time="12m"), pupil(sampled_at="lab_time")
     built, waited = pipeline(delayed, samples), []
     built.flows[0].meter.watchers.append(
-        lambda *_: waited.extend(sizes.total for sizes in delayed.meter.sizes.values())
+        lambda *_: waited.append(delayed.meter.census(built.flows[0].meter.tasks[0].states.values()))
     )
     await built.run()
     await run(stamped, samples)

@@ -155,7 +155,7 @@ def stream(rng, kind):
 def joined_by_kernels(records, rules, rng):
     pupil, decided = Pupil(1), []
     own = layouts.blank(layouts.RULES, learns=True, dead_time=0, **rules)[0]
-    sensor = Sensor(Blueprint([own], Features(["x"], [], [], []), waits=True), [pupil], {})
+    sensor = Sensor(Blueprint(np.array([own]), Features(["x"], [], [], []), waits=True), [pupil], {})
     while records:
         size = rng.choice([1, 2, 5, 40, 400])
         part, records = records[:size], records[size:]
@@ -214,7 +214,7 @@ def test_what_was_served_beside_each_label_is_what_a_plain_loop_finds():
     values = np.where(rng.random(400) < 0.1, rng.normal(size=400), np.nan)
     rules = {"lowest": -9, "highest": 9, "max_label_age": limit, "max_waiting": delay + 1, "delay": delay}
     own = layouts.blank(layouts.RULES, learns=True, dead_time=0, window=0, newness=layouts.ALWAYS, **rules)[0]
-    sensor = Sensor(Blueprint([own], Features(["x"], [], [], []), waits=True), [Pupil(1)], {})
+    sensor = Sensor(Blueprint(np.array([own]), Features(["x"], [], [], []), waits=True), [Pupil(1)], {})
     samples = Samples(rng.random((400, 1)), values[None], filled(BLANK_SAMPLE, 400, time=times))
     parts = [
         sensor.advance(samples.part(start, start + 16), layouts.NO_LABELS, np.zeros((1, 20), np.int64))[0]
