@@ -21,7 +21,8 @@ def advance_in_turns(learners: Sequence[Any], ends: Any, call: Call, is_fleet: b
         return _one_by_one(learners, ends, call)
     models = [learner.core.for_kernel() for learner in (learners[:1] if is_fleet else learners)]
     units = tuple([learner.unit for learner in learners])
-    turn, sample, entry, as_new, attended = 0, 0, 0, -1, []
+    turn, sample, entry, as_new = 0, 0, 0, -1
+    attended: list[int] = []
     while True:
         turns = ends, tuple(models), units
         stop, turn, sample, entry = loop.run(turns, call, loop.ADVANCE, turn, sample, entry, as_new)

@@ -70,7 +70,8 @@ class Round:
     def _take_late(
         self, keys: list[str], sensors: list[Sensor], edges: list[int], arrived: Structs, is_last: bool
     ) -> None:
-        first, places, labels_before = 0, [], self._labels_before
+        first, labels_before = 0, self._labels_before
+        places: list[int] = []
         for turn, sensor in enumerate(sensors):
             join, start, end = sensor.join, edges[turn], edges[turn + 1]
             assert join

@@ -194,7 +194,7 @@ class Sensor:
     def _advance_late(self, join: Join, target: int, labels: Structs, rows: Rows, cold_rows: int) -> Result:
         """The learner stops before each label whose samples can be chosen only once they are answered."""
         learner, rules = self.learners[target], self.blueprint.rules[target]
-        books = [records[target] for records in self.books]
+        state, drift, fleet = (records[target] for records in self.books)
         samples, served, contexts = join.samples, join.served[target], join.contexts[target]
         count = len(rows.times)
         start = join.end - count
@@ -204,18 +204,9 @@ class Sensor:
             answers = learner.advance(part.features, contexts, schedule, *part[1:])
             outcomes = learner.outcomes if len(schedule) else _NOTHING_DUE
             track_joined(
-                *books,
-                rules,
-                labels,
-                outcomes,
-                samples,
-                served,
-                answers,
-                start,
-                done,
-                join.first_row,
+                state, drift, fleet, rules, labels, outcomes, samples, served, answers, start, done, join.first_row,
                 cold_rows,
-            )
+            )  # fmt: skip
             return answers
 
         if not len(labels):
