@@ -122,6 +122,10 @@ class Source(ABC):
     def attach(self, flow: Any, feed: Any) -> None:  # noqa: B027
         """Called once, when the flow is built."""
 
+    def locate(self, id_: str) -> str | None:
+        """Where a person finds a recent record, such as "line 153 of plant.csv", if its id does not say."""
+        return None
+
     @abstractmethod
     def open(
         self, task: TaskContext, feed: Any, positions: Mapping[str, int]

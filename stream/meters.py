@@ -4,11 +4,24 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamcell.stream.batch import Batch
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
+RECENT_LETTERS = 20
+
+
+class Letter(NamedTuple):
+    """A dead letter, as the log and the live page tell of it."""
+
+    id: str
+    reason: str
+    time: int | None
+    place: str | None
+    """Where a person finds the record, if its id does not say."""
+    seen: float
+    """When it was set aside, in milliseconds."""
 
 
 @dataclass
@@ -34,8 +47,7 @@ class FlowMeter:
     expected_tasks: int = 0
     tasks: list[Any] = field(default_factory=list)
     """Those that have restored their state."""
-    recent_dead_letters: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=20))
-    """Their ids and reasons."""
+    recent_dead_letters: deque[Letter] = field(default_factory=lambda: deque(maxlen=RECENT_LETTERS))
     watchers: list[Callable[[str, Batch], None]] = field(default_factory=list)
     """Called with each step's name and output."""
     latency_counts: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS) + 1))

@@ -13,6 +13,7 @@ from streamcell.stream.batch import Batch, Record, Rejection
 from streamcell.stream.contracts import TaskContext, Writer
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import DEAD_LETTERS
+from streamcell.stream.meters import RECENT_LETTERS, Letter
 from streamcell.stream.startup import StartupCheck
 from streamcell.stream.values import is_nested_deeper
 
@@ -65,13 +66,18 @@ class Outputs:
 
     def _count(self, rejections: Sequence[Rejection]) -> None:
         self._meter.dead_letters += len(rejections)
-        self._meter.recent_dead_letters.extend((r.id, r.reason[:_LONGEST_REASON]) for r in rejections)
+        self._meter.recent_dead_letters.extend(map(self._letter, rejections[-RECENT_LETTERS:]))
         if rejections and time.monotonic() - self._last_warning > _SECONDS_BETWEEN_WARNINGS:
             self._last_warning = time.monotonic()
-            first = rejections[0]
-            log.warning(
-                "flow %s cannot use %s: %s", self._task.flow.name, first.id, first.reason[:_LONGEST_REASON]
-            )
+            first = self._letter(rejections[0])
+            is_placed = not first.place or first.reason.startswith(first.place)
+            where = first.id if is_placed else f"{first.id} ({first.place})"
+            log.warning("flow %s cannot use %s: %s", self._task.flow.name, where, first.reason)
+
+    def _letter(self, rejection: Rejection) -> Letter:
+        id_, feeds = str(rejection.id), self._task.flow.feeds
+        place = next(filter(None, (feed.source.locate(id_) for feed in feeds)), None)
+        return Letter(id_, rejection.reason[:_LONGEST_REASON], rejection.time, place, 1000 * time.time())
 
     async def _write_dead_letters(self, rejections: list[Rejection]) -> None:
         writer = self._writers[DEAD_LETTERS]

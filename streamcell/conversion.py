@@ -94,7 +94,7 @@ async def _run(
 
 
 def _last_failure(flow: Flow, source: VideoSource) -> str:
-    position, reason = flow.meter.recent_dead_letters[-1]
+    position, reason, *_ = flow.meter.recent_dead_letters[-1]
     number = int(position.rpartition(":")[2])
     if isinstance(source.recording, Images):
         return f"{source.recording.files[number].name}: {reason}"

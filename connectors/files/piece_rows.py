@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -83,6 +83,14 @@ class Pieces:
         number = int(np.searchsorted(self._starts, row, "right")) - 1
         return self._pieces[number].row_as_written(row - int(self._starts[number]))
 
+    @cached_property
+    def lines(self) -> NDArray[np.intp]:
+        """Each row's line in the file; where there are no lines, its number from 1."""
+        own = (piece.lines or range(piece.first + 1, piece.first + len(piece) + 1) for piece in self._pieces)
+        return np.concatenate(
+            [np.arange(each.start, each.stop) if type(each) is range else each for each in own]
+        )
+
     def _joined(self, key: Any, read: Callable[[Piece], list[Any]]) -> list[Any]:
         if key not in self._read:
             parts = list(map(read, self._pieces))
@@ -112,6 +120,11 @@ class PieceRows(Rows):
         if not (problems := self._pieces.problems):
             return {}
         return {place: problems[row] for place, row in enumerate(self._rows) if row in problems}
+
+    @property
+    def lines(self) -> NDArray[np.intp]:
+        own = self._rows
+        return self._pieces.lines[slice(own.start, own.stop, own.step) if isinstance(own, range) else own]
 
     @property
     def nbytes(self) -> int:

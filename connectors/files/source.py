@@ -5,13 +5,17 @@ that row's checksum, and the next run reads the row again if it has changed.
 """
 
 import hashlib
+import re
 import zlib
+from collections import deque
 from collections.abc import AsyncIterator, Generator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 from typing import Annotated, Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from streamcell.connectors.files import order
@@ -37,6 +41,7 @@ from streamcell.stream.times import TimeField
 
 _DIGESTED_ROWS = 100
 _SORTED_BLOCK_CELLS = 2**17
+_LOCATED_ROWS = 500_000
 _ROW_BITS, _CHECKSUMS = 40, 2**22 - 1
 
 
@@ -49,6 +54,10 @@ class FileSource(Source):
     separator: str | None = None
     header_row: Annotated[int, Field(ge=0)] | None = None
 
+    def __post_init__(self) -> None:
+        self._recent_lines: deque[tuple[range, NDArray[np.intp]]] = deque()
+        """For the last chunks, their rows' numbers and lines."""
+
     @property
     def identity(self) -> str:
         return f"file {self.path.name}"
@@ -57,6 +66,18 @@ class FileSource(Source):
         return {
             name: getattr(self, name) for name in ("decimal", "encoding", "sheet", "separator", "header_row")
         }
+
+    def locate(self, id_: str) -> str | None:
+        if found := re.fullmatch(rf"{re.escape(self.path.name)}:([0-9]{{1,18}})(#.*)?", id_):
+            for rows, lines in self._recent_lines.copy():
+                if (row := int(found[1])) in rows:
+                    return f"{'row' if is_parquet(self.path) else 'line'} {lines[row - rows.start]} of {self.path.name}"
+        return None
+
+    def note_lines(self, rows: range, lines: NDArray[np.intp]) -> None:
+        self._recent_lines.append((rows, lines))
+        while self._recent_lines[0][0].stop < rows.start - _LOCATED_ROWS:
+            self._recent_lines.popleft()
 
     def table(self) -> Table:
         return Table(
@@ -82,7 +103,7 @@ class FileSource(Source):
 class _FilePartition(SourcePartition):
     def __init__(self, source: FileSource, flow: Flow, feed: FlowInput, positions: Mapping[str, int]) -> None:
         self._table = table = source.table()
-        self._feed = feed
+        self._source, self._feed = source, feed
         self._aliases = _aliases(table, flow, feed)
         # Only the whole file can tell day from month, and the flow reads each record's time itself.
         if feed.time:
@@ -143,6 +164,8 @@ class _FilePartition(SourcePartition):
                 # Of sorted rows the last to be read is another, and the name's digest covers them all.
                 position = end if following or end <= _digested_rows(self.name) else self._end
                 values = rows.values.take(slice(skipped, None))
+                assert isinstance(values, PieceRows)
+                self._source.note_lines(offsets, values.lines)
                 yield Chunk(self._table.path.name, offsets, values, position, backlog, ranks=ranks)
 
     def _ranked(self, blocks: Iterator[Block]) -> Iterator[Block]:

@@ -65,6 +65,7 @@ class Delimited(Grid):
         for block, reached in self._text.blocks(line - 1, _PIECES_AT_ONCE if is_large else 1):
             progress, step, before = before, (reached - before) / len(block), reached
             if is_large and not unfinished and (typed := self._typed(block, reached)):
+                typed.lines = range(line, line + len(typed))
                 line += len(typed)
                 yield typed
                 continue
@@ -72,9 +73,9 @@ class Delimited(Grid):
             for text in texts:
                 progress = reached if text is texts[-1] else progress + step * len(text)
                 if not unfinished and (cells := self._split_plain(text)) and self.are_all_data(cells):
-                    piece = GridPiece(self, cells, {}, progress)
-                    line += len(piece)
-                    yield piece
+                    height = cells.height if isinstance(cells, PlainLines) else len(cells[0])
+                    yield GridPiece(self, cells, range(line, line + height), {}, progress)
+                    line += height
                     continue
                 lines, unfinished = unfinished + _lines(text), []
                 # A spreadsheet may end its export with a million empty rows.

@@ -39,11 +39,16 @@ Columns = Sequence[Sequence[Any]] | PlainLines
 
 class GridPiece(Piece):
     def __init__(
-        self, grid: "Grid", cells: Columns, problems: dict[int, UnreadableRecord], progress: float
+        self,
+        grid: "Grid",
+        cells: Columns,
+        lines: Sequence[int],
+        problems: dict[int, UnreadableRecord],
+        progress: float,
     ) -> None:
-        super().__init__(cells.height if isinstance(cells, PlainLines) else len(cells[0]), problems, progress)
+        super().__init__(len(lines), problems, progress)
         self._grid = grid
-        self.cells = cells
+        self.cells, self.lines = cells, lines
 
     def column(self, name: str) -> list[Any]:
         place = self._grid.layout.places[name]
@@ -151,7 +156,7 @@ class Grid(Reader):
     def gather(self, rows: Iterable[Row], progress: float) -> Iterator[GridPiece]:
         """The piece that these rows make, if any of them is data."""
         kept: list[list[Any]] = []
-        problems = {}
+        lines, problems = [], {}
         width = self.layout.width
         for line, cells, original, problem in rows:
             if cells and cells[0] in self.layout.annotations:
@@ -170,8 +175,9 @@ class Grid(Reader):
                 problems[len(kept)] = UnreadableRecord(f"line {line} of {self._name} {problem}", data)
                 cells = []
             kept.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+            lines.append(line)
         if kept:
-            yield GridPiece(self, list(zip(*kept, strict=True)), problems, progress)
+            yield GridPiece(self, list(zip(*kept, strict=True)), lines, problems, progress)
 
     def as_bytes(self, original: str) -> bytes:
         return original.encode()

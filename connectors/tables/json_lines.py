@@ -1,7 +1,7 @@
 """One record on each line: a JSON object, or a point in InfluxDB line protocol."""
 
-from collections.abc import Callable, Iterator
-from itertools import repeat
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, repeat
 from operator import contains
 from typing import Any
 
@@ -41,16 +41,18 @@ class JsonLines(Reader):
             lines = text.encode(errors="surrogateescape").splitlines()
             filled = list(filter(self._is_filled, lines))
             records = self._decode(filled)
+            numbers: Sequence[int] = range(first_line, first_line + len(lines))
+            if len(filled) < len(lines):
+                numbers = list(compress(numbers, map(self._is_filled, lines)))
             problems = {}
             if set(map(type, records)) != {dict} or len(text) > LONGEST_ROW:
-                numbers = [number for number, line in enumerate(lines, first_line) if self._is_filled(line)]
                 for row, (record, line) in enumerate(zip(records, filled, strict=True)):
                     if problem := self._problem(record, line):
                         reason = f"line {numbers[row]} of {self._text.path.name} {problem}"
                         problems[row], records[row] = UnreadableRecord(reason, line), {}
             first_line += len(lines)
             if records:
-                yield _Records(filled, records, problems, progress)
+                yield _Records(filled, numbers, records, problems, progress)
 
     _is_filled: Callable[[bytes], object] = staticmethod(bytes.strip)
 
@@ -84,13 +86,14 @@ def holds_points(opening: str) -> bool:
 class _Records(Piece):
     def __init__(
         self,
-        lines: list[bytes],
+        texts: list[bytes],
+        lines: Sequence[int],
         records: list[Record],
         problems: dict[int, UnreadableRecord],
         progress: float,
     ) -> None:
         super().__init__(len(records), problems, progress)
-        self._lines = lines
+        self._texts, self.lines = texts, lines
         self.objects = records
 
     def column(self, name: str) -> list[Any]:
@@ -106,7 +109,7 @@ class _Records(Piece):
         return [self.problems.get(row, record) for row, record in enumerate(self.objects)]
 
     def as_written(self) -> Iterator[bytes]:
-        return iter(self._lines)
+        return iter(self._texts)
 
 
 def _paths(piece: _Records, paths: dict[str, bool]) -> dict[str, bool]:

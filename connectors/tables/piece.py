@@ -22,6 +22,8 @@ class Piece(ABC):
     first = 0
     """The number of its first row among the table's data rows, from 0."""
     missing: Sequence[float] = ()
+    lines: Sequence[int] | None = None
+    """Each row's first line in the file, or its row in the sheet, counted from 1. Parquet has none."""
 
     def __init__(self, size: int, problems: dict[int, UnreadableRecord], progress: float) -> None:
         self._size = size

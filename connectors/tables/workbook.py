@@ -50,7 +50,7 @@ class Workbook(Grid):
             progress = min(1.0, block[-1].line / max(1, self._sheet.total_height))
             cells = list(zip(*(row.cells for row in block), strict=True))
             if self.are_all_data(cells):
-                yield GridPiece(self, cells, {}, progress)
+                yield GridPiece(self, cells, [row.line for row in block], {}, progress)
             else:
                 yield from self.gather(block, progress)
 
