@@ -1,6 +1,6 @@
 """What watching costs. The flow runs in memory, where no broker's work hides the monitor's.
 
-Three copies of one flow take the same records in short turns, so that the machine's noise falls on all alike.
+Copies of one flow take the same records in short turns, so that the machine's noise falls on all alike.
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import gc
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any
 
 from benchmarks.harness import print_table
 from benchmarks.kafka_rig import INPUTS, stream
@@ -20,20 +21,27 @@ from tests.kafka.clients import eventually, running
 from tests.streamcell.monitoring.flows import Tap, flow_of, fuzzy, rbf
 
 _TURNS = 100
+# Keys, records in a batch, and records in a turn.
+_CASES = ((10_000, 1000, 2000), (1, 2000, 2000), (1, 1, 100))
 
 
 class Contender:
     """`path` is asked for once in each `interval` seconds of this flow's own work."""
 
-    def __init__(self, title: str, path: str = "", interval: float = 0.0, target: str = "") -> None:
-        self.title, self.target = title, target
+    def __init__(
+        self, steps: list[Any], key: str | None, title: str, path: str = "", interval: float = 1.0
+    ) -> None:
+        self.title = title
         self._path, self._interval = path, interval
         self._tap = Tap()
-        self._flow = flow_of(fuzzy(inputs=INPUTS), rbf(inputs=INPUTS), source=self._tap)
+        self._flow = flow_of(*steps, source=self._tap, key=key)
         for step in self._flow.steps:
             step.sink = None
-        self._next_request = self.seconds = 0.0
         self._turn_ended = asyncio.Event()
+        self.reset()
+
+    def reset(self) -> None:
+        self._next_request = self.seconds = self.slowest_answer = 0.0
 
     async def start(self, stack: AsyncExitStack) -> None:
         pipeline = Pipeline(name="bench", flows=[self._flow], http=Http(port=0))
@@ -60,7 +68,7 @@ class Contender:
         start = time.process_time()
         if self._path and self.seconds >= self._next_request:
             self._next_request += self._interval
-            await asyncio.to_thread(fetch, self._address)
+            self.slowest_answer = max(self.slowest_answer, await asyncio.to_thread(self._ask))
         await self._turn_ended.wait()
         self._turn_ended.clear()
         # A refit that this flow began in the background is this flow's work.
@@ -71,31 +79,63 @@ class Contender:
                 break
         self.seconds += time.process_time() - start
 
+    def _ask(self) -> float:
+        start = time.perf_counter()
+        fetch(self._address)
+        return time.perf_counter() - start
 
-async def _compare(batch_size: int, per_turn: int) -> list[tuple[object, ...]]:
+
+async def _compare(keys: int, batch_size: int, per_turn: int) -> list[tuple[object, ...]]:
+    """A fleet shares one `rbf` model, with a label in one record of 20. A lone key has two steps, and all labels."""
+
+    def contender(*watcher: Any) -> Contender:
+        if keys > 1:
+            return Contender([rbf(inputs=INPUTS, share=True)], "unit", *watcher)
+        return Contender([fuzzy(inputs=INPUTS), rbf(inputs=INPUTS)], None, *watcher)
+
     unwatched, *others = contenders = [
-        Contender("Nothing"),
-        Contender("Metrics, scraped every second", "/metrics", 1.0, "under 3"),
-        Contender("The live page, open", "/view", 0.4),
+        contender("Nothing"),
+        contender("The histories, and metrics each second", "/metrics"),
+        contender("The page, open", "/view"),
+        *([contender("The page, on one unit", "/view?flow=main&unit=u7")] if keys > 1 else []),
     ]
-    records = [record for piece in stream(_TURNS * per_turn) for record in piece]
+    pieces = stream(2 * keys + _TURNS * per_turn, keys=keys, labelled=0.05 if keys > 1 else 1.0)
+    records = [record for piece in pieces for record in piece]
     async with AsyncExitStack() as stack:
-        for contender in contenders:
-            await contender.start(stack)
+        for each in contenders:
+            await each.start(stack)
+            # Setting a unit up costs far more than a record, and would flatter the page.
+            await each.take(records[: 2 * keys], 1000)
+            each.reset()
         # A full collection takes longer than a turn, and would be charged to whichever flow it fell on.
         gc.freeze()
         stack.callback(gc.unfreeze)
         for turn in range(_TURNS):
-            for contender in contenders[turn % 3 :] + contenders[: turn % 3]:
-                await contender.take(records[turn * per_turn : (turn + 1) * per_turn], batch_size)
-    rate = len(records) / unwatched.seconds
+            first, start = turn % len(contenders), 2 * keys + turn * per_turn
+            for each in contenders[first:] + contenders[:first]:
+                await each.take(records[start : start + per_turn], batch_size)
+    rate = _TURNS * per_turn / unwatched.seconds
     return [
-        (other.title, batch_size, rate, f"{100 * (1 - unwatched.seconds / other.seconds):.1f}", other.target)
-        for other in others
+        (
+            each.title,
+            keys,
+            batch_size,
+            rate,
+            f"{100 * (1 - unwatched.seconds / each.seconds):.1f}",
+            1000 * each.slowest_answer,
+        )
+        for each in others
     ]
 
 
 def run(data: Path) -> None:
-    rows = asyncio.run(_compare(2000, 2000)) + asyncio.run(_compare(1, 100))
-    header = ("Watched by", "Batch", "Unwatched records per CPU-second", "Cost, %", "Target")
-    print_table("The cost of watching a `fuzzy` and an `rbf` step", header, rows)
+    rows = [row for case in _CASES for row in asyncio.run(_compare(*case))]
+    header = (
+        "Watched by",
+        "Keys",
+        "Batch",
+        "Unwatched records per CPU-second",
+        "Cost, %",
+        "Slowest answer, ms",
+    )
+    print_table("The cost of watching a flow", header, rows)

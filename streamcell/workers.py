@@ -107,9 +107,9 @@ class Supervisor:
             total.unready = ["stopping"]
         return total
 
-    async def view(self, keys: Mapping[str, str]) -> dict[str, Any]:
-        answers = await asyncio.gather(*(worker.ask("view", keys) for worker in self._workers.values()))
-        return views.combined([answer for answer in answers if answer])
+    async def view(self, parameters: Mapping[str, str]) -> dict[str, Any]:
+        answers = await asyncio.gather(*(worker.ask("view", parameters) for worker in self._workers.values()))
+        return views.combined(answers, parameters)
 
     async def _keep_running(self, number: int) -> None:
         deaths_before_ready = 0

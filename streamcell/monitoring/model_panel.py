@@ -1,207 +1,163 @@
-"""A model step on the live page: a key's recent values, what its inputs do, and its rules or regions."""
+"""A model step on the live page: each unit's values and labels, what its inputs do, and its rules or regions."""
 
 import time
-from collections import deque
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import compress, product
-from typing import Any, NamedTuple, cast
+from itertools import chain
+from typing import Any, cast
 
 import numpy as np
 
+from streamcell.monitoring import history
+from streamcell.monitoring.backlog import Backlog
+from streamcell.monitoring.history import History
+from streamcell.monitoring.panel import Panel
+from streamcell.monitoring.query import Query
 from streamcell.monitoring.region_map import region_map
-from streamcell.operators.learning.learner import Floats, is_finite
+from streamcell.monitoring.units import Units, past_of
+from streamcell.operators.learning.learner import DEVIATION, REASONS, RULE, VALUE, Floats
 from streamcell.operators.soft_sensor.layered import LayeredStep
+from streamcell.operators.soft_sensor.layouts import joined
+from streamcell.operators.soft_sensor.meter import Served
 from streamcell.operators.soft_sensor.sensor import Sensor
 from streamcell.operators.soft_sensor.step import SampleStep
-from streamcell.stream.batch import Batch
+from streamcell.stream.flow import Flow
 from streamcell.stream.state import KeyedState
 
-POINTS = 300
-MOST_KEYS = 64
-_TRAIL = 120
-_LATE_LABELS = 120
-# Of keys that nobody looks at, so many records a second are kept, and so many at once.
-_UNSEEN_RATE, _UNSEEN_BURST = 2, 64
+# The backlog counts the numbers that it holds, and so many for each batch and label.
+_BACKLOG_NUMBERS, _BATCH_NUMBERS, _LABEL_NUMBERS = 2**17, 256, 24
 _DESCRIBE_SECONDS = 1.0
 # Describing a model holds up the engine, which gives it no more than this share of its time.
-_DESCRIBE_SHARE = 0.02
-_MOST_EFFECTS = 50
-_NOT_DESCRIBED: dict[str, Any] = {
-    "model": None,
-    "model_bytes": 0,
-    "effects": [],
-    "unused": [],
-    "is_drifting": False,
-}
+_DESCRIBE_SHARE = 0.01
+_MOST_INPUTS = 50
+
+_Taken = tuple[History, float, Served]
 
 
-class Point(NamedTuple):
-    time: int | None
-    qualities: tuple[str | None, ...]
-    """Each target's quality and reason."""
-    numbers: list[float]
-    """Each target's label, served value, deviation and rule, then the numeric inputs."""
-
-
-@dataclass
-class Trace:
-    """Consecutive records of one key."""
-
-    points: deque[Point] = field(default_factory=lambda: deque(maxlen=POINTS))
-    gaps: int = 0
-    """The panel's count of gaps, as long as none has fallen in this key's records."""
-    updated: float = 0.0
-    models: list[dict[str, Any]] = field(default_factory=list)
-    """What is shown of each target's model."""
-    describe_after: float = 0.0
-
-
-class ModelPanel:
+class ModelPanel(Panel):
     def __init__(self, step: SampleStep) -> None:
-        self._step = step
+        self._step, self.name = step, step.state_name
         self._has_rules = step.type_name == "fuzzy"
-        pairs = zip(step.targets, step.outputs, strict=True)
-        self._fields = [
-            name for target, output in pairs for name in (target, output, f"{output}_std", f"{output}_rule")
-        ]
-        self._first_input = len(self._fields)
-        self._fields += step.numeric_inputs
-        self._qualities = [f"{output}_{name}" for output in step.outputs for name in ("quality", "reason")]
-        self._traces: dict[str, Trace] = {}
-        self._late = [deque[Any](maxlen=_LATE_LABELS) for _ in step.targets]
-        for meter, late in zip(step.meter.targets, self._late, strict=True):
-            meter.watchers.append(partial(_keep_late, late))
-        self._gaps = 0
-        self._spent_until = 0.0
-        self.rests_until = 0.0
-        """Until then, `take` would keep nothing of keys that are not followed."""
+        self.histories = {output: History(len(step.encoding.owners)) for output in step.outputs}
+        self.backlog = Backlog(self._write, _BACKLOG_NUMBERS)
+        self._descriptions: dict[str, tuple[float, list[dict[str, Any]]]] = {}
+        """For each followed key, until when they will do."""
 
-    @property
-    def keys(self) -> list[str]:
-        return list(self._traces)
+    @contextmanager
+    def watching(self, flow: Flow, after_batch: Callable[[], None]) -> Iterator[None]:
+        def take(own: History, served: Served) -> None:
+            size = served.answers.size + served.inputs.size + _LABEL_NUMBERS * len(served.label_keys)
+            self.backlog.add((own, time.time(), served), _BATCH_NUMBERS + size)
+            after_batch()
 
-    def updated(self, key: str | None) -> float:
-        trace = self._traces.get(key or "")
-        return trace.updated if trace else 0.0
+        with ExitStack() as stack:
+            for meter in self._step.meter.targets:
+                meter.watchers.append(watch := partial(take, self.histories[meter.output]))
+                stack.callback(meter.watchers.remove, watch)
+            yield
 
-    def take(self, batch: Batch, followed: Collection[str], now: float) -> None:
-        """Keep the followed keys' records, and the others' while they come slowly."""
-        self._spent_until = max(self._spent_until, now - _UNSEEN_BURST / _UNSEEN_RATE)
-        allowance = (now - self._spent_until) * _UNSEEN_RATE
-        if len(batch) <= allowance:
-            self._spent_until += len(batch) / _UNSEEN_RATE
-            self._keep(batch, range(len(batch)), followed)
+    def follow(self, keys: Collection[str]) -> None:
+        for key in self._descriptions.copy().keys() - keys:
+            self._descriptions.pop(key, None)
+
+    def listed(self) -> Iterator[tuple[str, str | None]]:
+        return zip(self._step.outputs, self._step.targets, strict=True)
+
+    def describe(self, key: str, state: KeyedState) -> None:
+        start = time.monotonic()
+        if start < self._descriptions.get(key, (0.0,))[0]:
             return
-        self._gaps += 1
-        if followed:
-            for key in self._traces.keys() & followed:
-                self._traces[key].gaps += 1
-            rows = list(compress(range(len(batch)), map(followed.__contains__, batch.keys)))
-            self._keep(batch, rows[-POINTS:], followed)
-        if allowance >= 1:
-            self._spent_until += 1 / _UNSEEN_RATE
-            # One record, with a gap on either side, makes its key known to the viewer.
-            if (key := batch.keys[row := self._gaps % len(batch)]) not in followed:
-                self._keep(batch, [row], followed)
-                self._traces[key].gaps -= 1
-        if not followed:
-            self.rests_until = self._spent_until + 1 / _UNSEEN_RATE
+        if (sensor := self._step.sensor_at_hand(state, key)) is not None:
+            with self.backlog.written():
+                inputs = self._newest_inputs(key)
+            start = time.monotonic()
+            models = [self._description(sensor, place, inputs) for place in range(len(sensor.learners))]
+            pause = max(_DESCRIBE_SECONDS, (time.monotonic() - start) / _DESCRIBE_SHARE)
+            self._descriptions[key] = start + pause, models
 
-    def describe(self, followed: Collection[str], states: Sequence[KeyedState]) -> None:
-        """Read the followed keys' models, if that is due. No step may be running on `states`."""
-        for key, state in product(followed, states):
-            if (sensor := self._step.sensor_at_hand(state, key)) is None:
-                continue
-            start, trace = time.monotonic(), self._trace(key, followed)
-            if start >= trace.describe_after:
-                trace.describe_after = start + _DESCRIBE_SECONDS
-                inputs = self._numbers(trace.points)[:, self._first_input :]
-                trace.models = [
-                    self._description(sensor, place, inputs) for place in range(len(sensor.learners))
-                ]
-                trace.describe_after += (time.monotonic() - start) / _DESCRIBE_SHARE
+    def unit(self, key: str, query: Query, now: float) -> dict[str, Any]:
+        step, (_, models) = self._step, self._descriptions.get(key, (0.0, []))
+        with self.backlog.written():
+            inputs = self._newest_inputs(key)
+            targets = [
+                {
+                    "target": target,
+                    "output": output,
+                    "newest": (newest := Units(self.histories[output], now).newest(key)),
+                    "past": past_of(self.histories[output], key),
+                    "model": models[place] if models else None,
+                    "inputs": self._inputs(inputs, (newest or {}).get("reason"), models and models[place]),
+                }
+                for place, (output, target) in enumerate(self.listed())
+            ]
+        return {
+            "type": step.type_name,
+            "name": self.name,
+            "input_count": len(step.inputs),
+            "outputs": targets,
+        }
 
-    def content(self, key: str | None) -> dict[str, Any]:
-        step, trace = self._step, self._traces.get(key or "", Trace())
-        points, models = trace.points.copy(), trace.models
-        numbers = self._numbers(points)
-        times = [point.time for point in points]
-        targets = []
-        for place, meter in enumerate(step.meter.targets):
-            actual, served, deviations, strongest = numbers[:, 4 * place : 4 * place + 4].T.tolist()
-            late = [label for own, label in self._late[place].copy() if own == key and step.has_label_source]
-            late_by_time = {label.time: float(label.label) for label in late if label.time is not None}
-            described = models[place] if models else _NOT_DESCRIBED
-            target = {
-                "target": meter.target,
-                "output": meter.output,
-                "times": times,
-                "served": served,
-                "deviations": deviations,
-                "strongest": strongest if self._has_rules else [],
-                "actual": [late_by_time.get(*pair) for pair in zip(times, actual, strict=True)],  # type: ignore[arg-type]
-                "qualities": [point.qualities[2 * place] for point in points],
-                "reason": points[-1].qualities[2 * place + 1] if points else None,
-                "late": {
-                    "times": [float(label.time) for label in late],
-                    "served": [float(label.value) for label in late],
-                    "actual": [float(label.label) for label in late],
-                },
-                **described,
-            }
-            if (model := described["model"]) and not self._has_rules:
-                target["trail"] = numbers[-_TRAIL:, self._first_input :][:, model["axes"]].tolist()
-            targets.append(target)
-        shown = ", ".join(step.inputs[:6]) + (f" and {len(step.inputs) - 6} more" if step.inputs[6:] else "")
-        return {"type": step.type_name, "name": step.state_name, "inputs": shown, "targets": targets}
+    def _write(self, taken: list[_Taken]) -> None:
+        for own in self.histories.values():
+            parts = [(seen, served) for history_, seen, served in taken if history_ is own]
+            if with_rows := [(seen, served) for seen, served in parts if served.keys]:
+                self._write_values(own, *zip(*with_rows, strict=True))
+            if keys := list(chain.from_iterable(served.label_keys for _, served in parts)):
+                own.add_labels(keys, joined([served.labels for _, served in parts]))
 
-    def _keep(self, batch: Batch, rows: Sequence[int], followed: Collection[str]) -> None:
-        kept = batch if len(rows) == len(batch) else batch.select(list(rows))
-        numbers, qualities = (
-            kept.numbers(self._fields).tolist(),
-            zip(*map(kept.raw, self._qualities), strict=True),
+    def _write_values(self, own: History, seen: tuple[float, ...], parts: tuple[Served, ...]) -> None:
+        keys: list[str] = []
+        reasons: dict[int, str] = {}
+        for part in parts:
+            if part.reasons:
+                reasons |= {len(keys) + row: reason for row, reason in part.reasons.items()}
+            keys += part.keys
+        times, inputs, answers, qualities = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("times", "inputs", "answers", "qualities")
         )
-        now = time.time()
-        for row, when, own, quality in zip(rows, kept.times, numbers, qualities, strict=True):
-            trace = self._traces.get(batch.keys[row]) or self._trace(batch.keys[row], followed)
-            if trace.gaps != self._gaps:
-                trace.points.clear()
-                trace.gaps = self._gaps
-            trace.points.append(Point(when, quality, own))
-            trace.updated = now
+        values = np.zeros(len(keys), history.VALUE)
+        values["time"], values["quality"] = times, qualities
+        values["value"], values["deviation"] = answers[:, VALUE], answers[:, DEVIATION]
+        values["rule"] = np.fmax(answers[:, RULE], -1) if self._has_rules else -1
+        arrivals = (1000 * np.array(seen)).repeat([len(part.keys) for part in parts])
+        own.add_values(keys, arrivals, values, reasons, np.ascontiguousarray(inputs))
 
-    def _trace(self, key: str, followed: Collection[str]) -> Trace:
-        if key not in self._traces:
-            if len(self._traces) >= MOST_KEYS:
-                del self._traces[min(self._traces.keys() - followed, key=self.updated)]
-            self._traces[key] = Trace()
-        return self._traces[key]
+    def _newest_inputs(self, key: str) -> Floats:
+        """The numeric ones, as a table of one row or none."""
+        own, spans = next(iter(self.histories.values())), self._step.encoding.spans
+        columns = [spans[name].start for name in self._step.numeric_inputs]
+        if (slot := own.slots.get(key)) is None:
+            return np.empty((0, len(columns)))
+        inputs: Floats = own.inputs.of(slot)["inputs"][:, columns]
+        return inputs
 
-    def _numbers(self, points: Collection[Point]) -> Floats:
-        numbers = np.array([point.numbers for point in points], float).reshape(-1, len(self._fields))
-        return np.where(is_finite(numbers), numbers, np.nan)
+    def _inputs(self, inputs: Floats, reason: str | None, model: Any) -> list[dict[str, Any]]:
+        """Those that are in doubt first, then those that the model uses."""
+        values = dict(zip(self._step.numeric_inputs, inputs[0].tolist(), strict=True)) if len(inputs) else {}
+        effects = (model and model.get("effects")) or dict.fromkeys(self._step.inputs)
+        rows = []
+        for name, effect in effects.items():
+            value = values.get(name)
+            doubt = next((reason for text in REASONS if reason == text.format(input=name) != text), None)
+            if value is not None and not np.isfinite(value):
+                doubt = "it has no usable number"
+            rows.append({"name": name, "value": value, "doubt": doubt, "effect": effect})
+        return sorted(rows, key=lambda row: (not row["doubt"], not row["effect"]))[:_MOST_INPUTS]
 
     def _description(self, sensor: Sensor, place: int, inputs: Floats) -> dict[str, Any]:
-        step, learner = self._step, cast(Any, sensor.learners[place])
-        described = _NOT_DESCRIBED | {
-            "model_bytes": learner.nbytes,
-            "is_drifting": bool(sensor.drifts[place]["is_drifting"]),
+        step, learner, drift = self._step, cast(Any, sensor.learners[place]), sensor.drifts[place]
+        described = {
+            "bytes": learner.nbytes,
+            "drift": float(drift["score"]),
+            "is_drifting": bool(drift["is_drifting"]),
         }
         if not isinstance(step, LayeredStep):
             return described
-        effects = step.effects(sensor, place)
+        effects = {each.name: each.effect.is_used and each.words() for each in step.effects(sensor, place)}
+        described |= {"effects": effects, "offset": float(learner.offset)}
+        if not self._has_rules:
+            return described | {"map": region_map(learner, step, inputs)}
         names = step.features_with(sensor.known).names if step.categories else step.features
-        return described | {
-            "model": [str(rule) for rule in learner.rules(names, step.targets[place])]
-            if self._has_rules
-            else region_map(learner, step, inputs),
-            "effects": [each.words() for each in effects if each.effect.is_used][:_MOST_EFFECTS],
-            "unused": [each.name for each in effects if not each.effect.is_used],
-            "offset": learner.offset,
-        }
-
-
-def _keep_late(late: deque[Any], served: Any) -> None:
-    late.extend(zip(served.label_keys[-8:], served.labels[-8:].copy().view(np.recarray), strict=True))
+        return described | {"rules": list(map(str, learner.rules(names, step.targets[place])))}

@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from typing import Any
 
 from streamcell.monitoring.metrics import read_flows, read_process, step_seconds
+from streamcell.monitoring.query import Query
 from streamcell.monitoring.report import Report
 from streamcell.monitoring.settings import Http
 from streamcell.monitoring.views import FlowView
@@ -50,8 +51,10 @@ class Monitor:
         }
         return report
 
-    async def view(self, keys: Mapping[str, str]) -> dict[str, Any]:
-        return {name: await view.content(keys.get(name)) for name, view in self._views.items()}
+    async def view(self, parameters: Mapping[str, str]) -> dict[str, Any]:
+        query = Query.of(parameters)
+        flows = await asyncio.gather(*(view.content(query) for view in self._views.values()))
+        return {"flows": dict(zip(self._views, flows, strict=True)), "unanswered": 0}
 
     @asynccontextmanager
     async def running(self, service: AbstractAsyncContextManager[None]) -> AsyncIterator[None]:
@@ -71,13 +74,12 @@ class Monitor:
         threading.Thread(target=lambda: asyncio.run(keep_open()), name="monitor", daemon=True).start()
         await asyncio.wrap_future(opened)
         beating = asyncio.create_task(self._beat())
-        for flow in self._flows:
-            flow.meter.watchers.append(self._views[flow.name].watch)
         try:
-            yield
+            with ExitStack() as stack:
+                for view in self._views.values():
+                    stack.enter_context(view.watching())
+                yield
         finally:
-            for flow in self._flows:
-                flow.meter.watchers.remove(self._views[flow.name].watch)
             beating.cancel()
             finish.set_result(None)
             await asyncio.wrap_future(closed)

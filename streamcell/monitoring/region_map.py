@@ -50,7 +50,7 @@ def region_map(learner: Any, step: SampleStep, recent: Floats) -> dict[str, Any]
     boxes = np.stack([lows, highs], axis=1)[holds_point][:, :, axes].clip(least[axes], greatest[axes])
     return {
         "regions": len(regions),
-        "axes": [numeric.index(axis) for axis in axes],
+        "point": point[axes].tolist() if len(recent) and np.isfinite(recent[-1]).all() else None,
         "names": [owners[axis] for axis in axes],
         "ranges": learner.ranges[axes].tolist(),
         "surface": surface.reshape(-1, _COLUMNS).tolist(),

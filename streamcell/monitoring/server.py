@@ -7,10 +7,11 @@ import ipaddress
 import logging
 import os
 import socket
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, Protocol
 
 import orjson
@@ -25,12 +26,8 @@ log = logging.getLogger("streamcell")
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
-_ASSETS = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/charts.js": ("charts.js", "text/javascript"),
-}
+_PAGE = Path(__file__).with_name("page")
+_KINDS = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".txt": "text/plain"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; "
@@ -46,8 +43,8 @@ class Subject(Protocol):
 
     async def report(self) -> Report: ...
 
-    async def view(self, keys: Mapping[str, str]) -> dict[str, Any]:
-        """What the page draws of each flow. `keys` has the key that the viewer chose, by flow."""
+    async def view(self, parameters: Mapping[str, str]) -> dict[str, Any]:
+        """What the page draws of the flows. `parameters` are those of a `Query`."""
 
 
 def listen(http: Http, fix: str = PORT_MEND) -> socket.socket:
@@ -98,12 +95,12 @@ def application(http: Http, is_local: bool, name: str, subject: Subject) -> web.
 
     async def view(request: web.Request) -> web.Response:
         report, flows = await asyncio.gather(subject.report(), subject.view(dict(request.query)))
-        content = {"pipeline": name, "flows": flows, **report.to_plain()}
+        content = {"pipeline": name, "now": 1000 * time.time(), **flows, **report.to_plain()}
         return web.Response(body=orjson.dumps(content), content_type="application/json")
 
-    async def asset(file: str, kind: str, request: web.Request) -> web.Response:
-        content = (files("streamcell.monitoring") / "page" / file).read_bytes()
-        return web.Response(body=content, content_type=kind, charset="utf-8")
+    async def asset(file: Path, request: web.Request) -> web.Response:
+        content = await asyncio.to_thread(file.read_bytes)
+        return web.Response(body=content, content_type=_KINDS[file.suffix], charset="utf-8")
 
     async def private(handler: Handler, request: web.Request) -> web.Response:
         _admit(request, http, is_local)
@@ -116,8 +113,9 @@ def application(http: Http, is_local: bool, name: str, subject: Subject) -> web.
     app.router.add_get("/healthz", health)
     app.router.add_get("/readyz", readiness)
     app.router.add_get("/view", partial(private, view))
-    for path, (file, kind) in _ASSETS.items():
-        app.router.add_get(path, partial(private, partial(asset, file, kind)))
+    for file in (file for file in _PAGE.rglob("*") if file.suffix in _KINDS):
+        path = file.relative_to(_PAGE).as_posix().removesuffix("index.html")
+        app.router.add_get(f"/{path}", partial(private, partial(asset, file)))
     return app
 
 

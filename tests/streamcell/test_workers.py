@@ -42,14 +42,17 @@ async def test_workers_share_a_flow_report_as_one_and_outlive_a_kill(tmp_path, b
             assert metrics(metric) == total, metric
 
         # Whichever worker has a key, the page shows it.
-        for first, unit in enumerate(("u0", "u1", "u2", "u3")):
-            await run.view(main=unit)
-            await produce(brokers, f"{name}-in", samples(12, 1200 + 12 * first, units=12), key="unit")
-            await run.reaches("records_in_total", 1213 + 12 * first)
-            flow = (await run.view(main=unit))["flows"]["main"]
-            assert flow["key"] == unit
-            assert flow["steps"][0]["targets"][0]["actual"][-1] == samples(1, 1200 + 13 * first)[0]["y"]
-        assert len(flow["dead_letters"]) == 1
+        await produce(brokers, f"{name}-in", samples(48, 1200, units=12), key="unit")
+        await run.reaches("records_in_total", 1249)
+        for number in range(12):
+            unit = (await run.view(flow="main", unit=f"u{number}"))["flows"]["main"]["unit"]
+            past = unit["steps"][0]["outputs"][0]["past"]
+            assert (len(past["value"]), past["labels"]["label"][-1]) == (
+                104,
+                samples(1, 1236 + number)[0]["y"],
+            )
+        flow = (await run.view())["flows"]["main"]
+        assert (len(flow["tables"][0]["rows"]), len(flow["dead_letters"])) == (12, 1)
 
         os.kill(worker_ids(run)[0], signal.SIGKILL)
         await run.says("worker . was killed by SIGKILL; starting another")

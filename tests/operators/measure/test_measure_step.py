@@ -26,6 +26,7 @@ from streamcell import (
     load_pipeline,
 )
 from streamcell.monitoring.camera_panel import CameraPanel
+from streamcell.monitoring.query import Query
 from streamcell.pictures import picture
 from streamcell.pictures.picture import Frame
 from streamcell.stream.entries import dump_entry, dumped_in, load_entry
@@ -148,10 +149,10 @@ async def test_the_live_page_gets_the_marked_picture_and_the_readings():
         tools=TOOLS | {"gap": {"type": "edge", "from": [80, 110], "to": [170, 110]}}, mm_per_pixel=0.25
     )
     panel = CameraPanel(step)
-    (panel.record,) = (await step.process(Batch.of(records_of([scene()])), KeyedState(step))).records
-    frame = panel.content()["frame"]
-    facts = dict(frame["facts"])
-    assert (facts["Camera state"], facts["gap"], facts["web position"][:3]) == (
+    panel.take(await step.process(Batch.of(records_of([scene()])), KeyedState(step)))
+    frame = panel.unit("", Query(), now=0)["frame"]
+    facts = dict(frame["readings"])
+    assert (frame["state"], facts["gap"], facts["web position"][:3]) == (
         "good",
         "no edge on the line",
         "4.8",

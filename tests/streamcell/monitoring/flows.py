@@ -29,7 +29,8 @@ class Tap(Source, SourcePartition):
 
     @asynccontextmanager
     async def open(self, task, feed, positions):
-        self._chunks.put_nowait(Chunk("tap", (), [], 0, 0))
+        self._count = positions.get("tap", 0)
+        self._chunks.put_nowait(Chunk("tap", (), [], self._count, 0))
         yield [self]
 
     async def read(self):
@@ -60,8 +61,8 @@ def fuzzy(**settings):
 
 
 @asynccontextmanager
-async def watched(*flows, **http):
-    pipeline = Pipeline(name="plant", flows=flows, http=Http(port=0, **http))
+async def watched(*flows, state_dir=None, **http):
+    pipeline = Pipeline(name="plant", flows=flows, state_dir=state_dir, http=Http(**{"port": 0} | http))
     async with monitored(pipeline) as address, running(pipeline):
         endpoint = Endpoint(address)
         await endpoint.answers("/readyz", 200, START_SECONDS)

@@ -19,7 +19,7 @@ from tests.streamcell.monitoring.flows import flow_of, watched
 from tests.streamcell.running import Endpoint, Metrics
 
 TOKEN = "0123456789abcdef-é"
-PRIVATE = ("/", "/page.js", "/charts.js", "/page.css", "/view")
+PRIVATE = ("/", "/page.js", "/uplot/uPlot.iife.min.js", "/page.css", "/view")
 PUBLIC = ("/metrics", "/healthz", "/readyz")
 
 

@@ -1,62 +1,76 @@
-import asyncio
 import base64
 import io
 
 import numpy as np
+import pytest
 from PIL import Image
 
+from streamcell.connectors.files.source import FileSource
 from streamcell.connectors.memory import MemorySource
-from streamcell.monitoring.model_panel import MOST_KEYS, POINTS, ModelPanel
-from streamcell.monitoring.views import FlowView
+from streamcell.monitoring.views import combined
 from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pictures.picture import Frame
 from streamcell.pipeline import Pipeline
-from streamcell.stream.batch import Batch
 from streamcell.stream.flow import FlowInput
+from streamcell.stream.times import TimeField
 from tests.kafka.clients import eventually
 from tests.streamcell.monitoring.flows import Tap, flow_of, fuzzy, rbf, watched
+from tests.streamcell.monitoring.plant import Plant
 from tests.streamcell.running import samples
 
 
-async def target_of(endpoint, step=0, **keys):
-    return (await endpoint.view(**keys))["flows"]["main"]["steps"][step]["targets"][0]
+async def step_of(endpoint, unit="", step=0, flow="main"):
+    return (await endpoint.view(flow=flow, unit=unit))["flows"][flow]["unit"]["steps"][step]
 
 
-async def model_of(endpoint, step=0, **keys):
-    async def described():
-        return (await target_of(endpoint, step, **keys))["model"]
-
-    return await eventually(described)
+async def output_of(endpoint, unit="", step=0, flow="main"):
+    return (await step_of(endpoint, unit, step, flow))["outputs"][0]
 
 
-def take(panel, numbers, now, followed=(), key=lambda number: ""):
-    batch = Batch.of([{"_time": number, "y": number} for number in numbers])
-    batch.keys = list(map(key, numbers))
-    panel.take(batch, followed, now)
+async def table_of(endpoint, flow="main", **query):
+    return (await endpoint.view(**query))["flows"][flow]["tables"][0]
 
 
-async def test_the_page_gets_the_chosen_keys_own_values_and_an_idle_flows_rules(monkeypatch):
-    monkeypatch.setattr("streamcell.monitoring.views.LOOK_SECONDS", 120.0)
+async def test_a_unit_has_its_own_history_though_nobody_was_looking():
     flow = flow_of(fuzzy(), rbf(), key="unit")
     async with watched(flow) as endpoint:
-        await endpoint.view(main="u1")
         await flow.source.pour(samples(1000, units=2))
-        shown = await target_of(endpoint, 1, main="u1")
-        step = flow.steps[0].operator
-        model = step.model_from(flow.meter.tasks[0].states["virtual"].peek("u1"))
-        rules = list(map(str, model.rules()))
-        assert rules
+        model = flow.steps[0].operator.model_from(flow.meter.tasks[0].states["virtual"].peek("u1"))
+        assert (await output_of(endpoint, "u1"))["model"]["rules"] == list(map(str, model.rules())) != []
+        shown = await output_of(endpoint, "u1", step=1)
+    written = [record for record in flow.steps[1].sink.records if record["unit"] == "u1"]
+    past, labels = shown["past"], shown["past"]["labels"]
+    assert past["value"] == [record["prediction"] for record in written]
+    assert past["deviation"] == [record["prediction_std"] for record in written]
+    assert shown["newest"]["value"] == written[-1]["prediction"]
+    assert (labels["label"], labels["places"]) == ([record["y"] for record in written], past["places"])
+    misses = [record["y"] - record["prediction"] for record in written[-20:]]
+    assert shown["newest"]["error"] == pytest.approx(np.sqrt(np.mean(np.square(misses))))
+    assert [(row["name"], row["value"]) for row in shown["inputs"]] == [
+        (name, written[-1][name]) for name in "ab"
+    ]
+    assert shown["inputs"][0]["effect"]["Dead time"] == "0 rows"
 
-        async def shows_the_last_rules():
-            return await model_of(endpoint, main="u1") == rules
 
-        await eventually(shows_the_last_rules)
-
-        assert (await target_of(endpoint, main="u1"))["effects"][0]["Dead time"] == "0 rows"
-
-    written = [record for record in flow.steps[1].sink.records if record["unit"] == "u1"][-POINTS:]
-    for part, field in {"served": "prediction", "deviations": "prediction_std", "actual": "y"}.items():
-        assert shown[part] == [record[field] for record in written]
+async def test_a_slow_plant_shows_its_worst_units_and_lab_results_at_their_sampling_times():
+    plant = Plant(units=12)
+    async with watched(plant.flow(share=True)) as endpoint:
+        await plant.run()
+        rows = {row["key"]: row for row in (await table_of(endpoint, "column"))["rows"]}
+        shown = await output_of(endpoint, plant.broken, flow="column")
+    assert next(iter(rows)) == plant.noisy
+    assert set(list(rows)[:4]) == {plant.noisy, plant.drifting, plant.silent, plant.broken}
+    assert rows[plant.drifting]["is_drifting"]
+    assert rows[plant.silent]["time"] == plant.served(plant.silent)[-1]["_time"]
+    assert (shown["newest"]["quality"], shown["newest"]["value"]) == ("bad_input", None)
+    assert shown["newest"]["reason"] == plant.served(plant.broken)[-1]["prediction_reason"]
+    assert (shown["inputs"][0]["name"], shown["inputs"][0]["doubt"]) == ("feed", "it has no usable number")
+    results = [result for result in plant.results if result["unit"] == plant.broken]
+    served = {record["_time"]: record["prediction"] for record in plant.served(plant.broken)}
+    labels = shown["past"]["labels"]
+    assert list(zip(labels["places"], labels["label"], labels["value"], strict=True)) == [
+        (result["time"], result["purity"], served[result["time"]]) for result in results
+    ]
 
 
 async def test_looking_changes_no_result():
@@ -64,66 +78,67 @@ async def test_looking_changes_no_result():
     await Pipeline(name="plant", flows=[unseen]).run()
     async with watched(seen) as endpoint:
         for first in range(0, 1500, 500):
-            await endpoint.view()
             await seen.source.pour(samples(500, first))
-            await model_of(endpoint, 1)
+            assert (await output_of(endpoint, step=1))["model"]
     for field in ("virtual", "prediction", "prediction_std"):
         assert seen.steps[1].sink.column(field) == unseen.steps[1].sink.column(field)
 
 
-async def test_a_late_label_stands_beside_what_was_served_for_its_sample():
-    lab = Tap()
-    flow = flow_of(rbf(), labels=FlowInput(lab, id="n"))
+async def test_after_a_restart_a_silent_unit_is_listed_and_a_label_without_a_time_finds_its_record(tmp_path):
+    def build():
+        lab = Tap()
+        return lab, flow_of(rbf(), key="unit", labels=FlowInput(lab, id="n", key="unit"))
+
+    lab, flow = build()
+    async with watched(flow, state_dir=tmp_path):
+        await flow.source.pour([sample | {"n": n} for n, sample in enumerate(samples(60, units=2))])
+    lab, flow = build()
+    async with watched(flow, state_dir=tmp_path) as endpoint:
+        await flow.source.pour([{"unit": "u0", "n": n, "a": n / 200, "b": 0.5} for n in range(100, 105)])
+        await lab.pour([{"unit": "u0", "n": 102, "y": 1.5}])
+        rows, past = (await table_of(endpoint, sort="age"))["rows"], (await output_of(endpoint, "u0"))["past"]
+        unknown = (await endpoint.view(flow="main", unit="u2"))["flows"]["main"]["unit"]
+    assert [(row["key"], row["value"] is None) for row in rows] == [("u1", True), ("u0", False)]
+    assert (past["is_timed"], past["places"], past["labels"]["places"]) == (False, [1, 2, 3, 4, 5], [3])
+    assert not unknown["is_known"]
+
+
+async def test_the_worker_that_holds_a_unit_speaks_for_it():
+    flow, query = flow_of(rbf(), key="unit"), {"flow": "main", "unit": "u0"}
     async with watched(flow) as endpoint:
-        await flow.source.pour([sample | {"n": n, "y": None} for n, sample in enumerate(samples(20))])
-        await lab.pour([{"n": n, "y": 1.0 + n / 10} for n in range(10)])
-        await flow.source.pour([{"n": 20, "a": 0.5, "b": 0.5}])
-        await lab.pour([{"n": 20, "y": 1.5}])
-        late = (await target_of(endpoint))["late"]
-    assert (late["served"][-1], late["actual"][-1]) == (flow.steps[0].sink.records[-1]["prediction"], 1.5)
+        stranger = await endpoint.view(**query)
+        await flow.source.pour(samples(3))
+        holder = await endpoint.view(**query)
+    own = holder["flows"]["main"]
+    former = {"flows": {"main": own | {"unit": own["unit"] | {"is_here": False, "steps": []}}}}
+    view = combined([stranger, former, holder, None], query)
+    assert (view["flows"]["main"]["unit"], view["unanswered"]) == (own["unit"], 1)
 
 
-def test_unseen_a_slow_stream_is_kept_whole_and_a_fast_one_is_not_kept():
-    slow, fast = ModelPanel(rbf()), ModelPanel(rbf())
-    for number in range(100):
-        take(slow, [number], now=1000 + number)
-        take(fast, range(1000 * number, 1000 * number + 1000), now=1000 + number / 100)
-    assert slow.content("")["targets"][0]["actual"] == list(range(100))
-    assert len(fast.content("")["targets"][0]["actual"]) == 1
-
-    # A viewer's chart never joins records that were not neighbours.
-    take(fast, range(500_000, 500_100), now=1002)
-    for first in (600_000, 600_100):
-        take(fast, range(first, first + 100), now=1002, followed={""})
-    assert fast.content("")["targets"][0]["actual"] == list(range(600_000, 600_200))
-
-
-def test_only_usable_numbers_are_charted():
-    panel = ModelPanel(rbf())
-    labels = [1, "2.5", None, "x" * 10_000, 1e308, float("nan"), 10**400, {"y": 1}]
-    panel.take(Batch.of([{"_time": None, "y": label} for label in labels]), (), now=1000)
-    assert np.array_equal(panel.content("")["targets"][0]["actual"], [1, 2.5] + [np.nan] * 6, equal_nan=True)
+@pytest.mark.parametrize("is_newest_first", [False, True])
+async def test_a_dead_letter_from_a_file_has_its_time_and_its_line(tmp_path, caplog, is_newest_first):
+    rows = [f"{1_700_000_000 + 60 * n},{'u' * (n != 150)},{n % 7},{n % 5},{n % 3}" for n in range(300)]
+    lines = ["Exported by the historian", "t,unit,a,b,y", *rows[:: -1 if is_newest_first else 1]]
+    lines.insert(9, "")
+    (path := tmp_path / "bad.csv").write_text("\n".join(lines))
+    flow = flow_of(rbf(), source=FileSource(path=path), key="unit", time=TimeField(field="t", unit="s"))
+    async with watched(flow) as endpoint:
+        await eventually(lambda: flow.meter.records_in == 300)
+        (letter,) = (await endpoint.view())["flows"]["main"]["dead_letters"]
+        assert (await table_of(endpoint))["counts"]["units"] == 1
+    place = f"line {lines.index(rows[150]) + 1} of bad.csv"
+    assert (letter["place"], letter["time"]) == (place, 1000 * (1_700_000_000 + 60 * 150))
+    assert f"({place}): the key field" in caplog.text
 
 
-def test_endless_keys_take_bounded_room_and_never_push_out_a_followed_one():
-    panel = ModelPanel(rbf())
-    for number in range(10 * MOST_KEYS):
-        take(panel, [number], now=1000 + number, followed={"0"}, key=str)
-    assert len(panel.keys) == MOST_KEYS
-    assert "0" in panel.keys
-
-
-async def test_a_picture_is_held_only_while_somebody_looks_and_is_sent_small():
+async def test_a_cameras_newest_frame_is_at_hand_and_is_sent_small():
     picture = np.zeros((1080, 1920), np.uint8)
     picture[300:700, 600:1200] = 200
     flow = flow_of(EdgeStep())
-    view = FlowView(flow, asyncio.get_running_loop())
-    flow.meter.watchers.append(view.watch)
-    async with watched(flow):
-        await flow.source.pour([{"image": Frame(picture)}])
-        assert (await view.content(None))["steps"][0]["frame"] is None
-        await flow.source.pour([{"image": Frame(picture)}])
-        frame = (await view.content(None))["steps"][0]["frame"]
+    async with watched(flow) as endpoint:
+        await flow.source.pour([{"image": Frame(picture)}] * 2)
+        step = await step_of(endpoint)
+    frame = step["frame"]
     shown, edges = (
         np.asarray(Image.open(io.BytesIO(base64.b64decode(frame[part].partition(",")[2]))).convert("L"))
         for part in ("picture", "edges")
@@ -132,3 +147,19 @@ async def test_a_picture_is_held_only_while_somebody_looks_and_is_sent_small():
     assert abs(int(shown[160, 300]) - 200) < 5
     assert edges[160, 197:203].max() > 200
     assert not edges[120:210, 220:380].any()
+    assert step["outputs"][0]["past"]["value"] == flow.steps[0].sink.column("density")
+
+
+async def test_of_several_cameras_only_those_that_are_looked_at_have_a_picture_held():
+    flow = flow_of(EdgeStep(), key="camera")
+    frames = [
+        {"camera": name, "image": Frame(np.zeros((48, width), np.uint8))}
+        for name, width in (("a", 64), ("b", 96))
+    ]
+    async with watched(flow) as endpoint:
+        await flow.source.pour(frames)
+        assert [row["key"] for row in (await table_of(endpoint))["rows"]] == ["a", "b"]
+        assert (await step_of(endpoint, "a"))["frame"] is None
+        await flow.source.pour(frames)
+        assert (await step_of(endpoint, "a"))["frame"]["width"] == 64
+        assert (await step_of(endpoint, "b"))["frame"] is None
