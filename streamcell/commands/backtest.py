@@ -18,6 +18,7 @@ from streamcell.commands.table_options import (
 )
 from streamcell.stream.errors import InputError
 
+_FILE_SETTINGS = ("decimal", "encoding", "sheet", "separator", "header_row")
 _TIME_OPTIONS = {
     "unit": "--time-unit",
     "format": "--time-format",
@@ -26,23 +27,14 @@ _TIME_OPTIONS = {
 _LAB_OPTIONS = _TIME_OPTIONS | {
     "unit": "--lab-time-unit",
     "format": "--lab-time-format",
-    **{name: f"--lab-{name}" for name in ("sheet", "decimal", "encoding")},
+    **{name: f"--lab-{name.replace('_', '-')}" for name in _FILE_SETTINGS},
 }
+# A pipeline has settings of its own for these.
 _OF_TABLES = {
-    *("target", "inputs", "delay", "key", "share", "kind", "dynamics", "categories", "gains", "input_range"),
-    *(
-        "output_range",
-        "lags",
-        "averages",
-        "changes",
-        "lab_delay",
-        "label_id",
-        "tolerance",
-        "dead_time",
-        "window",
-    ),
-    *("max_wait", "label_range", "repeats", "new_if", "new_if_changed", "freeze_if", "missing"),
-}
+    "target", "inputs", "delay", "key", "share", "kind", "dynamics", "categories", "gains", "input_range",
+    "output_range", "lags", "averages", "changes", "lab_delay", "label_id", "tolerance", "dead_time", "window",
+    "max_wait", "label_range", "repeats", "new_if", "new_if_changed", "freeze_if", "missing",
+}  # fmt: skip
 
 
 def _column(help: str) -> Any:
@@ -129,6 +121,8 @@ def backtest(
     lab_sheet: Annotated[str | None, Option(help="The lab workbook's sheet.")] = None,
     lab_decimal: Annotated[str | None, Option(help="As --decimal, for the lab sheet.")] = None,
     lab_encoding: Annotated[str | None, Option(help="As --encoding, for the lab sheet.")] = None,
+    lab_separator: Annotated[str | None, Option(help="As --separator, for the lab sheet.")] = None,
+    lab_header_row: Annotated[int | None, Option(help="As --header-row, for the lab sheet.")] = None,
     missing: Missing = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -165,6 +159,8 @@ def backtest(
     form = {"zone": lab_zone or zone, "unit": lab_time_unit, "format": lab_time_format}
     with naming_options(**_LAB_OPTIONS):
         lab_times = time_field(sampled, **form), time_field(arrived, **form)
+    saved_as = {name: context.params[name] for name in _FILE_SETTINGS}
+    lab_saved_as = {name: context.params[f"lab_{name}"] for name in _FILE_SETTINGS}
     if table.suffix.lower() == ".toml":
         from streamcell.backtesting.pipelines import StandIns
         from streamcell.connectors.files.source import FileSource
@@ -174,15 +170,8 @@ def backtest(
                 raise InputError(
                     f"{option.opts[0]} is for a table; a pipeline takes its settings from {table}"
                 )
-        saved_as: dict[str, Any] = {
-            "decimal": decimal,
-            "encoding": encoding,
-            "sheet": sheet,
-            "separator": separator,
-        }
-        lab_saved_as: dict[str, Any] = {"decimal": lab_decimal, "encoding": lab_encoding, "sheet": lab_sheet}
         stand_ins = StandIns(
-            FileSource(path=source, header_row=header_row, **saved_as) if source else None,
+            FileSource(path=source, **saved_as) if source else None,
             row_time,
             FileSource(path=labels, **lab_saved_as) if labels else None,
             *lab_times,
@@ -201,10 +190,7 @@ def backtest(
         raise InputError(
             "--save writes one model, and --key makes many; add --share, or leave one of them out"
         )
-    samples = Table(
-        table, missing=missing, decimal=decimal, encoding=encoding, sheet=sheet, separator=separator,
-        header_row=header_row,
-    )  # fmt: skip
+    samples = Table(table, missing=missing, **saved_as)
     lab = None
     if labels:
         try:
@@ -212,9 +198,7 @@ def backtest(
         except InputError as error:
             raise InputError(f"--lab-delay: {error}") from None
         with naming_options(**_LAB_OPTIONS):
-            results = Table(
-                labels, missing=missing, decimal=lab_decimal, encoding=lab_encoding, sheet=lab_sheet
-            )
+            results = Table(labels, missing=missing, **lab_saved_as)
             lab = Lab(results, target, label_id, key, *lab_times, waited)
     settings = {
         "share": share or None,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from streamcell.commands.options import Config, FlowName, Overwrite, check_output, run_async
-from streamcell.stream.errors import InputError
+from streamcell.stream.errors import InputError, counted
 
 if TYPE_CHECKING:
     from streamcell.stream.checkpoint import TaskState
@@ -105,7 +105,7 @@ def reset(
     backend = _backend(config, flow)
     if step or key:
         _confirm(f"Forget those models of flow {flow}", yes)
-        print(f"Forgot {run_async(models.reset_models(backend, step, key))} stored item(s).")
+        print(f"Forgot {counted(run_async(models.reset_models(backend, step, key)), 'stored item')}.")
         return
     afterwards = (
         "goes on where it was" if keep_positions else "starts as a new flow, which can repeat its output"
@@ -143,9 +143,8 @@ def repartition(
     """Move keyed models to where their records now go, after partitions were added or one_task changed."""
     from streamcell.state import positions
 
-    print(
-        f"Flow {flow} now has {run_async(positions.repartition(_backend(config, flow), partitioner))} task(s)."
-    )
+    tasks = run_async(positions.repartition(_backend(config, flow), partitioner))
+    print(f"Flow {flow} now has {counted(tasks, 'task')}.")
 
 
 def _backend(config: Path, flow: str, step: str | None = None, key: str | None = None) -> Backend:

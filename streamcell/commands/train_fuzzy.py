@@ -19,7 +19,7 @@ from streamcell.commands.table_options import (
 
 @naming_options()
 def train_fuzzy(
-    table: Annotated[Path, Argument(help="A CSV, TSV, xlsx or JSON Lines file.")],
+    table: Annotated[Path, Argument(help="A CSV, TSV, xlsx, Parquet or JSON Lines file.")],
     target: Annotated[str, Option(help="The column to estimate.")],
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     inputs: Annotated[str | None, Option(help="Default: the other numeric columns.", metavar="A,B")] = None,

@@ -8,6 +8,7 @@ from streamcell.cli import main
     [
         ("backtest t.csv", "Missing option '--target' (see `streamcell backtest --help`)"),
         ("backtest t.csv --target b --inputs a --inputs=c", "--inputs is given 2 times"),
+        ("backtest u.csv --target c --id a --labels u.csv --lab-header-row 9", "--lab-header-row is 9"),
         ("bactest", "Did you mean 'backtest'?"),
         ("run p.toml --workers 0", "Invalid value for '--workers'"),
         ("feed t.csv --topic t", "set --encoding"),
@@ -18,6 +19,7 @@ from streamcell.cli import main
 def test_a_mistake_gets_one_line_that_names_the_option(tmp_path, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "t.csv").write_text("Größe,b\n1,2\n", "cp1252")
+    (tmp_path / "u.csv").write_text("Lab results\na,b\n1,2\n")
     with pytest.raises(SystemExit) as ended:
         main(arguments.split())
     (line,) = capsys.readouterr().err.splitlines()
