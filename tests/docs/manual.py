@@ -2,7 +2,7 @@
 
 - A block that starts with a comment such as `# plant.toml` is that file.
 - Every other Python block is run, and so is each shell block that a `text` block follows.
-- That `text` block is what it prints, with `...` for any lines left out.
+- That `text` block is what it prints, with `...` for lines, or the end of one, that are left out.
 
 `python -m tests.docs.manual [PAGE...]` writes the figures that the examples print today into the pages.
 """
@@ -88,11 +88,11 @@ def _run_python(code, names):
 
 
 def _run_shell(code):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(
-        ["bash", "-ec", f"{code}pwd"], capture_output=True, text=True, env=os.environ | {"PATH": path}
+        ["bash", "-ec", f"exec 2>&1\n{code}pwd"], capture_output=True, text=True, env=environment
     )
-    assert not done.returncode, done.stderr
+    assert not done.returncode, done.stdout
     printed, _, folder = done.stdout.rstrip().rpartition("\n")
     os.chdir(folder)
     return printed + "\n"
@@ -100,14 +100,14 @@ def _run_shell(code):
 
 def _excerpt(printed, shown):
     """The printed lines that have the words of those shown, whatever their figures."""
-    patterns = [
-        r"(?:.*\n)*?" if line == "..." else f"({_FIGURE.pattern.join(map(re.escape, _FIGURE.split(line)))}\n)"
-        for line in shown.splitlines()
-    ]
+    lines, patterns = shown.splitlines(), []
+    for line in lines:
+        words = _FIGURE.pattern.join(map(re.escape, _FIGURE.split(line.removesuffix("..."))))
+        patterns.append(r"()(?:.*\n)*?" if line == "..." else f"({words}){'.*' * line.endswith('...')}\n")
     found = re.fullmatch("".join(patterns), printed)
     assert found, f"The manual shows:\n{shown}\nbut the example prints:\n{printed}"
-    lines = iter(found.groups())
-    return "".join("...\n" if line == "..." else next(lines) for line in shown.splitlines())
+    pairs = zip(found.groups(), lines, strict=True)
+    return "".join(f"{text}{'...' * line.endswith('...')}\n" for text, line in pairs)
 
 
 def refresh(page):
