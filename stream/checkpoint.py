@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.stream import stored
+from streamcell.stream.snapshot_policy import SnapshotPolicy
 
 FORMAT_VERSION = 2
 
@@ -114,6 +115,7 @@ class Store(ABC):
     """The least time between commits, in seconds."""
     backlog_commit_interval = 0.0
     """The same far behind the input, where results are late anyway, if that is longer."""
+    snapshot_policy = SnapshotPolicy()
     keeps_state = True
 
     @abstractmethod

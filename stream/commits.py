@@ -12,20 +12,11 @@ from streamcell.stream.contracts import TaskContext
 from streamcell.stream.merge import Order
 from streamcell.stream.outputs import Outputs
 from streamcell.stream.processor import Processor
+from streamcell.stream.snapshot_policy import SinceSnapshot
 from streamcell.stream.startup import StartupCheck
 from streamcell.stream.state import States
 from streamcell.stream.threads import off_loop, unless_stopped
 
-# A snapshot is due when a replay would take nine times as long as the last snapshot did, within these limits.
-LEAST_REPLAY_SECONDS, MOST_REPLAY_SECONDS = 3.0, 9.0
-IDLE_SECONDS = 2.0
-# A replay needs its input, so a snapshot must follow long before a topic's retention could take that away.
-LONGEST_SNAPSHOT_AGE = 300.0
-# Snapshots that are not urgent keep to this average rate, or a slow stream would write its model per record.
-SNAPSHOT_BYTES_PER_SECOND = 200_000
-# How long a stop waits for a snapshot of many entries.
-LAST_SNAPSHOT_SECONDS = 4.0
-FEW_ENTRIES = 16
 _BACKLOG_RECORDS = 10_000
 _PUT_GROUP_BYTES = 4 * 2**20
 
@@ -47,6 +38,7 @@ class Committer:
         startup: StartupCheck,
     ) -> None:
         self._task = task
+        self._policy = task.store.snapshot_policy
         self._identity = identity
         self._states = states
         self._processor = processor
@@ -85,7 +77,7 @@ class Committer:
         if wait > 0 and self._merge.lag > _BACKLOG_RECORDS:
             return wait
         has_changes = self._changed_entries > 0
-        if has_changes and (self._always_snapshots or self._snapshot_is_due(now)):
+        if has_changes and (self._always_snapshots or self._policy.is_due(self._since_snapshot(now))):
             await self._snapshot()
         elif self._has_uncommitted:
             await self._commit(as_snapshot=not has_changes)
@@ -93,7 +85,7 @@ class Committer:
 
     def hurry(self) -> None:
         """The task has been told to stop."""
-        asyncio.get_running_loop().call_later(LAST_SNAPSHOT_SECONDS, self._is_out_of_time.set)
+        asyncio.get_running_loop().call_later(self._policy.last_seconds, self._is_out_of_time.set)
 
     async def finish(self) -> None:
         """The last commit. A snapshot spares the next run its replay, but is not worth waiting out an outage."""
@@ -108,7 +100,11 @@ class Committer:
 
     async def _snapshot(self) -> None:
         # What steps give up at the end is in no log, so it must commit together with their state.
-        if self._changed_entries <= FEW_ENTRIES or self._merge.has_ended or self._always_snapshots:
+        if (
+            self._changed_entries <= self._policy.few_entries
+            or self._merge.has_ended
+            or self._always_snapshots
+        ):
             await self._commit(as_snapshot=True)
             return
         # This may take many seconds. With the records committed first, neither their results nor a stop need wait.
@@ -160,15 +156,15 @@ class Committer:
     def _changed_entries(self) -> int:
         return sum(state.changes for state in self._states.values()) * self._task.store.keeps_state
 
-    def _snapshot_is_due(self, now: float) -> bool:
-        if self._processor.seconds > min(
-            max(9 * self._snapshot_seconds, LEAST_REPLAY_SECONDS), MOST_REPLAY_SECONDS
-        ):
-            return True
-        age = now - self.last_snapshot
-        if age < max(IDLE_SECONDS, self._snapshot_bytes / SNAPSHOT_BYTES_PER_SECOND):
-            return False
-        return not self._can_replay or now - self._last_record > IDLE_SECONDS or age > LONGEST_SNAPSHOT_AGE
+    def _since_snapshot(self, now: float) -> SinceSnapshot:
+        return SinceSnapshot(
+            now - self.last_snapshot,
+            self._processor.seconds,
+            now - self._last_record,
+            self._can_replay,
+            self._snapshot_seconds,
+            self._snapshot_bytes,
+        )
 
     async def _put_entries(self) -> None:
         store = self._task.store

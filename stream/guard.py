@@ -24,7 +24,7 @@ from streamcell.stream.state import MemoryBudget
 log = logging.getLogger("streamcell")
 
 MOST_FAILURES_IN_A_ROW = 100
-_WORK_PER_PACKING = 25
+WORK_PER_PACKING = 25
 _WORKER_JOURNAL_BYTES, _TASK_JOURNAL_BYTES = 128 * 2**20, 2**20
 _BYTES_BESIDE_A_ROW, _BYTES_BESIDE_A_BATCH = 120, 2000
 _MANY_KEYS = 100_000
@@ -114,7 +114,7 @@ class Guard:
         is_full = (
             self._budget.journal_bytes > _WORKER_JOURNAL_BYTES and self._journal_bytes > _TASK_JOURNAL_BYTES
         )
-        if is_full or self._seconds >= _WORK_PER_PACKING * sum(s.copy_seconds for s in self._chain.states):
+        if is_full or self._seconds >= WORK_PER_PACKING * sum(s.copy_seconds for s in self._chain.states):
             self.savepoint()
         else:
             kept, size = _for_keeping(done.work.batch)

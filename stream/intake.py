@@ -154,7 +154,9 @@ class Intake:
             for record in records:
                 _step_aside(record, "_id", "input_id")
                 _step_aside(record, "_time", "input_time")
-            batch.fields.rows = RecordRows(records, list(map(rows.original, range(len(rows)))))
+            batch.fields.rows = RecordRows(
+                records, rows.originals() if rows.is_packed else list(map(rows.original, range(len(rows))))
+            )
         return reasons
 
     def _read_times(self, batch: Batch, has_stamps: bool, own_times: list[int]) -> dict[int, str]:
@@ -219,9 +221,9 @@ def _given_qualities(records: list[Record], validity: Validity) -> dict[str, NDA
     qualities = {}
     for flag in dict.fromkeys(chain.from_iterable(results)):
         if type(flag) is str and (name := flag.removesuffix("_quality")) != flag != validity.flag_of(name):
-            given = (record.get(flag) for record in results)
-            codes = [QUALITY_NAMES.index(each) if each in QUALITY_NAMES else GOOD for each in given]
-            if any(codes):
+            given = list(map(dict.get, results, repeat(flag)))
+            if given.count(QUALITY_NAMES[GOOD]) < len(given):
+                codes = [QUALITY_NAMES.index(each) if each in QUALITY_NAMES else GOOD for each in given]
                 qualities[name] = np.array(codes, np.intp)
     return qualities
 

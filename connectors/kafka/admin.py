@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 # cannot read.
 NO_EXPIRY = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Trimming frees the disk by whole segments.
-_SMALL_SEGMENTS = {"segment.bytes": str(64 * 2**20)}
+SMALL_SEGMENTS = {"segment.bytes": str(64 * 2**20)}
 # A managed cluster may leave any setting out of its answer.
 _ASSUMED = {"max.message.bytes": "1000000", "cleanup.policy": "delete"}
 _CLUSTER_DEFAULT = -1
@@ -119,7 +119,7 @@ class Admin:
         # Many clusters of three leave their default replication at one. Only the controller knows how many
         # brokers there are while one is down, so it is asked for the most first.
         replicas = [3, 2, _CLUSTER_DEFAULT] if lasting_partitions else [_CLUSTER_DEFAULT]
-        settings = [NO_EXPIRY | _SMALL_SEGMENTS, NO_EXPIRY] if lasting_partitions else [{}]
+        settings = [NO_EXPIRY | SMALL_SEGMENTS, NO_EXPIRY] if lasting_partitions else [{}]
 
         async def attempt() -> None:
             refusal = None

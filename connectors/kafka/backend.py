@@ -37,7 +37,7 @@ from streamcell.stream.state import MemoryBudget
 from streamcell.stream.threads import cancel_all, unless_stopped
 from streamcell.stream.worker import Backend
 
-_FIRST_CONNECTION_SECONDS = 5.0
+FIRST_CONNECTION_SECONDS = 5.0
 
 
 class KafkaBackend(Backend):
@@ -91,7 +91,7 @@ class KafkaBackend(Backend):
             except BrokerFault:
                 if time.monotonic() > deadline:
                     raise
-                deadline = min(deadline, time.monotonic() + _FIRST_CONNECTION_SECONDS)
+                deadline = min(deadline, time.monotonic() + FIRST_CONNECTION_SECONDS)
                 await asyncio.sleep(0.5)
 
     async def check(self) -> list[str]:

@@ -8,14 +8,16 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, dropwhile, islice
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import google_crc32c
 import numpy as np
 from aiokafka import codec, errors
 
 from streamcell.connectors.packed.loading import KERNELS
-from streamcell.stream.packed import Packed
+
+if TYPE_CHECKING:
+    from streamcell.connectors.packed.record_batches import Records
 
 Batches = Iterator[tuple[Any, bool]]
 """aiokafka's record batches, each with whether it has records to hand out."""
@@ -138,25 +140,27 @@ class _PackedUnread(Unread):
     def __init__(self, batches: Batches, position: int, most_bytes: int, found: list[_BatchBytes]) -> None:
         super().__init__(batches, position, most_bytes)
         self._unopened = found[::-1]
-        self._columns: Sequence[Any] = ((),)
+        self._left: Records | None = None
 
     def take(self, most_records: int) -> Messages:
-        while self._unopened and not len(self._columns[0]):
+        while self._unopened and not self._left:
             self._unpack()
         taken = Messages()
-        if left := len(self._columns[0]):
-            values: Packed = self._columns[3][:most_records]
-            count = 1 + int(np.searchsorted(values.lengths.cumsum()[:-1], self._most_bytes))
-            offsets, stamps, keys, values = (column[:count] for column in self._columns)
+        if left := self._left:
+            sizes = left.values[:most_records].lengths.cumsum()
+            count = 1 + int(np.searchsorted(sizes[:-1], self._most_bytes))
+            offsets, stamps, keys, values = left.part(slice(count))
             span = range(offsets[0], offsets[-1] + 1)
             taken = Messages(
                 span if len(span) == count else offsets.tolist(), stamps.tolist(), keys.tolist(), values
             )
-            left -= count
-            self._columns = [column[count:] for column in self._columns] if left else ((),)
-        self.position = taken[-1].offset + 1 if left else self._batch_end
-        self.is_used_up = not (left or self._unopened)
+            self._keep(left, count)
+        self.position = taken[-1].offset + 1 if self._left else self._batch_end
+        self.is_used_up = not (self._left or self._unopened)
         return taken
+
+    def _keep(self, records: "Records", first: int) -> None:
+        self._left = records.part(slice(first, None)) if first < len(records.offsets) else None
 
     def _unpack(self) -> None:
         from streamcell.connectors.packed.record_batches import Body, unpack
@@ -179,8 +183,7 @@ class _PackedUnread(Unread):
                 wanted.append(Body(records, count, batch.base_offset, stamp, by_broker))
                 room -= len(records)
         try:
-            columns = unpack(wanted)
+            found = unpack(wanted)
         except ValueError as error:
             raise errors.CorruptRecordException(f"after offset {self.position}, {error}") from None
-        first = int(np.searchsorted(columns[0], self.position))
-        self._columns = [column[first:] for column in columns]
+        self._keep(found, int(np.searchsorted(found.offsets, self.position)))

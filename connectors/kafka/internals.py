@@ -314,11 +314,12 @@ class PackedBatch(BatchBuilder):  # type: ignore[misc]
         """`messages` are an array of timestamps, packed keys and values, and the headers' bytes."""
         from streamcell.connectors.packed.record_batches import pack
 
-        stamps, keys, values = (column[start:] for column in messages[:3])
+        *columns, headers = messages
+        stamps, keys, values = (column[start:] for column in columns)
         if not self._parts:
             self._first_stamp = int(stamps[0])
         before, room = self._relative_offset, self._limit - self._size
-        added, part = pack(stamps, keys, values, messages[3], room, before, self._first_stamp)
+        added, part = pack(stamps, keys, values, headers, room, before, self._first_stamp)
         self._parts.append(part)
         self._size, self._relative_offset = self._size + len(part), before + added
         self._latest_stamp = int(stamps[:added].max(initial=self._latest_stamp))

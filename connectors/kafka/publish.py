@@ -85,10 +85,14 @@ class Publisher:
                 [row for row in range(len(values)) if row not in refused] if refused else EVERY_ROW
             )
         else:
-            for row, key in enumerate(keys):
+            places = {
+                key: (java_hash(key) if key else self.keyless_partition) % self.partitions
+                for key in set(keys)
+            }
+            shares = {number: [] for number in sorted(set(places.values()))}
+            for row, number in enumerate(map(places.__getitem__, keys)):
                 if row not in refused:
-                    number = java_hash(key) if key else self.keyless_partition
-                    shares.setdefault(number % self.partitions, []).append(row)
+                    shares[number].append(row)
         for number, rows in shares.items():
             self.queue.add(
                 TopicPartition(self.topic, number % self.partitions),

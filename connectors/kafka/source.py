@@ -22,7 +22,7 @@ from streamcell.stream.settings import settings
 # What a worker fetches from a topic at once, over all its partitions.
 _FETCH_BYTES, _FETCH_RECORDS = 16 * 2**20, 2**16
 # How soon added partitions are noticed.
-_CHECK_SECONDS = 5.0
+CHECK_SECONDS = 5.0
 _SILENT_BROKER_SECONDS = 5
 _NO_TIME = -1
 
@@ -81,7 +81,7 @@ class KafkaSource(Source, OnKafka):
             max_partition_fetch_bytes=min(max(_FETCH_BYTES // count, 2**16), 2**20),
             # A fetch that waits on idle partitions holds up the next one for a busy partition.
             fetch_max_wait_ms=1000 if len(partitions) == 1 else 200,
-            metadata_max_age_ms=1000 * _CHECK_SECONDS,
+            metadata_max_age_ms=1000 * CHECK_SECONDS,
         ) as consumer:
             readers: list[SourcePartition] = []
             ranges = await offset_range(consumer, partitions)
@@ -126,7 +126,7 @@ class _TopicPartitionReader(SourcePartition):
         self._most_packed = LARGEST_BATCH
         if packs:
             self._most_packed = min(max(_FETCH_RECORDS // count, LARGEST_BATCH), LARGEST_PACKED_BATCH)
-        self._next_check = time.monotonic() + _CHECK_SECONDS
+        self._next_check = time.monotonic() + CHECK_SECONDS
         self._last_records = 0.0
 
     async def read(self) -> Chunk:

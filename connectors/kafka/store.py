@@ -23,7 +23,7 @@ from streamcell.stream.threads import cancel_all
 
 log = logging.getLogger("streamcell")
 
-_TRIM_BYTES = 2**20
+TRIM_BYTES = 2**20
 _TRIM_RETRY_SECONDS = 60.0
 
 
@@ -55,7 +55,7 @@ class KafkaStore(Store):
             if each.role == "samples" and isinstance(each.source, KafkaSource)
         }
         self._largest_entry = 0
-        self._trimmed_at = -_TRIM_BYTES
+        self._trimmed_at = -TRIM_BYTES
         self._committing: asyncio.Future[None] | None = None
         self._trimming: asyncio.Future[None] | None = None
 
@@ -119,7 +119,7 @@ class KafkaStore(Store):
     async def _finish(self, sealed: asyncio.Future[dict[TopicPartition, int]]) -> None:
         self.state.end = (await sealed)[self.state.partition]
         oldest = self.state.oldest_needed
-        is_due = oldest.offset > self.state.first and oldest.logged - self._trimmed_at >= _TRIM_BYTES
+        is_due = oldest.offset > self.state.first and oldest.logged - self._trimmed_at >= TRIM_BYTES
         if is_due and not (self._trimming and not self._trimming.done()):
             self._trimming = asyncio.ensure_future(self._trim(oldest.offset, oldest.logged))
 

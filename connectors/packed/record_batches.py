@@ -25,6 +25,16 @@ class Body(NamedTuple):
     """All its records have the `base_timestamp`."""
 
 
+class Records(NamedTuple):
+    offsets: Places
+    stamps: Places
+    keys: Packed
+    values: Packed
+
+    def part(self, rows: slice) -> "Records":
+        return Records._make(column[rows] for column in self)
+
+
 _HEAD = np.dtype([(name, np.int64) for name in ("size", *Body._fields[1:])])
 
 
@@ -82,14 +92,14 @@ def _unpack(
     return True
 
 
-def unpack(bodies: Sequence[Body]) -> tuple[Places, Places, Packed, Packed]:
-    """The offsets, timestamps, keys and values. Raises ValueError if a batch is malformed."""
+def unpack(bodies: Sequence[Body]) -> Records:
+    """Raises ValueError if a batch is malformed."""
     heads = np.array([(len(body.records), *body[1:]) for body in bodies], _HEAD)
     data, counts = padded(*(body.records for body in bodies)), heads["record_count"]
     if ((counts >= 0) & (_FEWEST_FRAMING_BYTES * counts <= heads["size"])).all():
         columns = offsets, stamps, *spans = list(np.empty((6, counts.sum()), np.int64))
         if _unpack(data, heads, *columns):
-            return offsets, stamps, Packed(data, *spans[:2]), Packed(data, *spans[2:])
+            return Records(offsets, stamps, Packed(data, *spans[:2]), Packed(data, *spans[2:]))
     raise ValueError("a record does not fit its batch")
 
 

@@ -27,11 +27,12 @@ from streamcell.connectors.state_file import FileStore
 from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
 from streamcell.operators.soft_sensor.rbf import RBFStep
 from streamcell.pipeline import Pipeline
-from streamcell.stream import commits
+from streamcell.stream.checkpoint import Store
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow, FlowInput, Step
 from streamcell.stream.settings import settings
+from streamcell.stream.snapshot_policy import SnapshotPolicy
 from streamcell.stream.times import TimeField
 
 FLOWS = {"keyed": "unit", "pooled": None}
@@ -174,10 +175,12 @@ def main():
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     # Far more often than in production, so that faults fall inside commits and snapshots too.
-    commits.LEAST_REPLAY_SECONDS = 0.3 if arguments.brokers else 0.02
-    # Keyed tasks then snapshot in a transaction of their own, and the others with their records.
-    commits.FEW_ENTRIES = 4
-    commits.SNAPSHOT_BYTES_PER_SECOND = math.inf
+    Store.snapshot_policy = SnapshotPolicy(
+        least_replay_seconds=0.3 if arguments.brokers else 0.02,
+        bytes_per_second=math.inf,
+        # Keyed tasks then snapshot in a transaction of their own, and the others with their records.
+        few_entries=4,
+    )
     if arguments.brokers:
         # What piles up during a fault then goes through the kernels, and the steady trickle does not.
         KERNELS.fewest = 8

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from streamcell import Flow, MemorySink, MemorySource, Operator, Pipeline, Step
 from streamcell.stream.outputs import DEAD_LETTER_FIELDS
+from streamcell.stream.snapshot_policy import SnapshotPolicy
 
 
 def step(function, **attributes):
@@ -14,6 +15,11 @@ def step(function, **attributes):
 
     name = attributes.pop("name", function.__name__.strip("<>"))
     return type(name, (Operator,), {"process": process, **attributes})()
+
+
+def snapshots_when(is_due, **limits):
+    """A store's `snapshot_policy` that goes by this function, and not by the clock."""
+    return type("Policy", (SnapshotPolicy,), {"is_due": lambda *_: is_due()})(**limits)
 
 
 def count(batch, state):

@@ -23,6 +23,7 @@ from streamcell.connectors.state_file import FileBackend, FileStore
 from streamcell.stream import guard
 from streamcell.stream.commits import Committer
 from streamcell.stream.state import MemoryBudget
+from tests.stream.rig import snapshots_when
 from tests.stream.trace import Trace
 
 START = 1_700_000_000_000
@@ -171,7 +172,7 @@ def wire(monkeypatch, draw):
     monkeypatch.setattr(FileStore, "commit", commit)
     monkeypatch.setattr(FileStore, "commit_interval", 0.0)
     monkeypatch.setattr(Committer, "commit_if_due", commit_if_due)
-    monkeypatch.setattr(Committer, "_snapshot_is_due", lambda *_: draw.random() < 0.3)
+    monkeypatch.setattr(FileStore, "snapshot_policy", snapshots_when(lambda: draw.random() < 0.3))
 
 
 @pytest.mark.parametrize(
@@ -186,7 +187,7 @@ async def test_every_crashed_run_equals_an_undisturbed_one(tmp_path, monkeypatch
         seed += 1
         draw.seed(seed)
         # Savepoints that last for one batch, as they happen to, and for the whole run.
-        monkeypatch.setattr(guard, "_WORK_PER_PACKING", draw.choice([0, 25, 10**9]))
+        monkeypatch.setattr(guard, "WORK_PER_PACKING", draw.choice([0, 25, 10**9]))
         given = inputs(draw)
         calm, crashed = (Run(tmp_path / f"{seed}-{name}", given) for name in ("calm", "crashed"))
         FUSE.left = None

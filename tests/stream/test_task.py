@@ -12,6 +12,7 @@ from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.errors import StreamcellError, UnreadableRecord
 from streamcell.stream.flow import Flow, FlowInput, Step
 from tests.kafka.clients import eventually
+from tests.stream.rig import snapshots_when
 from tests.stream.trace import Trace, samples
 
 
@@ -219,11 +220,11 @@ async def test_a_stop_does_not_wait_out_a_slow_snapshot_and_loses_nothing(tmp_pa
 
     with monkeypatch.context() as patch:
         patch.setattr(FileStore, "put", stalling)
-        patch.setattr(commits, "LAST_SNAPSHOT_SECONDS", 0.01)
+        policy = snapshots_when(lambda: is_routine and len(sink.records) > 100, last_seconds=0.01)
+        patch.setattr(FileStore, "snapshot_policy", policy)
         if is_routine:
             patch.setattr(FileStore, "commit_interval", 0.0)
             patch.setattr(commits.Committer, "commit_if_due", promptly)
-            patch.setattr(commits.Committer, "_snapshot_is_due", lambda *_: len(sink.records) > 100)
         else:
             running.flows[0].meter.watchers.append(lambda *_: len(sink.records) > 100 and stop.set())
         await running.run(stop)

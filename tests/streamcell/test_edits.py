@@ -18,12 +18,12 @@ from PIL import Image
 
 from streamcell import Flow, FuzzyApproximator, LocalRBF, MemorySink, MemorySource, Pipeline, Step
 from streamcell.connectors.state_file import FileStore
-from streamcell.stream import commits
 from streamcell.stream.checkpoint import Entry
 from streamcell.stream.edits import StateMisfit, check_fit
 from streamcell.stream.entries import load_entry
 from streamcell.stream.registry import STEPS, build, class_named
 from tests.kafka.clients import eventually
+from tests.stream.rig import snapshots_when
 
 MINUTE, START = 60_000, 1_700_000_000_000
 BEFORE, AFTER = 240, 120
@@ -261,8 +261,7 @@ async def parameters(pipeline):
 @pytest.fixture(autouse=True)
 def _a_kill_leaves_a_log(monkeypatch):
     monkeypatch.setattr(FileStore, "commit_interval", 0.0)
-    for limit in ("LEAST_REPLAY_SECONDS", "MOST_REPLAY_SECONDS", "IDLE_SECONDS"):
-        monkeypatch.setattr(commits, limit, math.inf)
+    monkeypatch.setattr(FileStore, "snapshot_policy", snapshots_when(lambda: False))
 
 
 def test_the_walk_leaves_out_no_setting():

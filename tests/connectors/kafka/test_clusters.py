@@ -44,7 +44,7 @@ async def test_a_time_past_the_brokers_limit_is_named(worker, setting, limit):
 
 @pytest.mark.slow
 async def test_one_broker_with_kafkas_own_replication_of_transactions_is_named(worker, monkeypatch):
-    monkeypatch.setattr(backend_module, "_FIRST_CONNECTION_SECONDS", 0)
+    monkeypatch.setattr(backend_module, "FIRST_CONNECTION_SECONDS", 0)
     with Cluster(properties={"transaction.state.log.replication.factor": 3}) as cluster:
         pipeline = worker()
         pipeline.kafka = Kafka(brokers=cluster.brokers)
@@ -85,7 +85,7 @@ async def test_a_cluster_that_refuses_segment_bytes_hides_settings_and_has_no_to
         return {"retention.ms": (await read_settings(*arguments))["retention.ms"]}
 
     monkeypatch.setattr(Admin, "read_settings", fewer)
-    monkeypatch.setattr(admin_module, "_SMALL_SEGMENTS", {"segment.bytes": "1"})
+    monkeypatch.setattr(admin_module, "SMALL_SEGMENTS", {"segment.bytes": "1"})
     monkeypatch.setattr(protocol.DescribeTopics, "_CLASSES", protocol.DescribeTopics._CLASSES[:-1])
     for count in (5, 10):
         await produce(brokers, f"{name}-in", samples(count)[-5:])
@@ -94,7 +94,7 @@ async def test_a_cluster_that_refuses_segment_bytes_hides_settings_and_has_no_to
 
 
 async def test_a_refused_trim_is_a_warning_and_fails_the_check(brokers, name, worker, monkeypatch, caplog):
-    monkeypatch.setattr(store, "_TRIM_BYTES", 1)
+    monkeypatch.setattr(store, "TRIM_BYTES", 1)
     backend = backend_of(worker())
     await backend.prepare()
     async with store_of(backend) as owner, admin_client(brokers) as admin:
@@ -112,7 +112,7 @@ async def test_a_refused_trim_is_a_warning_and_fails_the_check(brokers, name, wo
 
 
 async def test_a_flow_never_asks_for_the_whole_clusters_metadata(brokers, name, worker, monkeypatch):
-    monkeypatch.setattr(store, "_TRIM_BYTES", 1)
+    monkeypatch.setattr(store, "TRIM_BYTES", 1)
     send, asked = internals._Connection.send, []
 
     def noting(connection, request, **options):

@@ -261,14 +261,14 @@ async def test_a_producer_is_replaced_before_its_sequence_numbers_wrap(brokers, 
 
 
 async def test_a_stalled_sink_bounds_memory_and_then_catches_up(brokers, name, worker, monkeypatch):
-    is_open, send_round = asyncio.Event(), producer_queue.ProducerQueue._send_round
+    is_open, send_batch = asyncio.Event(), AIOKafkaProducer.send_batch
 
-    async def stalling(self, parcel):
-        if any(partition.topic == f"{name}-out" for partition in parcel.batches):
+    async def stalling(producer, batch, topic, partition):
+        if topic == f"{name}-out":
             await is_open.wait()
-        await send_round(self, parcel)
+        return await send_batch(producer, batch, topic, partition=partition)
 
-    monkeypatch.setattr(producer_queue.ProducerQueue, "_send_round", stalling)
+    monkeypatch.setattr(AIOKafkaProducer, "send_batch", stalling)
     await produce(brokers, f"{name}-in", [{"x": x, "frame": bytes(200_000)} for x in range(200)])
     pipeline = worker(Trace(), sink={"fields": ["x", "trace", "frame"]})
     meter = pipeline.flows[0].meter

@@ -151,7 +151,7 @@ def by_crc32(partitions):
 async def test_added_partitions_stop_a_keyed_flow_and_repartition_fixes_it(
     brokers, name, worker, monkeypatch
 ):
-    monkeypatch.setattr(source, "_CHECK_SECONDS", 0.3)
+    monkeypatch.setattr(source, "CHECK_SECONDS", 0.3)
     inputs = samples(200, keys=20)
     await create_topic(brokers, f"{name}-in", 2)
     await produce(brokers, f"{name}-in", inputs[:100], **by_crc32(2))
@@ -185,7 +185,7 @@ async def test_a_backlog_from_before_added_partitions_is_drained_in_one_task(bro
 
 
 async def test_a_flow_without_a_key_takes_up_added_partitions(brokers, name, worker, monkeypatch):
-    monkeypatch.setattr(source, "_CHECK_SECONDS", 0.3)
+    monkeypatch.setattr(source, "CHECK_SECONDS", 0.3)
     await produce(brokers, f"{name}-in", [{"x": 1}])
     async with running(worker()):
         await records(brokers, f"{name}-out", 1)

@@ -65,9 +65,15 @@ async def test_a_recreated_source_is_refused_and_skip_reads_it_whole(brokers, na
 async def test_an_input_recreated_under_a_running_flow_stops_it(brokers, name, worker, topic):
     for each in ("in", "labels"):
         await produce(brokers, f"{name}-{each}", samples(1))
-    run = asyncio.create_task(worker(labels=FlowInput(KafkaSource(topic=f"{name}-labels"))).run())
+    pipeline = worker(labels=FlowInput(KafkaSource(topic=f"{name}-labels")))
+    run = asyncio.create_task(pipeline.run())
+
+    async def has_committed_both():
+        (state,) = await backend_of(pipeline).read()
+        return state.commits and sum(state.commits[-1].positions.values()) == 2
+
     await records(brokers, f"{name}-out", 1)
-    await asyncio.sleep(0.3)
+    await eventually(has_committed_both)
     await recreate(brokers, f"{name}-{topic}")
     await produce(brokers, f"{name}-{topic}", samples(100))
     with pytest.raises(StreamcellError, match=f"{name}-{topic}.*state skip"):

@@ -9,9 +9,9 @@ from streamcell.connectors.memory import SimulatedCrash
 from streamcell.connectors.state_file import FileStore
 from streamcell.operators.preparation.assemble import AssembleStep
 from streamcell.operators.preparation.flags import QualityFlags
-from streamcell.stream import commits
 from streamcell.stream.quality import QUALITY_NAMES
 from tests.operators.soft_sensor.kit import START, labels, outputs, pipeline, pupil, run, source
+from tests.stream.rig import snapshots_when
 
 
 def message(second, tag, value, **fields):
@@ -54,7 +54,7 @@ async def test_a_row_has_each_tags_latest_value_that_is_not_too_old_and_nothing_
 async def test_batches_and_crashes_change_nothing(tmp_path, monkeypatch, seed):
     rng, messages = random.Random(seed), stream(seed, 300)
     monkeypatch.setattr(FileStore, "commit_interval", 0.0)
-    monkeypatch.setattr(commits.Committer, "_snapshot_is_due", lambda *_: rng.random() < 0.2)
+    monkeypatch.setattr(FileStore, "snapshot_policy", snapshots_when(lambda: rng.random() < 0.2))
     for each in messages:
         each["at"] = each["t"]
         each["t"] += rng.choice([0, 0, 0, -15_000]) + 10**12 * (rng.random() < 0.02)

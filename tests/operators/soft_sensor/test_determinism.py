@@ -9,10 +9,10 @@ from streamcell.connectors.memory import MemorySink, SimulatedCrash
 from streamcell.connectors.state_file import FileStore
 from streamcell.operators.soft_sensor.fuzzy import FuzzyStep
 from streamcell.operators.soft_sensor.rbf import RBFStep
-from streamcell.stream import commits
 from streamcell.stream.flow import FlowInput
 from streamcell.stream.times import TimeField
 from tests.operators.soft_sensor.kit import DAY, MINUTE, START, PupilStep, labels, outputs, pipeline, source
+from tests.stream.rig import snapshots_when
 
 
 class Case:
@@ -110,7 +110,7 @@ async def test_batches_and_queries_change_nothing(seed):
 async def test_crashes_and_spills_change_nothing(tmp_path, monkeypatch, kind, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(FileStore, "commit_interval", 0.0)
-    monkeypatch.setattr(commits.Committer, "_snapshot_is_due", lambda *_: rng.random() < 0.2)
+    monkeypatch.setattr(FileStore, "snapshot_policy", snapshots_when(lambda: rng.random() < 0.2))
     case = Case(100 + seed)
     case.options |= {"share": True} if seed > 20 else {}
     expected, _ = await case.run(kind, 1000)
