@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.stream.rows import Record, RecordRows, Rows, Selection, floats_in, listed, rows_with, taken
-from streamcell.stream.values import column_of, numbers_of
+from streamcell.stream.values import column_of, numbers_of, unshared
 
 ABSENT: Any = object()
 
@@ -46,7 +46,8 @@ class Fields:
 
     def open(self) -> list[Record]:
         if self.opened is None:
-            self.opened, self.added = self.records(), {}
+            # The rows come again if a step raises, and an earlier step's sink may not have written them yet.
+            self.opened, self.added = unshared(self.records()), {}
         return self.opened
 
     def records(self) -> list[Record]:
@@ -114,7 +115,7 @@ class Fields:
         return Fields(self.rows.take(rows), added, None if self.opened is None else taken(self.opened, rows))
 
     def copy(self) -> "Fields":
-        return Fields(self.rows, self.added.copy(), None if self.opened is None else self.records())
+        return Fields(self.rows, self.added.copy(), None if self.opened is None else unshared(self.records()))
 
     @staticmethod
     def joined(parts: Sequence["Fields"]) -> "Fields":

@@ -18,6 +18,7 @@ from streamcell.stream.errors import shown
 _NUMBER = re.compile(r"\s*[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*")
 _NOT_IN_NUMBERS = re.compile(r"[^-+.0-9eE ]")
 _ABSENT: Any = object()
+_CONTAINERS = frozenset((dict, list))
 
 
 def column_of(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
@@ -48,6 +49,25 @@ def is_nested_deeper(value: object, levels: int) -> bool:
             chain.from_iterable(item.values() if isinstance(item, dict) else item for item in containers)
         )
     return True
+
+
+def unshared(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Replace the dicts and lists within these records by copies, so that a change to one reaches no other record."""
+    if _CONTAINERS.isdisjoint(map(type, chain.from_iterable(map(dict.values, records)))):
+        return records
+    for record in records:
+        # Without recursion, and each once, for a value may be nested deeply or hold itself.
+        waiting: list[Any] = [record]
+        copies: dict[int, Any] = {}
+        while waiting:
+            outer = waiting.pop()
+            for place, value in outer.items() if type(outer) is dict else enumerate(outer):
+                if type(value) in _CONTAINERS:
+                    if id(value) not in copies:
+                        copies[id(value)] = value.copy()
+                        waiting.append(copies[id(value)])
+                    outer[place] = copies[id(value)]
+    return records
 
 
 def numbers_of(records: Sequence[dict[str, Any]], names: Sequence[str]) -> NDArray[np.float64]:

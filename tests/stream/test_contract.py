@@ -454,3 +454,19 @@ async def test_two_files_of_one_name_give_different_ids(tmp_path):
         [step(count)], [], source=[FileSource(path=tmp_path / folder / "in.csv") for folder in "ab"]
     )
     assert made.out.column("_id") == ["in.csv:0", "samples.2/in.csv:0"]
+
+
+async def test_a_change_within_a_nested_value_is_made_once_and_reaches_no_earlier_sink():
+    def scale(batch, state):
+        for record in batch.records:
+            record["fields"]["readings"][0] *= 10
+        return batch
+
+    records = [{"x": row - 7, "fields": {"readings": [1]}} for row in range(12)]
+    made, early = built([step(scale), step(scale, name="again"), step(invert)], records), MemorySink()
+    made.flow.steps[0].sink = early
+    await made.pipeline.run()
+    assert len(made.dead.records) == 1
+    assert made.out.column("fields") == [{"readings": [100]}] * 11
+    assert early.column("fields") == [{"readings": [10]}] * 11
+    assert {record["fields"]["readings"][0] for record in records} == {1}
