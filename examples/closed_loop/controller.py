@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import logging
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -24,7 +25,7 @@ class Controller:
         if not record["auto"]:
             return self.hold("the loop is in manual")
         if record["estimate_quality"] != "good":
-            return self.hold(f"{record['estimate_quality']}: {record['estimate_reason']}")
+            return self.hold(f"{record['estimate_reason']} ({record['estimate_quality']})")
         # The forecast looks past the dead time, as a Smith predictor does.
         error = SET_POINT - record["estimate_ahead_8"]
         change = INTEGRAL * error + PROPORTIONAL * (0 if self.last_error is None else error - self.last_error)
@@ -35,7 +36,7 @@ class Controller:
 
     def hold(self, reason):
         if reason != self.hold_reason:
-            print(f"holding, for {reason}")
+            print(f"holding, because {reason}")
         self.last_error, self.hold_reason = None, reason
 
 
@@ -60,5 +61,6 @@ async def run(brokers, prefix=""):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--brokers", default="127.0.0.1:9092")
+    logging.getLogger("aiokafka.cluster").disabled = True  # it complains until the topic is made
     with suppress(KeyboardInterrupt):
         asyncio.run(run(parser.parse_args().brokers))

@@ -7,6 +7,7 @@ The simulation waits for the controller after each scan, but never for more than
 import argparse
 import asyncio
 import json
+import logging
 
 import numpy as np
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -67,6 +68,7 @@ async def move_for(moves, time):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--brokers", default="127.0.0.1:9092")
+    logging.getLogger("aiokafka.cluster").disabled = True  # it complains until the topic is made
     errors = asyncio.run(run(parser.parse_args().brokers)) - 90
     for who, own in (("operators", errors[:OPERATORS_UNTIL]), ("controller", errors[OPERATORS_UNTIL + 60 :])):
         print(f"RMS error of the true purity under the {who}: {np.sqrt(np.mean(own**2)):.2f}")

@@ -40,7 +40,7 @@ async def test_the_loop_beats_the_operators_and_holds_while_a_transmitter_is_fro
     assert np.sqrt(np.mean(errors[start + 60 :] ** 2)) < 0.3 * np.sqrt(np.mean(errors[:start] ** 2))
     assert abs(errors[-200:].mean()) < 0.15
     printed = capsys.readouterr().out
-    assert "holding, for suspect: feed has stood still" in printed
+    assert "holding, because feed has stood still" in printed
     assert printed.endswith("controlling\n")
 
 

@@ -1,5 +1,6 @@
 """The manual's examples print what it shows, its configurations load, and every link to it leads somewhere."""
 
+import dataclasses
 import re
 import runpy
 import subprocess
@@ -7,7 +8,7 @@ import tomllib
 
 import pytest
 
-from streamcell import load_pipeline
+import streamcell
 from tests.docs.manual import PAGES, ROOT, blocks, figures_agree, follow
 
 # One has a test of its own, which goes on with a broker. The other makes and measures three hours of video.
@@ -47,7 +48,7 @@ def test_configurations_load(page, tmp_path, monkeypatch):
             for variable in re.findall(r"\$\{(\w+)\}", block.code):
                 monkeypatch.setenv(variable, "rtsp://127.0.0.1:1/unused")
             (tmp_path / "page.toml").write_text(block.code)
-            assert load_pipeline(tmp_path / "page.toml").flows
+            assert streamcell.load_pipeline(tmp_path / "page.toml").flows
 
 
 @each_of(PAGES)
@@ -73,6 +74,16 @@ def test_the_files_that_the_manual_names_exist():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     named = re.findall(r"`((?:connectors|deploy|examples|operators|stream|tests)/[\w./-]*)`", text)
     assert not [path for path in named if not (ROOT / path).exists()]
+
+
+def test_the_manual_names_every_setting_of_a_configuration():
+    tables = re.compile(
+        r"\w+(Step|Tool)|(Kafka|File|Video)(Source|Sink)?|TLS|SASL|SchemaRegistry|Http|Logging|Pipeline|Flow"
+    )
+    classes = [getattr(streamcell, name) for name in streamcell.__all__ if tables.fullmatch(name)]
+    settings = {field.name for cls in classes for field in dataclasses.fields(cls) if field.init}
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES if page.name != "CHANGELOG.md")
+    assert not settings - set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]*`", text, re.DOTALL))))
 
 
 def test_the_own_operator_example(capsys):
