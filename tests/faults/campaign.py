@@ -10,7 +10,6 @@ import math
 import random
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -26,6 +25,7 @@ from streamcell.state import models, positions
 from tests.faults import plant
 from tests.faults.feeder import Feeder
 from tests.faults.verdict import Violation, judge, require
+from tests.faults.workers import Worker
 from tests.kafka.broker import Cluster
 from tests.kafka.clients import admin_client, create_topic, delete_topic, eventually, set_password
 
@@ -47,7 +47,6 @@ WEIGHTS = {
     "broker_restart": 2,
 }
 MOST_WORKERS = 3
-ROOT = Path(__file__).parents[2]
 
 
 def draw_faults(count, seed):
@@ -116,7 +115,7 @@ class Campaign:
 
     def require_running(self):
         for worker in self.workers:
-            require(worker.poll() is None, f"a worker ended by itself:\n{worker.log.read_text()[-3000:]}")
+            require(worker.is_alive(), f"a worker ended by itself:\n{worker.log.read_text()[-3000:]}")
 
     def backends(self):
         pipeline = plant.on_kafka(self.name, self.brokers, self.revision)
@@ -148,19 +147,8 @@ class Campaign:
         brokers = (
             [f"127.0.0.1:{ports['SASL']}" for ports in self.cluster.ports] if self.cluster else self.brokers
         )
-        log = self.folder / f"worker{self.started}.log"
-        with log.open("w") as output:
-            command = [
-                sys.executable,
-                "-m",
-                "tests.faults.plant",
-                self.name,
-                ",".join(brokers),
-                f"--revision={self.revision}",
-                *self.options,
-            ]
-            worker = subprocess.Popen(command, stdout=output, stderr=output, cwd=ROOT)
-        worker.log = log
+        arguments = (self.name, ",".join(brokers), f"--revision={self.revision}", *self.options)
+        worker = Worker(self.folder / f"worker{self.started}.log", *arguments)
         self.workers.append(worker)
         return worker
 
@@ -208,7 +196,7 @@ class Campaign:
     async def add_worker(self):
         worker = self.start_worker()
         await eventually(
-            lambda: "this worker" in worker.log.read_text() or worker.poll() is not None, seconds=300
+            lambda: "this worker" in worker.log.read_text() or not worker.is_alive(), seconds=300
         )
 
     async def leave(self):
@@ -262,7 +250,7 @@ class Campaign:
         self.revision = self.newest_revision
         await self.add_worker()
         self.revision, new = usual, self.workers[-1]
-        await eventually(lambda: new.poll() is not None or "goes on from" in new.log.read_text(), seconds=300)
+        await eventually(lambda: not new.is_alive() or "goes on from" in new.log.read_text(), seconds=300)
         await self.progress()
         self.workers.pop().kill()
         new.wait()
@@ -383,9 +371,9 @@ class Campaign:
 
     async def run_on_files(self, folder, *options):
         """The last line that it printed if it failed."""
-        command = [sys.executable, "-m", "tests.faults.plant", folder, *options]
-        result = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, cwd=ROOT)
-        return result.stderr.splitlines()[-1] if result.returncode else ""
+        worker = Worker(self.folder / "files.log", folder, *options)
+        await asyncio.to_thread(worker.wait)
+        return worker.log.read_text().splitlines()[-1] if worker.exitcode else ""
 
 
 def main():

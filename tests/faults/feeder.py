@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaProducer
 
 from tests.faults import plant
 
-RECORDS_PER_SECOND = 100
+RECORDS_PER_SECOND, BURSTS_PER_SECOND = 60, 4
 
 
 class Feeder:
@@ -57,7 +57,7 @@ class Feeder:
         async with self.producer() as producer:
             while self.is_feeding:
                 sent = []
-                for _ in range(RECORDS_PER_SECOND // 10):
+                for _ in range(RECORDS_PER_SECOND // BURSTS_PER_SECOND):
                     record, label = self.next_sample()
                     if self.poisons and not label:
                         self.poisons -= 1
@@ -71,7 +71,7 @@ class Feeder:
                     sent.append(
                         await producer.send(f"{self.name}-labels", msgpack.packb(label), partition=partition)
                     )
-                if self.draw.random() < 0.1:
+                if self.draw.random() < 1 / BURSTS_PER_SECOND:
                     self.unusable.append(b"\xc1torn %d" % self.number)
                     self.on_topic += 1
                     sent.append(
@@ -79,4 +79,4 @@ class Feeder:
                             f"{self.name}-in", self.unusable[-1], partition=self.draw.randrange(3)
                         )
                     )
-                await asyncio.gather(*sent, asyncio.sleep(0.1))
+                await asyncio.gather(*sent, asyncio.sleep(1 / BURSTS_PER_SECOND))

@@ -163,7 +163,7 @@ async def work(pipeline):
     await pipeline.run(stop)
 
 
-def main():
+def main(words=None):
     parser = argparse.ArgumentParser()
     parser.add_argument("name")
     parser.add_argument("brokers", nargs="?")
@@ -171,7 +171,7 @@ def main():
     parser.add_argument("--revision", type=int, default=0)
     parser.add_argument("--password-file")
     parser.add_argument("--size-limit", type=int)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     # Far more often than in production, so that faults fall inside commits and snapshots too.
