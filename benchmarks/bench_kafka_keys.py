@@ -1,20 +1,16 @@
-"""A worker's peak memory when every record has a key of its own, and under a backlog that compresses well."""
+"""A worker's peak memory when every record has a key of its own, and under a backlog that compresses well. Needs Linux."""
 
 import asyncio
 import os
-import re
 from pathlib import Path
 
 import msgpack
 from aiokafka import AIOKafkaProducer
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import backlog, flow_config, new_name, one_broker, watch, worker
-from tests.kafka.clients import admin_client
+from benchmarks.kafka_rig import backlog, delete_topics, flow_config, new_name, one_broker, watch, worker
 
 KEYS = int(os.environ.get("KEYS", "1000000"))
-# A step with next to no state leaves only what the engine and the connector spend on a key.
-STEP = os.environ.get("KEYS_STEP", "rbf")
 MODEL_MEGABYTES = 50
 LARGE_RECORDS, LARGE_BYTES = 1200, 900_000
 
@@ -24,17 +20,12 @@ async def peak(broker: str, source: str, records: int, flow: str = "") -> float:
     with flow_config(
         broker, source, name, "msgpack", inputs=2, flow=flow, sink=', fields = ["_id"]'
     ) as config:
-        text = config.read_text()
-        if flow and STEP == "trace":
-            text = re.sub(r'type = "rbf"\n.*\n.*', 'type = "tests.stream.trace:Trace"\nfield = "x0"', text)
-        config.write_text(f"model_megabytes = {MODEL_MEGABYTES}\n{text}")
+        config.write_text(f"model_megabytes = {MODEL_MEGABYTES}\n{config.read_text()}")
         async with worker(broker, name, "streamcell", "run", config) as process:
-            readings = await watch(broker, name, process, records)
-    async with admin_client([broker]) as admin:
-        await admin.delete_topics(
-            [topic for topic in await admin.list_topics() if topic.startswith((source, name))]
-        )
-    return max(reading.memory for reading in readings) / 1e6
+            await watch(broker, name, process, records, pause=1)
+            status = Path(f"/proc/{process.pid}/status").read_text()  # noqa: ASYNC240
+    await delete_topics(broker, source, name)
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 async def measure(broker: str) -> list[tuple[str, float]]:
@@ -49,7 +40,7 @@ async def measure(broker: str) -> list[tuple[str, float]]:
     return [
         (f"{LARGE_RECORDS:,} compressed records of {LARGE_BYTES / 1e6} MB, `rbf`", compressed),
         (
-            f"{KEYS:,} keys on two partitions, `{STEP}`",
+            f"{KEYS:,} keys on two partitions, `rbf`",
             await peak(broker, keyed, KEYS, f'key = "unit"\nmax_keys = {2 * KEYS}'),
         ),
     ]

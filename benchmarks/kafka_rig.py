@@ -20,7 +20,7 @@ from streamcell.connectors.codecs import Format, encode
 from streamcell.connectors.kafka.publish import publish
 from streamcell.connectors.kafka.settings import Kafka
 from tests.kafka.broker import Cluster
-from tests.kafka.clients import create_topic
+from tests.kafka.clients import admin_client, create_topic
 
 _PIECE = 20_000
 
@@ -133,14 +133,24 @@ async def program(broker: str, sink: str, *command: object) -> AsyncIterator[psu
         process.wait()
 
 
-async def watch(broker: str, sink: str, process: psutil.Process, count: int) -> list[Reading]:
+async def delete_topics(broker: str, *prefixes: str) -> None:
+    """Left in place, the results of earlier rounds push the input out of the page cache."""
+    async with admin_client([broker]) as admin:
+        await admin.delete_topics(
+            [topic for topic in await admin.list_topics() if topic.startswith(prefixes)]
+        )
+
+
+async def watch(
+    broker: str, sink: str, process: psutil.Process, count: int, pause: float = 0.02
+) -> list[Reading]:
     """Readings until the topic holds `count` records. Transaction markers, a few in 10,000, count among them."""
     partition, readings = TopicPartition(sink, 0), []
     async with AIOKafkaConsumer(bootstrap_servers=broker) as consumer:
         while not readings or readings[-1].records < count:
             if process.status() == psutil.STATUS_ZOMBIE:
                 raise RuntimeError("the worker ended early")
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(pause)
             records = (await consumer.end_offsets([partition]))[partition]
             cpu = sum(process.cpu_times()[:2])
             readings.append(Reading(records, time.perf_counter(), cpu, process.memory_info().rss))

@@ -4,11 +4,15 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from isal import isal_zlib
+
 from streamcell.stream.errors import StreamcellError
 
 _PAGE = 1000
+# Young models are mostly zeros, and may be a million. Large ones would shrink little for the time.
+_LARGEST_COMPRESSED = 2**16
 _SCHEMA = """
-CREATE TABLE spilled (key TEXT PRIMARY KEY, is_changed INTEGER, last_use INTEGER, data BLOB);
+CREATE TABLE spilled (key TEXT PRIMARY KEY, is_changed INTEGER, last_use INTEGER, is_compressed, data BLOB);
 CREATE INDEX changed ON spilled (key) WHERE is_changed;
 """
 
@@ -68,13 +72,17 @@ class Spill:
 
     def put(self, key: str, spilled: Spilled) -> None:
         """The key must not be here."""
-        self._run("INSERT INTO spilled VALUES (?, ?, ?, ?)", key, *spilled[1:], spilled.data)
+        is_compressed = len(spilled.data) <= _LARGEST_COMPRESSED
+        data = isal_zlib.compress(spilled.data, 1) if is_compressed else spilled.data
+        self._run("INSERT INTO spilled VALUES (?, ?, ?, ?, ?)", key, *spilled[1:], is_compressed, data)
         self.count += 1
         self.changed += spilled.is_changed
 
     def get(self, key: str | None) -> Spilled | None:
-        rows = self.count and self._run("SELECT data, is_changed, last_use FROM spilled WHERE key = ?", key)
-        return Spilled(*rows[0]) if rows else None
+        query = "SELECT is_compressed, data, is_changed, last_use FROM spilled WHERE key = ?"
+        for is_compressed, data, *notes in self._run(query, key) if self.count else ():
+            return Spilled(isal_zlib.decompress(data) if is_compressed else data, *notes)
+        return None
 
     def pop(self, key: str | None) -> Spilled | None:
         if spilled := self.get(key):

@@ -1,6 +1,7 @@
-"""What a long-running command settles before it imports anything heavy: its signals, collector and pools."""
+"""What a long-running command settles before it imports anything heavy: its signals, memory and pools."""
 
 import atexit
+import ctypes
 import gc
 import logging
 import os
@@ -21,6 +22,7 @@ log = logging.getLogger("streamcell")
 DEADLINE_SECONDS = 9.5
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _NO_SIGNAL = 0
+_M_ARENA_MAX = -8
 POOL_VARIABLES = [f"{library}_NUM_THREADS" for library in ("OPENBLAS", "MKL", "OMP", "NUMBA")]
 # Frequent collections over numba's heap would slow the start, the stream and its slowest records.
 _GC_THRESHOLDS = (50_000, 20, 100)
@@ -44,6 +46,9 @@ def tune_process() -> None:
     gc.set_threshold(*_GC_THRESHOLDS)
     # By default a background refit keeps the GIL for 5 ms each time that the event loop wants it back.
     sys.setswitchinterval(0.0003)
+    # glibc gives each thread a heap of its own, and each heap stays as large as it has ever been.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
     # These libraries size their pools by the host's cores, whatever a container's quota is.
     for variable in POOL_VARIABLES:
         os.environ.setdefault(variable, str(available_cpus()))
