@@ -1,4 +1,4 @@
-"""A worker's peak memory when every record has a key of its own, and under a backlog that compresses well. Needs Linux."""
+"""A worker's peak memory, as Linux counts it, with a key for each record and under a backlog that compresses well."""
 
 import asyncio
 import os

@@ -1,6 +1,7 @@
 """Throughput on one broker beside Quix Streams: the same JSON records, one partition, the same guarantee."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -9,12 +10,13 @@ import numpy as np
 import orjson
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import backlog, flow_config, new_name, one_broker, watch, worker
+from benchmarks.kafka_rig import backlog, delete_topics, flow_config, new_name, one_broker, watch, worker
+from streamcell.connectors.packed.loading import KERNELS
 from tests.kafka.clients import messages
 
 TRIVIAL_RECORDS = 1_000_000
 MODEL_RECORDS = 200_000
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 ONCE, AT_LEAST = "exactly-once", "at-least-once"
 
 
@@ -45,21 +47,15 @@ async def rmse(broker: str, topic: str) -> float:
 
 
 async def measure(broker: str) -> None:
+    KERNELS.load()  # so that they are in the cache
     source = await backlog(broker, TRIVIAL_RECORDS, "json")
 
     async def trivial(delivery: str) -> Rate:
         name = new_name()
-        return await rate(
-            broker,
-            name,
-            TRIVIAL_RECORDS,
-            "benchmarks.kafka_peers.trivial",
-            broker,
-            source,
-            name,
-            delivery,
-            "json",
-        )
+        command = ("benchmarks.kafka_peers.trivial", broker, source, name, delivery, "json")
+        found = await rate(broker, name, TRIVIAL_RECORDS, *command)
+        await delete_topics(broker, name)
+        return found
 
     async def quix(name: str, work: str, count: int) -> Rate:
         return await rate(
@@ -84,27 +80,26 @@ async def measure(broker: str) -> None:
         lambda: quix(their_topics.pop(), "model", MODEL_RECORDS),
     )
     rows = [
-        ("Trivial step, records per CPU-second", ours.per_cpu_second, theirs.per_cpu_second, "at least 3"),
-        ("Trivial step, records per second", ours.per_second, theirs.per_second, ""),
-        ("Model, records per CPU-second", our_model.per_cpu_second, their_model.per_cpu_second, "at least 4"),
-        ("Model, records per second", our_model.per_second, their_model.per_second, ""),
-        ("Model, RMSE", await rmse(broker, our_topic), await rmse(broker, their_topic), "under 1"),
+        ("Trivial step, records per CPU-second", ours.per_cpu_second, theirs.per_cpu_second),
+        ("Trivial step, records per second", ours.per_second, theirs.per_second),
+        ("Model, records per CPU-second", our_model.per_cpu_second, their_model.per_cpu_second),
+        ("Model, records per second", our_model.per_second, their_model.per_second),
+        ("Model, RMSE", await rmse(broker, our_topic), await rmse(broker, their_topic)),
     ]
     print_table(
         "Kafka, exactly once: `rbf` against Quix Streams with River's Hoeffding tree",
-        ["Measure", "streamcell", "Quix Streams", "Ratio", "Target"],
-        [(measure, own, peer, own / peer, target) for measure, own, peer, target in rows],
+        ["Measure", "streamcell", "Quix Streams", "Ratio"],
+        [(measure, own, peer, own / peer) for measure, own, peer in rows],
     )
     print_table(
         "The price of exactly once, in records per second",
-        ["Flow", ONCE, AT_LEAST, "Ratio", "Target"],
+        ["Flow", ONCE, AT_LEAST, "Ratio"],
         [
             (
                 flow,
                 once.per_second,
                 at_least.per_second,
                 once.per_second / at_least.per_second,
-                "at least 0.85",
             )
             for flow, once, at_least in (
                 ("Trivial", ours, ours_at_least),

@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import print_table
-from benchmarks.kafka_rig import backlog, new_name, one_broker, program, watch
+from benchmarks.kafka_rig import backlog, delete_topics, new_name, one_broker, program, watch
+from streamcell.connectors.packed.loading import KERNELS
 from tests.kafka.broker import classpath
 
 RECORDS = int(os.environ.get("RECORDS", 3_000_000))
@@ -19,11 +20,13 @@ async def warm_rate(broker: str, name: str, *command: object) -> float:
     """Records per CPU-second over the second half, by which the JVM has compiled its hot code."""
     async with program(broker, name, *command) as process:
         readings = await watch(broker, name, process, RECORDS)
+    await delete_topics(broker, name)
     first, last = next(reading for reading in readings if reading.records >= RECORDS / 2), readings[-1]
     return (last.records - first.records) / (last.cpu - first.cpu)
 
 
 async def measure(broker: str) -> None:
+    KERNELS.load()  # so that they are in the cache
     jars = classpath(_PEER / "pom.xml")
     sources = {form: await backlog(broker, RECORDS, form) for form in ("json", "msgpack")}
 
