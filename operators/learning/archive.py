@@ -49,10 +49,9 @@ def bin_weights(edges: NDArray[np.int64], dead_times: Floats, time_constants: Fl
     return weights
 
 
-def path_values(snapshots: Snapshots, edges: NDArray[np.int64], path: Path) -> Floats:
-    weights = bin_weights(edges, np.array([path.dead_time]), np.array([path.time_constant]))
-    values: Floats = snapshots[:, :, path.column] @ weights[:, 0]
-    return values
+def path_weights(edges: NDArray[np.int64], path: Path) -> NDArray[np.float32]:
+    weights = bin_weights(edges, np.array([path.dead_time]), np.array([path.time_constant]))[:, 0]
+    return np.where(weights > 1e-9, weights, 0).astype(np.float32)
 
 
 class Archive:
@@ -106,7 +105,7 @@ class Archive:
             if path in old:
                 points[:, place] = self.points[:, old.index(path)]
             elif count:
-                values = path_values(self.snapshots[:count], edges, path)
+                values = self.snapshots[:count, :, path.column] @ path_weights(edges, path)
                 is_known = np.isfinite(values)
                 points[:count, place] = np.where(
                     is_known, values, np.median(values[is_known]) if is_known.any() else 0

@@ -21,7 +21,7 @@ _DIFFUSE = 1e6
 class Whitening:
     def __init__(self, intervals: Floats, variance: float = 0.0, time_constant: float = 1.0) -> None:
         """`intervals` lie before each label, and are infinite where a stretch begins."""
-        self._intervals = intervals
+        self._intervals, self.model = intervals, (variance, time_constant)
         self._gains = _filter_gains(intervals, variance, time_constant)
         self.count = int(np.isfinite(intervals).sum())
         """How many labels say anything: the first of a stretch only finds its constant."""
