@@ -28,8 +28,8 @@ from streamcell.operators.fuzzy.firing import (
     strongest_of,
     to_table,
 )
-from streamcell.operators.jit import inner, lean
 from streamcell.operators.simd import aligned_zeros, fma, larger, least, smaller, sqrt, store, total
+from streamcell.stream.jit import inner, lean
 
 _STEEPEST = 1e5
 _FAINT = 0.02  # a shoulder less steep than this hardly counts

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import inlined
 from streamcell.operators.simd import (
     aligned_zeros,
     fade,
@@ -29,6 +28,7 @@ from streamcell.operators.simd import (
     store,
     total,
 )
+from streamcell.stream.jit import inlined
 
 Array = NDArray[Any]
 

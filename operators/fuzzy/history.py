@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streamcell.operators.jit import inner, lean
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.states import checked, require
+from streamcell.stream.jit import inner, lean
 
 ROW, LABEL, INPUTS = range(3)
 RECENT = 2048

@@ -12,9 +12,9 @@ import numpy as np
 
 from streamcell.operators.fuzzy.growth import with_ones
 from streamcell.operators.fuzzy.scaling import CEILING, FLOOR, FRAME_HEIGHT, GAIN, MEAN, find_frame
-from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.states import checked, require
+from streamcell.stream.jit import kernel
 
 _HIDDEN = 16
 _MOST_ROWS = 20_000  # that a network is trained on

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import lean
 from streamcell.operators.learning.checks import Ring
 from streamcell.operators.learning.dynamics import Path, rate_of
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Records, flat, from_flat, is_whole
 from streamcell.operators.learning.state import ENTRY
 from streamcell.operators.learning.states import checked, require
+from streamcell.stream.jit import lean
 
 Snapshots = NDArray[np.float32]
 """[label, bin, column]"""

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.learning.learner import (
     FROZEN,
     HOLE,
@@ -21,6 +20,7 @@ from streamcell.operators.learning.learner import (
     SPIKE,
 )
 from streamcell.operators.learning.records import Record, Records, record_type
+from streamcell.stream.jit import inlined, inner
 
 Ring = NDArray[np.float32]
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.learning.checks import Ring, past
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record, Records, record_type
+from streamcell.stream.jit import inlined, inner, lean
 
 SPEEDS = 6  # of the offset's smoothers
 PLANES = 3

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.learning import limits
 from streamcell.operators.learning import state as s
 from streamcell.operators.learning.dynamics import roll
@@ -11,6 +10,7 @@ from streamcell.operators.learning.learner import DEVIATION, Floats
 from streamcell.operators.learning.offset import trust_at
 from streamcell.operators.learning.serving import deviation_at, jump_of, label_age, steady_value
 from streamcell.operators.learning.state import Shared, Unit
+from streamcell.stream.jit import inlined, inner
 
 _STEP = 0.2  # standard deviations to each side, over which a gain is the slope
 

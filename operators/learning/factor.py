@@ -6,9 +6,9 @@ R is lower triangular. It lies in tiles of 8 x 8, each in C order, a row of tile
 
 import math
 
-from streamcell.operators.jit import lean
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.simd import fma, load_one, of_width, store, total
+from streamcell.stream.jit import lean
 
 WIDTH = 8  # lanes
 TILE = WIDTH * WIDTH

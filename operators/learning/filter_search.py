@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import lean
 from streamcell.operators.learning.archive import bin_edges, bin_weights
 from streamcell.operators.learning.dynamics import Path
 from streamcell.operators.learning.learner import Floats
+from streamcell.stream.jit import lean
 
 _LONGEST_DEAD_TIME = 0.75  # of the reach
 

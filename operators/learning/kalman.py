@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcell.operators.jit import inner
 from streamcell.operators.learning.factor import WIDTH, load, padded, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.simd import fma, store, total
+from streamcell.stream.jit import inner
 
 
 class FilterNoise(NamedTuple):

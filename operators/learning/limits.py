@@ -2,9 +2,9 @@
 
 import math
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record, Records, record_type
+from streamcell.stream.jit import inlined, inner
 
 # `mean` and `variance` are those of the labels less their unit's jump, which lie from `net_low` to `net_high`.
 # `at_lowest` and `at_highest` count the labels that equal those extremes. `floor` and `ceiling` are the user's.

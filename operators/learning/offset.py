@@ -12,10 +12,10 @@ import math
 
 import numpy as np
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.learning.dynamics import SPEEDS
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record, Records, record_type
+from streamcell.stream.jit import inlined, inner
 
 GAINS = (0.001, 0.03, 0.1, 0.25, 0.55, 1.0)
 

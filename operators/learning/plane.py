@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.learning.dynamics import PLANES
 from streamcell.operators.learning.factor import WIDTH, extend, inverse_diagonal, load, padded, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record, Records, record_type
 from streamcell.operators.simd import fma, store
+from streamcell.stream.jit import inlined, inner, lean
 
 # `unexplained` is the share of the variance that each plane leaves, and `noise` that variance itself.
 PLANE = record_type("equations", "next_solve", unexplained=PLANES, noise=PLANES)

@@ -10,11 +10,11 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import kernel
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning.learner import ROW, SERVED, Doubts, Effect, Floats
 from streamcell.operators.learning.setup import Setup
 from streamcell.stream.errors import InputError
+from streamcell.stream.jit import kernel
 from streamcell.stream.quality import BAD_INPUT, SUSPECT, WARMING_UP
 
 INPUTS = 2

@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.learning.factor import WIDTH, extend, load, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.simd import first, fma, larger, load_one, smaller, store, total
+from streamcell.stream.jit import inlined, inner, lean
 
 # The first row holds these.
 SEEN, NEXT_SOLVE, EXPLAINED = range(3)

@@ -13,7 +13,6 @@ Meanwhile the served value follows the likeliest hypothesis, from levels that ca
 import math
 from typing import Any
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import limits, offset
 from streamcell.operators.learning import state as s
@@ -24,6 +23,7 @@ from streamcell.operators.learning.records import Record
 from streamcell.operators.learning.serving import look, steady_candidates, unit_variance
 from streamcell.operators.learning.state import Shared, Unit
 from streamcell.operators.learning.surface import STEADY_VALUE, VARIANCE
+from streamcell.stream.jit import inlined, inner
 
 _FEWEST_TESTED = 5
 _MOST_ABSURD = 10  # labels in a row, after which the target has really changed its scale

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.learning import checks, limits, offset, transients
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import state as s
@@ -22,6 +21,7 @@ from streamcell.operators.learning.surface import (
     VARIANCE,
     estimate,
 )
+from streamcell.stream.jit import inlined, inner
 from streamcell.stream.quality import BAD_INPUT, EXTRAPOLATING, GOOD, SUSPECT, WARMING_UP
 
 

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import limits, offset, plane, transients
 from streamcell.operators.learning import state as s
@@ -15,6 +14,7 @@ from streamcell.operators.learning.screening import surface_error, take_back
 from streamcell.operators.learning.serving import look, mask, steady_candidates, unit_variance
 from streamcell.operators.learning.state import Shared, Unit
 from streamcell.operators.learning.surface import DRIFTING_PART, STEADY_VALUE, VARIANCE, teach
+from streamcell.stream.jit import inlined, inner
 
 _MISS_SPEED = 2  # of the level after which a surface is told what it missed
 

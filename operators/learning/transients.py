@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.learning import regression
 from streamcell.operators.learning.checks import TAP_STAGES
 from streamcell.operators.learning.dynamics import DRIFTING_PLANES
@@ -19,6 +18,7 @@ from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.offset import ON_PLANE, ON_SURFACE, STEADY
 from streamcell.operators.learning.records import Record, Records, record_type
 from streamcell.operators.simd import store
+from streamcell.stream.jit import inlined, inner
 
 # The candidates after the steady ones: the surface with its passing part, the planes, and three nested ARX.
 PASSING, DRIFTING, AUTOREGRESSIVE = STEADY, STEADY + 1, STEADY + 1 + DRIFTING_PLANES

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import Floats
+from streamcell.stream.jit import kernel
 
 # The process's variance over the noise's, and its time constant in intervals between labels.
 _MODELS = [(0.0, 1.0), *itertools.product((0.5, 3.0, 20.0, 200.0), (1.0, 4.0, 30.0)), (3000.0, 30.0)]

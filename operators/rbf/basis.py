@@ -19,10 +19,10 @@ node has noise. These numbers are one flat array, a basis: SCALARS of them, then
 
 from typing import Any
 
-from streamcell.operators.jit import inlined, lean
 from streamcell.operators.learning.factor import WIDTH, load, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.simd import absolute, first, fma, load_one, sqrt, store, total
+from streamcell.stream.jit import inlined, lean
 
 PROJECTIONS = 3
 

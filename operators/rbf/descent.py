@@ -6,12 +6,12 @@ weight and then of its Matern weight, each input's bend, and the projections, on
 
 import math
 
-from streamcell.operators.jit import inner, lean
 from streamcell.operators.learning.factor import WIDTH, load, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf import basis as b
 from streamcell.operators.rbf.likelihood import add_gradient
 from streamcell.operators.simd import fma, store, total
+from streamcell.stream.jit import inner, lean
 
 LOGS = b.FAST + 1
 _WEIGHTS = b.SMOOTHNESS + 1

@@ -8,7 +8,6 @@ labels less the trend, A the usual amplitude and n the region's nodes, the loss 
 
 import math
 
-from streamcell.operators.jit import inner
 from streamcell.operators.learning.factor import WIDTH, extend, inverse_row, load, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf.basis import (
@@ -37,6 +36,7 @@ from streamcell.operators.rbf.basis import (
     roots,
 )
 from streamcell.operators.simd import first, fma, sqrt, store, total
+from streamcell.stream.jit import inner
 
 # How many labels' worth of trust a region puts in the usual amplitude.
 CONFIDENCE = 6.0

@@ -9,7 +9,6 @@ Each region has a stretch of one heap: its weights, points, nodes and factor, in
 
 # mypy: warn-return-any=False
 
-from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.learning.factor import WIDTH, extend, load, solve, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.rbf.basis import (
@@ -26,6 +25,7 @@ from streamcell.operators.rbf.basis import (
 from streamcell.operators.rbf.likelihood import CONFIDENCE
 from streamcell.operators.rbf.tree import AXIS, CUT_WIDTH, LOWER, POSITION, UPPER
 from streamcell.operators.simd import larger, largest
+from streamcell.stream.jit import inlined, inner, lean
 
 # Row i of the tree describes region i as well as cut i. GENERATION says which of the two bases a region is
 # factored under. TOUCHED is the serial number of its newest node. ENERGY is z' K^-1 z. DOUBT and GAP are the

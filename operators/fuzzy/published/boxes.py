@@ -4,8 +4,8 @@ import numpy as np
 
 from streamcell.operators.fuzzy.firing import Array
 from streamcell.operators.fuzzy.published.layers import least_squares, misses_of
-from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import Floats
+from streamcell.stream.jit import kernel
 
 CUTTINGS = ("cshl", "arc")
 

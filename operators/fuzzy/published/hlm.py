@@ -13,9 +13,9 @@ from streamcell.operators.fuzzy.firing import FIRST, PLANE, WIDTH, Array, measur
 from streamcell.operators.fuzzy.published.boxes import cluster_planes, cut_boxes, fuse
 from streamcell.operators.fuzzy.published.layers import Network, find_ranges, to_unit
 from streamcell.operators.fuzzy.sentences import Condition, Rule, sentence
-from streamcell.operators.jit import lean
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.states import checked, require
+from streamcell.stream.jit import lean
 
 _PLANE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _GAMMAS = (4.0, 1.0, 2.0, 8.0, 16.0, 32.0)  # the search for the number of planes uses the first

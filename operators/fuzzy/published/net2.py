@@ -20,9 +20,9 @@ from streamcell.operators.fuzzy.published.layers import (
     to_unit,
 )
 from streamcell.operators.fuzzy.sentences import Rule, rounded, sentence
-from streamcell.operators.jit import lean
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.states import checked, require
+from streamcell.stream.jit import lean
 
 MEMBERSHIPS = ("gaussian", "triangle", "rectangle")
 _GAUSSIAN, _TRIANGLE, _RECTANGLE = range(3)

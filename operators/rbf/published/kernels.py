@@ -11,8 +11,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import kernel
 from streamcell.operators.learning.learner import Floats
+from streamcell.stream.jit import kernel
 
 KERNELS = ("gaussian", "inverse_multiquadric", "cauchy")
 GAUSSIAN, INVERSE_MULTIQUADRIC, CAUCHY = range(3)
