@@ -13,7 +13,7 @@ from streamcell import LocalRBF
 
 WITHOUT = {
     "Jumps": {"restless_runs": 0},
-    "Larger jumps where surprises are common": {"heavy_tails": 0},
+    "Upsets": {"upset_ranges": 0},
     "Dropping a lone surprise": {"common_surprises": 0},
     "The wandering offset as the least error": {"wander_share": 0},
     "Spike checks": {"spike_steps": 1e300},

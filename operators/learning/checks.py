@@ -31,8 +31,11 @@ _FEWEST_MOVES = 20  # before which nothing is known of how long an input rests
 _LARGEST_FLOAT32 = 3e38
 
 # What all units share about an input column. `effect` is how far it moves the value, in usual errors.
-# At 0 it does not matter, and its faults are bridged in silence.
-COLUMN = record_type("source", "depth", "is_change", "is_average", "is_indicator", "low", "high", "effect")
+# At 0 it does not matter, and its faults are bridged in silence. `surprises` is the share of recent labels that
+# surprised while it was unusually low, and while it was unusually high.
+COLUMN = record_type(
+    "source", "depth", "is_change", "is_average", "is_indicator", "low", "high", "effect", surprises=2
+)
 UNKNOWN_EFFECT = 50.0
 
 # One unit's knowledge of a column. `trusted` is its last value that passed, and `leaps` are the values since.

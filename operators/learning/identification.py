@@ -23,7 +23,7 @@ _MOST_TERMS, _MOST_PATHS_OF_INPUT, _MOST_ROUNDS = 26, 3, 3
 _LEAST_GAIN = 0.012  # of the squared error: less is not worth a term, however many labels show it
 _PAIRED_COLUMNS, _CURVED_COLUMNS = 24, 64  # up to which products and powers of unchosen inputs are tried
 _PAIRED_PATHS = 6  # of the chosen ones, which are multiplied with every input
-X = dict(f0=4, f1=3, col=2.0, size=2.0, cnt=1.0, gained=2, curve=5.0, rises=2)
+X = dict(f0=4, f1=3, col=2.0, size=2.0, cnt=1.0, gained=2, curve=5.0, rises=2, median=1)
 
 
 class Finding(NamedTuple):
@@ -235,6 +235,10 @@ class _Search:
         explained = np.append(found[:, 0], moments[0] ** 2 / (gram[0, 0] + 1e-8 * gram.trace() + 1e-30))
         costs = data.count * np.log(np.maximum(total - explained, 1e-6 * total + 1e-30))
         place = int(costs[:-1].argmin())
+        if X["median"]:
+            # Labels that keep step with an input's moves cannot tell some dead times apart. The middle one errs least.
+            ties = np.flatnonzero(costs[:-1] < costs[place] + X["median"])
+            place = int(ties[len(ties) // 2]) if ties[-1] - ties[0] < len(ties) else place
         likely, best = found[costs[:-1] < costs[place] + 5, 1], Path(path.column, int(found[place, 1]), found[place, 2].item())
         if costs[-1] < costs[place] + _filter_charge(best) * self._charge:
             best = Path(path.column)

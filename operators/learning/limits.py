@@ -75,19 +75,22 @@ def distance(labels: Record, channels: Records, point: Floats, error: float) -> 
         if ranges > 0.0:
             # Beyond the data a slope may be off by a third, and a curve may begin.
             effect = (channel.slopes[1] * (channel.high - channel.low)) ** 2
-            beyond += ranges * ranges * (0.1 * effect + labels.variance / len(channels) + error * error)
+            beyond += min(ranges, labels.count) ** 2 * (0.1 * effect + labels.variance / len(channels) + error * error)
             if ranges > farthest:
                 farthest, culprit = ranges, index
     return error * error * max(leverage - len(channels), 0.0) / labels.count + beyond, farthest, culprit
 
 
 @inlined
-def bound(labels: Record, jump: float, value: float, deviation: float, tuning: Record) -> tuple[float, bool]:
+def bound(labels: Record, jump: float, levels: Record, value: float, deviation: float, tuning: Record) -> tuple[float, bool]:
     """The value within its limits, and whether it lies, or would lie, well outside all labels."""
     span, youth = labels.highest - labels.lowest, 1.0 / labels.count
     reach = min(tuning.value_reach + 20.0 * youth, 1.0) * span
     low = min(labels.lowest, labels.net_low + jump) - reach
     high = max(labels.highest, labels.net_high + jump) + reach
+    if levels.last_row > -math.inf:  # In an upset the newest label may be one that still waits.
+        newest, step = levels.last_labels[0], abs(levels.last_labels[0] - levels.last_labels[1])
+        low, high = min(low, newest - step), max(high, newest + step)
     if labels.at_lowest >= _PILE and span > 0.0:
         low = labels.lowest
     if labels.at_highest >= _PILE and span > 0.0:

@@ -65,12 +65,17 @@ def follow(
         for index in range(len(filters)):
             smoothed = filters[index].smoothed
             smoothed[speed] += gain * (point[index] - smoothed[speed])
-    if is_newest:
+    note_newest(levels, label, error - levels.errors[0], row)
+
+
+@inlined
+def note_newest(levels: Record, label: float, error: float, row: float) -> None:
+    if row >= levels.last_row:
         is_first = levels.last_row == -math.inf
         for back in range(3, 0, -1):
             levels.last_labels[back] = label if is_first else levels.last_labels[back - 1]
         levels.last_errors[1] = levels.last_errors[0]
-        levels.last_labels[0], levels.last_errors[0], levels.last_row = label, error - levels.errors[0], row
+        levels.last_labels[0], levels.last_errors[0], levels.last_row = label, error, row
 
 
 @inlined

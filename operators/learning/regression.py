@@ -8,8 +8,6 @@ A regression is a flat array of rows, each with a place for every feature, one f
 
 import math
 
-import numpy as np
-
 from streamcell.operators.learning.factor import WIDTH, extend, load, spread
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.simd import first, fma, larger, load_one, smaller, store, total
@@ -120,23 +118,3 @@ def refit(
                 store(regression, (SLOPES + index) * width + at, load(slopes, at) * load(scales, at) * unit)
             index += 1
     regression[EXPLAINED] = min(explained, 1.0 - 1e-6)
-
-
-def begin(regression: Floats, features: Floats, targets: Floats) -> None:
-    """Give a new regression the moments of a table."""
-    table = np.column_stack([features, targets])
-    seen, width = table.shape
-    rows = regression[: size(width - 1)].reshape(MOMENTS + width, -1)[:, :width]
-    regression[SEEN], rows[MEAN] = seen, table.mean(axis=0)
-    table -= rows[MEAN]
-    rows[MOMENTS:] = table.T @ table / seen
-
-
-def relabel(regression: Floats, features: Floats, change: float, since: int, memory: float) -> None:
-    """Move by `change` the target that was observed with `features`, `since` labels ago."""
-    count, seen = len(features), max(regression[SEEN], 1.0)
-    rows = regression[: size(count)].reshape(MOMENTS + count + 1, -1)
-    weight = (1 - 1 / memory) ** min(since, max(seen - memory, 0)) / min(seen, memory)
-    rows[MOMENTS + count, :count] += weight * change * (features - rows[MEAN, :count])
-    rows[MEAN, count] += weight * change
-    regression[NEXT_SOLVE] = 0

@@ -1,9 +1,10 @@
 """Decides what a label means before anything learns it.
 
-A label near its prediction is learned at once. A surprise waits, in a run, while the next labels weigh three
+A label near its prediction is learned at once. A surprise waits, in a run, while the next labels weigh four
 hypotheses, as a sequential test for a change point does (Page, 1954; Adams and MacKay, 2007):
 
     wild   the next label is back at the prediction. The surprise is dropped, or cut to a plausible size.
+    upset  it came with an unusual input, which a laboratory's mistake has no reason to. It is learned as it is.
     jump   three labels err alike. The unit's offset takes the shift, and the surface never sees it.
     idle   three labels stand still, at a level or at inputs never seen, as in a shutdown. Nothing is learned.
 
@@ -20,7 +21,7 @@ from streamcell.operators.learning.checks import CONFIRMING_ROWS, weigh_rest
 from streamcell.operators.learning.dynamics import SPEEDS, point_at
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record
-from streamcell.operators.learning.serving import look, steady_candidates, unit_variance
+from streamcell.operators.learning.serving import is_stood_in, look, steady_candidates, unit_variance
 from streamcell.operators.learning.state import Shared, Unit
 from streamcell.operators.learning.surface import STEADY_VALUE, VARIANCE
 from streamcell.stream.jit import inlined, inner
@@ -36,7 +37,12 @@ def receive(
     """Queue a label, and decide those that can now be decided. Returns its outcome so far."""
     model, own = shared.model[0], unit.own[0]
     run, tuning, slot = own.run, model.tuning, int(own.run.waiting)
-    if not (abs(label) <= a.LARGEST_NUMBER and context[s.DOUBT] <= a.HOLE):
+    if not abs(label) <= a.LARGEST_NUMBER:
+        return a.IGNORED
+    if is_stood_in(context[s.DOUBT]) and not math.isnan(context[a.SERVED]) and _is_familiar(model, own, label):
+        missed = label - offset.combine(model.mix.steady_shares, context[s.CANDIDATE_VALUES :], offset.STEADY)
+        own.bias += tuning.bias_gain * (missed - own.bias)
+    if context[s.DOUBT] > a.HOLE:
         return a.IGNORED
     queued = unit.queue[slot]
     for column in range(len(queued)):
@@ -76,9 +82,13 @@ def receive(
             error
         )
         if slot == 1 and _is_familiar(model, own, run.labels[0]) and not run.is_far[0]:
-            model.screening.confirmed += 0.1 * ((error / before > 0.4) - model.screening.confirmed)
+            screening = model.screening
+            screening.followed_up += 1.0
+            rate = 1.0 / min(screening.followed_up + tuning.first_confirmed, 10.0)
+            screening.confirmed += rate * ((error / before > 0.4) - screening.confirmed)
     run.labels[slot], run.errors[slot], run.deviations[slot] = label, error, deviation
     run.spans[slot], run.is_far[slot] = span, is_far
+    run.is_upset[slot] = not is_far and _is_upset(shared, queued[s.POINT :], label, error, is_surprise)
     run.waiting, own.held, run.dispute = slot + 1.0, own.held + 1.0, 0.0
 
     is_unconfirmed = queued[s.DOUBT] > 0.0 and own.row - queued[a.ROW] < CONFIRMING_ROWS
@@ -125,6 +135,28 @@ def _test(
     return error, math.sqrt(usual * usual + added), noise, is_far
 
 
+@inner
+def _is_upset(shared: Shared, point: Floats, label: float, error: float, is_surprise: bool) -> bool:
+    """Notes whether labels surprise at the extremes of the inputs, too."""
+    labels, tuning, is_explained = shared.model[0].labels, shared.model[0].tuning, False
+    if labels.count < tuning.warm_labels:
+        return False
+    farthest, column, side = tuning.upset_spreads + 0.1 * math.log(len(shared.channels)), -1, 0
+    for index in range(len(shared.channels)):
+        channel = shared.channels[index]
+        z = (point[index] - channel.centre) * channel.per_spread
+        if abs(z) > farthest and not shared.columns[int(channel.column)].is_indicator:
+            farthest, column, side = abs(z), int(channel.column), int(z > 0.0)
+    if column >= 0:
+        surprises = shared.columns[column].surprises
+        is_explained = farthest > tuning.rare_spreads or surprises[side] > 0.1
+        surprises[side] += 0.25 * (is_surprise - surprises[side])
+    # After a spike in an input it is the prediction that is unusual. A zero is a plant or an analyser that is down.
+    distance = abs(label - labels.mean)
+    is_unusual = abs(label - error - labels.mean) < distance < tuning.upset_ranges * (labels.highest - labels.lowest)
+    return is_surprise and is_explained and is_unusual and label != 0.0
+
+
 @inlined
 def _is_absurd(model: Record, label: float) -> bool:
     labels = model.labels
@@ -146,6 +178,8 @@ def _release(model: Record, own: Record, count: int) -> None:
     """The first `count` waiting labels are no run."""
     run = own.run
     for slot in range(int(run.ready), count):
+        if run.is_upset[slot]:
+            continue
         error, deviation = run.errors[slot], run.deviations[slot]
         limit = max(model.tuning.clip * deviation, 0.05 * math.sqrt(model.labels.variance))
         if run.is_far[slot] or (abs(error) > limit and not _is_familiar(model, own, run.labels[slot])):
@@ -229,9 +263,9 @@ def _is_jump(model: Record, own: Record, first: int, end: int) -> bool:
     if abs(error + last_jump) < 0.4 * abs(last_jump):  # it undoes the last one
         return True
     is_level = error_range < 3.0 * own.run.deviations[first] + 0.3 * abs(error)
+    is_level &= not (own.run.is_upset[first] and own.run.is_upset[end - 1])
     echo = screening.slow_autocovariance / (screening.slow_variance + 1e-300)
     size = model.tuning.jump_size / (1.0 - min(max(1.4 * echo - 0.2, 0.0), 0.8))
-    size *= 1.0 + model.tuning.heavy_tails * max(screening.surprise_rate - 0.012, 0.0)
     is_large = error * error > size * size * screening.slow_variance or model.settings.is_fleet
     return bool(is_level and is_large and screening.runs < model.tuning.restless_runs)
 
@@ -254,18 +288,23 @@ def presume(shared: Shared, unit: Unit) -> None:
     """Let the levels follow the waiting labels, as far as they are likely to be borne out."""
     model, own = shared.model[0], unit.own[0]
     run, end = own.run, int(own.run.waiting)
-    own.saved, run.is_provisional = own.levels, 1.0
-    for state in unit.filters:
-        for speed in range(SPEEDS):
-            state.saved[speed] = state.smoothed[speed]
-    first = end
-    if not own.learned or run.is_far[end - 1]:
+    save_levels(unit)
+    first, run.is_provisional = end, 1.0
+    if not own.learned:
+        return
+    if run.is_far[end - 1]:
+        # It is the inputs that are in doubt, so the autoregression may still go on from the labels.
+        for slot in range(end):
+            if _is_familiar(model, own, run.labels[slot]):
+                offset.note_newest(own.levels, run.labels[slot], own.levels.last_errors[0], unit.queue[slot, a.ROW])
         return
     if end >= 2 and _is_run(run, end - 2, model.tuning):
         first = end - 2
         if _is_jump(model, own, first, end):
             _start_jump(unit, first, end)
-    elif model.screening.confirmed > 0.5 and _is_familiar(model, own, run.labels[end - 1]):
+    elif run.is_upset[end - 1] or (
+        model.screening.confirmed > 0.5 and _is_familiar(model, own, run.labels[end - 1])
+    ):
         first = end - 1
     for slot in range(first, end):
         queued, label = unit.queue[slot], run.labels[slot]
@@ -276,6 +315,14 @@ def presume(shared: Shared, unit: Unit) -> None:
 @inlined
 def surface_error(context: Floats, label: float, jump: float) -> float:
     return float(label - context[s.ESTIMATE + STEADY_VALUE] if context[s.ESTIMATE + VARIANCE] else jump)
+
+
+@inlined
+def save_levels(unit: Unit) -> None:
+    unit.own[0].saved = unit.own[0].levels
+    for state in unit.filters:
+        for speed in range(SPEEDS):
+            state.saved[speed] = state.smoothed[speed]
 
 
 @inlined

@@ -198,6 +198,12 @@ def deviation_at(model: Record, own: Record, shape: float, trust: float) -> floa
 
 
 @inlined
+def is_stood_in(doubt: float) -> bool:
+    """Whether an old value stands in for an input."""
+    return doubt in (a.FROZEN, a.OUT_OF_RANGE)
+
+
+@inlined
 def label_age(own: Record) -> float:
     return float(max(own.row - own.levels.last_row, 1.0))
 
@@ -235,13 +241,14 @@ def answer_row(
     value = _faded(mix, candidates, value, trust)
     bump = math.copysign(max(abs(own.bump) - own.bump_rate * elapsed, 0.0), own.bump)
     if is_real:
-        own.last_value, own.bump = value, bump
-    value += bump
+        own.last_value, own.bump, own.bias = value, bump, own.bias * is_stood_in(doubt)
+    bias = own.bias * is_stood_in(doubt)
+    value += bump + bias
 
     shape = limits.shape(model.calibration, found[VARIANCE], tuning)
     usual = deviation_at(model, own, shape, trust)
     added, farthest, far_channel = limits.distance(model.labels, shared.channels, point, usual)
-    served, is_outside = limits.bound(model.labels, jump_of(model, own), value, usual, tuning)
+    served, is_outside = limits.bound(model.labels, jump_of(model, own), own.levels, value, usual, tuning)
     is_far = farthest > tuning.input_margin + 5.0 / model.labels.count
     run, quality, reason, culprit = own.run, GOOD, a.NO_REASON, -1.0
     if doubt:
@@ -267,7 +274,7 @@ def answer_row(
     if model.labels.count >= tuning.warm_labels:
         answer[a.QUALITY], answer[a.REASON], answer[a.CULPRIT] = quality, reason, culprit
     answer[a.VALUE], answer[a.RULE] = served, found[STRONGEST_RULE]
-    answer[a.DEVIATION] = math.sqrt(usual * usual + added + bump * bump + 0.25 * run.dispute**2)
+    answer[a.DEVIATION] = math.sqrt(usual * usual + added + bump * bump + bias * bias + 0.25 * run.dispute**2)
     if is_exact:
         answer[a.OFFSET] = offset_of(shared, unit, found[DRIFTING_PART]) + (value - steady)
     context[a.SERVED], context[s.SERVED_DEVIATION], context[s.SHAPE] = served, answer[a.DEVIATION], shape

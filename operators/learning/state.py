@@ -37,7 +37,7 @@ SETTINGS = record_type(
 # `slow_variance` is that of a label about the lasting surface and a unit's `slow_level`.
 # `variance` is that of a label about the steady value, where the surface is as sure as usual. `first_variance` is
 # the same for a unit's first label. `runs` counts recent runs of surprises, and `confirmed` is the share of
-# surprises that the next label bore out.
+# surprises that the next label bore out, of `followed_up`.
 SCREENING = record_type(
     "tested",
     "variance",
@@ -49,6 +49,7 @@ SCREENING = record_type(
     "mean_jump",
     "runs",
     "confirmed",
+    "followed_up",
 )
 
 # `serial` counts all changes to the surface. The loop returns to its caller when
@@ -65,18 +66,19 @@ MODEL = record_type(
 RUN = record_type(
     "waiting", "ready", "is_provisional", "dispute", "absurd", "last_label",
     "idle", "idle_label", "idle_tolerance", "was_idle",
-    labels=QUEUE, errors=QUEUE, deviations=QUEUE, spans=QUEUE, is_far=QUEUE,
+    labels=QUEUE, errors=QUEUE, deviations=QUEUE, spans=QUEUE, is_far=QUEUE, is_upset=QUEUE,
 )  # fmt: skip
 NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 
 # In a fleet, `misfit` is the recent mean square of its errors, in usual ones.
 # `bump` is added to the value and falls by `bump_rate` in each unit of time. `last_value` is the last row's, without
 # it. Rows before `jump_row` were served before the last jump was known. The loop returns at row `pause_row`.
+# `bias` is what the labels say is missing while an input is frozen or out of range.
 UNIT = record_type(
     "number", "row", "first_row", "learned", "held", "recent", "segment", "jump_row", "previous_jump", "delay",
     "pause_row", "wants_refit", "version", "generation", "offset_base",
     "misfit", "slow_level", "slow_error", "has_taps",
-    "bump", "bump_rate", "last_value", "serial",
+    "bump", "bump_rate", "bias", "last_value", "serial",
     clock=CLOCK, run=RUN, levels=LEVELS, saved=LEVELS, taps=TAP_STAGES,
 )  # fmt: skip
 

@@ -10,7 +10,7 @@ from streamcell.operators.learning.checks import CONFIRMING_ROWS, past
 from streamcell.operators.learning.dynamics import SPEEDS
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record
-from streamcell.operators.learning.screening import surface_error, take_back
+from streamcell.operators.learning.screening import save_levels, surface_error, take_back
 from streamcell.operators.learning.serving import look, mask, steady_candidates, unit_variance
 from streamcell.operators.learning.state import Shared, Unit
 from streamcell.operators.learning.surface import DRIFTING_PART, STEADY_VALUE, VARIANCE, teach
@@ -29,7 +29,7 @@ def teach_first(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scr
     for slot in range(int(run.waiting)):
         run.labels[slot], run.errors[slot] = run.labels[slot + 1], run.errors[slot + 1]
         run.deviations[slot], run.spans[slot] = run.deviations[slot + 1], run.spans[slot + 1]
-        run.is_far[slot] = run.is_far[slot + 1]
+        run.is_far[slot], run.is_upset[slot] = run.is_far[slot + 1], run.is_upset[slot + 1]
         for column in range(unit.queue.shape[1]):
             unit.queue[slot, column] = unit.queue[slot + 1, column]
     return wants_attention
@@ -220,10 +220,7 @@ def recentre(shared: Shared, unit: Unit, surface: Any, scratch: Floats) -> None:
         return
     # The planes' levels do not depend on the surface, and more labels may stand behind them.
     is_partial = whole > count and own.generation == model.generation
-    own.saved = levels
-    for state in unit.filters:
-        for speed in range(SPEEDS):
-            state.saved[speed] = state.smoothed[speed]
+    save_levels(unit)
     levels.count, levels.last_row = 0.0, -math.inf
     if model.settings.is_fleet:
         levels.errors[0] = model.screening.mean_jump

@@ -123,6 +123,7 @@ def autoregressive_candidates(
     surface, last = candidates[PASSING], levels.last_labels[0]
     shifted, plane = candidates[ON_SURFACE + 5], candidates[ON_PLANE + 1]
     # A regression knows nothing of an upset larger than any before. It must stay near the plain guesses.
+    slack += abs(last - levels.last_labels[1])
     low, high = min(surface, last, shifted, plane) - slack, max(surface, last, shifted, plane) + slack
     changes = regression.estimate(moments, features, int(transients.sizes[2]))
     for index in range(3):

@@ -48,8 +48,16 @@ class Tuning:
     """What a jump counts for among those runs."""
     jump_size: float = 2.5
     """A jump is this many times the wandering of the offset; more as that wandering lasts from label to label."""
-    heavy_tails: float = 150.0
-    """And more by this factor on the share of surprises beyond what noise gives."""
+    upset_spreads: float = 2.3
+    rare_spreads: float = 4.5
+    """A surprise is an upset of the plant if an input is `rare_spreads` from its mean; or `upset_spreads` from it,
+    where labels have lately surprised."""
+    upset_ranges: float = 4.0
+    """An upset's label lies within this many ranges of the labels' mean."""
+    bias_gain: float = 0.7
+    """While an input has failed, the share of each label's error that the value takes."""
+    first_confirmed: float = 1.5
+    """Surprises' worth of belief that a surprise is wild."""
     settling_labels: float = 40.0
     """After a jump, its size is the mean of this many labels."""
 

@@ -20,13 +20,12 @@ from streamcell.operators.learning.states import checked, require
 # Counts of labels.
 _AUDITS = (2, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, math.inf)
 _FIRST_SEARCH, _FIRST_DENSE_SEARCH, _LONGEST_INTERVAL = 28, 96, 20_000
-_MOST_DENSE_LABELS = 400
+_MOST_DENSE_LABELS, _HUNTING_LABELS = 400, 150
 _FIRST_EFFECTS, _FIRST_FLEET_REFIT = 32, 64
 
-_FEW_COLUMNS, _FEW_DENSE_COLUMNS = (
-    12,
-    64,
-)  # up to which the surface keeps the inputs that the search passes over
+_POOR = 0.02  # of the labels' variance
+# Up to which the surface keeps the inputs that the search passes over.
+_FEW_COLUMNS, _FEW_DENSE_COLUMNS = 12, 64
 
 
 class Upkeep:
@@ -85,7 +84,7 @@ class Upkeep:
             self._ranges, chosen = found.dead_time_ranges, self._chosen(found, unit)
             self._note_ranges()
             # What two searches agree on can wait longer for the third.
-            due["search"] += 0 if chosen or core.is_dense else min(total // 3, _LONGEST_INTERVAL)
+            due["search"] += 0 if chosen or core.is_dense or self._is_hunting(unit) else min(total // 3, _LONGEST_INTERVAL)
             paths, self._ranges = chosen or paths, self._ranges if chosen else {}
         elif self._search and total >= self._search.due:
             self._search.due += 1
@@ -122,11 +121,21 @@ class Upkeep:
         self._due["audit"] = min(self._due["audit"], count)
         return True
 
+    def _is_prompt(self, unit: Unit) -> bool:
+        """Whether labels follow their rows so closely that the autoregression stands in for the dynamics."""
+        return bool(self._core.is_dense and unit.own[0]["delay"] <= self._core.kind.tuning.dense_rows)
+
+    def _is_hunting(self, unit: Unit) -> bool:
+        """While labels are few and much is unexplained, each of them may be the one that shows a dead time."""
+        model = self._core.model
+        is_poor = model["mix"]["squared_error"] > _POOR * model["labels"]["variance"]
+        return bool(self._total < _HUNTING_LABELS and is_poor and not self._is_prompt(unit))
+
     def _start_search(self, unit: Unit) -> None:
         core, total, count = self._core, self._total, int(self._core.model["archived"])
-        growth = 3 if core.is_dense else 0.3 if total < 300 else 0.7
+        growth = 0.12 if self._is_hunting(unit) else 3 if core.is_dense else 0.3 if total < 300 else 0.7
         self._due["search"] = total + min(int(growth * total), _LONGEST_INTERVAL)
-        if count < (fewest := _FIRST_DENSE_SEARCH if core.is_dense else _FIRST_SEARCH):
+        if count < (fewest := _FIRST_DENSE_SEARCH if self._is_prompt(unit) else _FIRST_SEARCH):
             self._due["search"] = total + fewest - count
             return
         if not core.setup.dynamics and core.paths == [Path(column) for column in range(core.n_columns)]:

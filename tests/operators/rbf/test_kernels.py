@@ -99,14 +99,3 @@ def test_the_likelihood_gradient_matches_differences(count, n_inputs):
         (problem.loss(point + step, 0)[0] - problem.loss(point - step, 0)[0]) / 2e-6 for step in steps
     ]
     np.testing.assert_allclose(problem.loss(point, 0)[1], differences, atol=1e-5, rtol=1e-5)
-
-
-@seeded
-@given(seeds)
-def test_a_corrected_regression_has_the_corrected_means_and_covariances(seed):
-    X, y = table(seed, 40, 5)
-    right, corrected = np.zeros((2, regression.size(5)))
-    regression.begin(right, X, y)
-    regression.begin(corrected, X, y + 3 * (np.arange(40) == 30))
-    regression.relabel(corrected, X[30], -3, 9, 1000)
-    np.testing.assert_allclose(*(each.reshape(-1, 8)[[1, -1], :5] for each in (right, corrected)), atol=1e-12)
