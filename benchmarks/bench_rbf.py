@@ -7,7 +7,16 @@ from scipy.interpolate import RBFInterpolator
 
 from benchmarks.harness import geometric_mean, print_table, read_table
 from benchmarks.rbf_baselines import random_nodes
-from benchmarks.rivals import RIVER, Floats, hold_last, lagged_table, recursive_least_squares, retrained_boosting, river_predictions, scored_rmse
+from benchmarks.rivals import (
+    RIVER,
+    Floats,
+    hold_last,
+    lagged_table,
+    recursive_least_squares,
+    retrained_boosting,
+    river_predictions,
+    scored_rmse,
+)
 from streamcell.operators.rbf.model import LocalRBF
 
 TABLES = [
@@ -23,10 +32,14 @@ def rival_errors(inputs: Floats, labels: Floats) -> dict[int, dict[str, float]]:
     for index, delay in enumerate(DELAYS):
         table = lagged_table(inputs, labels, delay)
         values = {rival: each[index] for rival, each in river.items()}
-        values |= {"hold-last": hold_last(labels, delay), "LightGBM": retrained_boosting(table, labels, delay)}
+        values |= {
+            "hold-last": hold_last(labels, delay),
+            "LightGBM": retrained_boosting(table, labels, delay),
+        }
         errors[delay] = {rival: scored_rmse(each, labels) for rival, each in values.items()}
         errors[delay]["recursive least squares"] = min(
-            scored_rmse(recursive_least_squares(table, labels, delay, kept), labels) for kept in (1, 0.999, 0.995)
+            scored_rmse(recursive_least_squares(table, labels, delay, kept), labels)
+            for kept in (1, 0.999, 0.995)
         )
     return errors
 

@@ -52,7 +52,9 @@ def add_extras(
         )
     steady = steady_value(shared, unit, surface, point, age, scratch)
     if settings.steady_at:
-        answer[int(settings.steady_at)] = limits.bound(model.labels, jump, unit.own[0].levels, steady, 0.0, model.tuning)[0]
+        answer[int(settings.steady_at)] = limits.bound(
+            model.labels, jump, unit.own[0].levels, steady, 0.0, model.tuning
+        )[0]
     for source in range(int(settings.inputs) if settings.gains_at else 0):
         answer[int(settings.gains_at) + source] = gain(shared, unit, surface, source, point, age, scratch)
     # One input after another goes to its mean, so that the contributions add up.

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamcell.operators.learning.dynamics import Path
 from streamcell.operators.learning.filter_search import best_filters
@@ -23,7 +24,20 @@ _MOST_TERMS, _MOST_PATHS_OF_INPUT, _MOST_ROUNDS = 26, 3, 3
 _LEAST_GAIN = 0.012  # of the squared error: less is not worth a term, however many labels show it
 _PAIRED_COLUMNS, _CURVED_COLUMNS = 24, 64  # up to which products and powers of unchosen inputs are tried
 _PAIRED_PATHS = 6  # of the chosen ones, which are multiplied with every input
-X = dict(f0=4, f1=3, col=2.0, size=2.0, cnt=1.0, gained=2, curve=5.0, rises=2, median=1)
+X = {
+    "f0": 4,
+    "f1": 3,
+    "col": 2.0,
+    "size": 2.0,
+    "cnt": 1.0,
+    "gained": 2,
+    "curve": 5.0,
+    "rises": 2,
+    "median": 1,
+    "aside": 1,
+    "poor": 0.3,
+    "seen": 0.3,
+}
 
 
 class Finding(NamedTuple):
@@ -35,7 +49,11 @@ class Finding(NamedTuple):
 
 def identify(job: Job) -> Finding:
     """The channels in use, less those that the labels do not need, or clearly better ones."""
-    search, current = _Search(job), [Path(int(c), int(d), t) for c, d, t in job["paths"].tolist() if c >= 0]
+    is_set_aside = job["is_set_aside"] > 0
+    search, current = (
+        _Search(job, ~is_set_aside),
+        [Path(int(c), int(d), t) for c, d, t in job["paths"].tolist() if c >= 0],
+    )
     terms: list[Term] = [(path,) for path in current if not path.is_plain]
     if job["is_cursory"]:
         # One step shows whether a search could gain enough.
@@ -51,7 +69,15 @@ def identify(job: Job) -> Finding:
     gained = search.cost(kept) - search.cost(terms)
     if search.squares(terms) > (1 - job["least_improvement"]) * search.squares(kept) or gained < X["gained"]:
         terms = kept
-    paths, data = _paths(terms), search.data
+    data = search.data
+    if is_set_aside.sum() >= X["aside"] and search.squares(terms) > X["poor"] * data.total:
+        # Labels that seemed wild may be the very upsets that show the dynamics.
+        wider = _Search(job, np.ones(len(is_set_aside), bool))
+        wider.choose_noise(terms)
+        others = wider.improved(terms)
+        if others and np.median(wider.data.foreseen(others, is_set_aside)) > X["seen"]:
+            return Finding(_paths(others), {}, wider.squares(others) / wider.squares(kept))
+    paths = _paths(terms)
     if not paths or (all(path.is_plain for path in paths) and data.ridge_cost() < search.cost(terms)):
         # Many inputs each do a little, or none is known to do anything.
         paths = [Path(column) for column in range(data.n_columns)][: job["most_paths"]]
@@ -65,12 +91,16 @@ def _paths(terms: list[Term]) -> list[Path]:
 
 def _filter_charge(path: Path) -> float:
     """Minus twice the logarithm of its prior. A dead time that is long beside its lag is one of very many."""
-    return 0.0 if path.is_plain else X["f0"] + X["f1"] * math.log1p(path.dead_time / (3 + path.time_constant / 2))
+    return (
+        0.0
+        if path.is_plain
+        else X["f0"] + X["f1"] * math.log1p(path.dead_time / (3 + path.time_constant / 2))
+    )
 
 
 class _Search:
-    def __init__(self, job: Job) -> None:
-        self.data = Regression(job)
+    def __init__(self, job: Job, is_taken: NDArray[np.bool_]) -> None:
+        self.data = Regression(job, is_taken)
         self._may_lag, self._is_stated = job["may_lag"] > 0, job["is_stated"] > 0
         self._most_paths, self._charge = job["most_paths"], job["term_charge"]
         self._finds_products = job["finds_products"]
@@ -103,9 +133,13 @@ class _Search:
         if size + 4 > count:
             return math.inf
         charge = X["col"] * math.log(self.data.n_columns) * len({path.column for path in paths})
-        charge += sum(map(_filter_charge, paths)) + size * max(X["cnt"] * math.log(count), _LEAST_GAIN * count)
+        charge += sum(map(_filter_charge, paths)) + size * max(
+            X["cnt"] * math.log(count), _LEAST_GAIN * count
+        )
         charge += X["curve"] * sum(len(term) > 1 for term in terms)
-        return count * math.log(self.squares(terms)) + self._charge * charge * (1 + X["size"] * size / (count - size))
+        return count * math.log(self.squares(terms)) + self._charge * charge * (
+            1 + X["size"] * size / (count - size)
+        )
 
     # The moves
 
@@ -135,7 +169,9 @@ class _Search:
         curves = self.data.curves(free, len(free) * (len(free) <= _PAIRED_COLUMNS), len(free))
         start = [term for term in terms if set(term) <= set(paths)]
         return self._pruned(
-            self._grown(start, lambda own: self.with_best(own, lines), lambda own: self.with_best(own, curves))
+            self._grown(
+                start, lambda own: self.with_best(own, lines), lambda own: self.with_best(own, curves)
+            )
         )
 
     def _grown(self, terms: list[Term], with_line: Move, with_curve: Move) -> list[Term]:
@@ -239,7 +275,10 @@ class _Search:
             # Labels that keep step with an input's moves cannot tell some dead times apart. The middle one errs least.
             ties = np.flatnonzero(costs[:-1] < costs[place] + X["median"])
             place = int(ties[len(ties) // 2]) if ties[-1] - ties[0] < len(ties) else place
-        likely, best = found[costs[:-1] < costs[place] + 5, 1], Path(path.column, int(found[place, 1]), found[place, 2].item())
+        likely, best = (
+            found[costs[:-1] < costs[place] + 5, 1],
+            Path(path.column, int(found[place, 1]), found[place, 2].item()),
+        )
         if costs[-1] < costs[place] + _filter_charge(best) * self._charge:
             best = Path(path.column)
         return best, float(likely.min()), float(likely.max())

@@ -335,7 +335,8 @@ class LayeredLearner:
             old - seen["mean"]
         )
         entries = core.archive.entries[: int(core.model["archived"])]
-        is_entry, is_recent = entries["tick"] == tick, self.unit.recent[:, s.RECENT_TICK] == tick
+        is_entry = (entries["tick"] == tick) & (entries["is_set_aside"] == 0)
+        is_recent = self.unit.recent[:, s.RECENT_TICK] == tick
         # It may have been cut to a plausible size before it was learned.
         old = entries["label"][is_entry][-1] if is_entry.any() else old
         if not seen["lowest"] - margin <= new <= seen["highest"] + margin:

@@ -75,14 +75,18 @@ def distance(labels: Record, channels: Records, point: Floats, error: float) -> 
         if ranges > 0.0:
             # Beyond the data a slope may be off by a third, and a curve may begin.
             effect = (channel.slopes[1] * (channel.high - channel.low)) ** 2
-            beyond += min(ranges, labels.count) ** 2 * (0.1 * effect + labels.variance / len(channels) + error * error)
+            beyond += min(ranges, labels.count) ** 2 * (
+                0.1 * effect + labels.variance / len(channels) + error * error
+            )
             if ranges > farthest:
                 farthest, culprit = ranges, index
     return error * error * max(leverage - len(channels), 0.0) / labels.count + beyond, farthest, culprit
 
 
 @inlined
-def bound(labels: Record, jump: float, levels: Record, value: float, deviation: float, tuning: Record) -> tuple[float, bool]:
+def bound(
+    labels: Record, jump: float, levels: Record, value: float, deviation: float, tuning: Record
+) -> tuple[float, bool]:
     """The value within its limits, and whether it lies, or would lie, well outside all labels."""
     span, youth = labels.highest - labels.lowest, 1.0 / labels.count
     reach = min(tuning.value_reach + 20.0 * youth, 1.0) * span

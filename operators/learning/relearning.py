@@ -16,6 +16,8 @@ from streamcell.operators.learning.state import Unit
 from streamcell.operators.learning.surface import Errors, Pace
 from streamcell.operators.learning.unit import new_unit
 
+_LABELS_OF_OLD_MOMENTS = 30
+
 
 def recentre(core: Core, unit: Unit) -> None:
     call = NO_ROWS, NO_ROWS, NO_ROWS, NO_TIMES, NO_DOUBTS, NO_AHEAD, NO_ROWS, NO_ROWS
@@ -81,7 +83,9 @@ def replay(core: Core, paths: list[Path]) -> Unit:
         # It took no part in the replay, so it keeps its share; but it has learned the errors of another surface.
         mix["steady_shares"], mix["scored"] = model["mix"]["steady_shares"], min(mix["scored"], 100)
         model["mix"] = mix
-        moments[regression.SEEN], moments[regression.NEXT_SOLVE] = min(moments[regression.SEEN], 30), 0
+        # The more of those errors it explained, the less it leaned on that surface.
+        worth = _LABELS_OF_OLD_MOMENTS / (1 - moments[regression.EXPLAINED])
+        moments[regression.SEEN], moments[regression.NEXT_SOLVE] = min(moments[regression.SEEN], worth), 0
     return unit
 
 

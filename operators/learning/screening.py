@@ -39,7 +39,11 @@ def receive(
     run, tuning, slot = own.run, model.tuning, int(own.run.waiting)
     if not abs(label) <= a.LARGEST_NUMBER:
         return a.IGNORED
-    if is_stood_in(context[s.DOUBT]) and not math.isnan(context[a.SERVED]) and _is_familiar(model, own, label):
+    if (
+        is_stood_in(context[s.DOUBT])
+        and not math.isnan(context[a.SERVED])
+        and _is_familiar(model, own, label)
+    ):
         missed = label - offset.combine(model.mix.steady_shares, context[s.CANDIDATE_VALUES :], offset.STEADY)
         own.bias += tuning.bias_gain * (missed - own.bias)
     if context[s.DOUBT] > a.HOLE:
@@ -87,7 +91,7 @@ def receive(
             rate = 1.0 / min(screening.followed_up + tuning.first_confirmed, 10.0)
             screening.confirmed += rate * ((error / before > 0.4) - screening.confirmed)
     run.labels[slot], run.errors[slot], run.deviations[slot] = label, error, deviation
-    run.spans[slot], run.is_far[slot] = span, is_far
+    run.spans[slot], run.is_far[slot], run.set_aside[slot] = span, is_far, 0.0
     run.is_upset[slot] = not is_far and _is_upset(shared, queued[s.POINT :], label, error, is_surprise)
     run.waiting, own.held, run.dispute = slot + 1.0, own.held + 1.0, 0.0
 
@@ -151,10 +155,18 @@ def _is_upset(shared: Shared, point: Floats, label: float, error: float, is_surp
         surprises = shared.columns[column].surprises
         is_explained = farthest > tuning.rare_spreads or surprises[side] > 0.1
         surprises[side] += 0.25 * (is_surprise - surprises[side])
-    # After a spike in an input it is the prediction that is unusual. A zero is a plant or an analyser that is down.
-    distance = abs(label - labels.mean)
-    is_unusual = abs(label - error - labels.mean) < distance < tuning.upset_ranges * (labels.highest - labels.lowest)
-    return is_surprise and is_explained and is_unusual and label != 0.0
+    # After a spike in an input it is the prediction that is unusual.
+    is_unusual = abs(label - error - labels.mean) < abs(label - labels.mean)
+    return is_surprise and is_explained and is_unusual and _may_be_upset(shared.model[0], label)
+
+
+@inlined
+def _may_be_upset(model: Record, label: float) -> bool:
+    """A zero is a plant or an analyser that is down."""
+    labels = model.labels
+    return bool(
+        label and abs(label - labels.mean) < model.tuning.upset_ranges * (labels.highest - labels.lowest)
+    )
 
 
 @inlined
@@ -181,6 +193,7 @@ def _release(model: Record, own: Record, count: int) -> None:
         if run.is_upset[slot]:
             continue
         error, deviation = run.errors[slot], run.deviations[slot]
+        label = run.labels[slot]
         limit = max(model.tuning.clip * deviation, 0.05 * math.sqrt(model.labels.variance))
         if run.is_far[slot] or (abs(error) > limit and not _is_familiar(model, own, run.labels[slot])):
             run.labels[slot] = math.nan
@@ -189,10 +202,12 @@ def _release(model: Record, own: Record, count: int) -> None:
             model.screening.surprise_rate += 1.0 / min(model.screening.tested + 100.0, 1000.0)
         elif abs(error) > limit and model.labels.variance > 0.0:
             # A prediction may lie beyond a bound of the plant, and must not draw the label there.
-            label, seen = run.labels[slot], model.labels
+            seen = model.labels
             cut = label + math.copysign(limit, error) - error
             run.labels[slot] = min(max(cut, min(label, seen.lowest)), max(label, seen.highest))
             run.errors[slot] = error + run.labels[slot] - label
+        if math.isnan(run.labels[slot]) and not (run.is_far[slot] or model.settings.is_fleet):
+            run.set_aside[slot] = label if _may_be_upset(model, label) else 0.0
     run.ready = count
 
 
@@ -296,20 +311,30 @@ def presume(shared: Shared, unit: Unit) -> None:
         # It is the inputs that are in doubt, so the autoregression may still go on from the labels.
         for slot in range(end):
             if _is_familiar(model, own, run.labels[slot]):
-                offset.note_newest(own.levels, run.labels[slot], own.levels.last_errors[0], unit.queue[slot, a.ROW])
+                offset.note_newest(
+                    own.levels, run.labels[slot], own.levels.last_errors[0], unit.queue[slot, a.ROW]
+                )
         return
     if end >= 2 and _is_run(run, end - 2, model.tuning):
         first = end - 2
         if _is_jump(model, own, first, end):
             _start_jump(unit, first, end)
     elif run.is_upset[end - 1] or (
-        model.screening.confirmed > 0.5 and _is_familiar(model, own, run.labels[end - 1])
+        _chance_to_last(model) > 0.5 and _is_familiar(model, own, run.labels[end - 1])
     ):
         first = end - 1
     for slot in range(first, end):
         queued, label = unit.queue[slot], run.labels[slot]
         error = surface_error(queued, label, own.levels.errors[0])
         offset.follow(own.levels, unit.filters, queued[s.POINT :], label, error, queued[a.ROW], 0.0)
+
+
+@inlined
+def _chance_to_last(model: Record) -> float:
+    """That the next label bears out a surprise. Until some have shown it, ordinary errors are the guide."""
+    echo = model.calibration.lag1_autocovariance / (model.calibration.error_variance + 1e-300)
+    unknown = model.tuning.first_confirmed / (model.screening.followed_up + model.tuning.first_confirmed)
+    return float(model.screening.confirmed + unknown * min(max(echo, 0.0), 1.0) ** 4)
 
 
 @inlined

@@ -66,7 +66,7 @@ MODEL = record_type(
 RUN = record_type(
     "waiting", "ready", "is_provisional", "dispute", "absurd", "last_label",
     "idle", "idle_label", "idle_tolerance", "was_idle",
-    labels=QUEUE, errors=QUEUE, deviations=QUEUE, spans=QUEUE, is_far=QUEUE, is_upset=QUEUE,
+    labels=QUEUE, errors=QUEUE, deviations=QUEUE, spans=QUEUE, is_far=QUEUE, is_upset=QUEUE, set_aside=QUEUE,
 )  # fmt: skip
 NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 
@@ -83,7 +83,10 @@ UNIT = record_type(
 )  # fmt: skip
 
 # A label in the archive. It arrived at its unit's row `arrival`, when that had `count` labels since its last jump.
-ENTRY = record_type("unit", "segment", "row", "tick", "arrival", "span", "label", "jump", "count")
+# One that `is_set_aside` was dropped as wild, and is kept in case other dynamics explain it.
+ENTRY = record_type(
+    "unit", "segment", "row", "tick", "arrival", "span", "label", "jump", "count", "is_set_aside"
+)
 
 
 class Shared(NamedTuple):

@@ -25,11 +25,14 @@ def teach_first(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scr
     run, wants_attention = unit.own[0].run, False
     if not math.isnan(run.labels[0]) and _is_confirmed(shared, unit, unit.queue[0]):
         wants_attention = _learn(shared, unit, surface, is_archived, scratch)
+    elif run.set_aside[0] and is_archived:
+        _archive(shared, unit, run.set_aside[0], 0.0, 0.0, True)
     run.waiting, run.ready = run.waiting - 1.0, run.ready - 1.0
     for slot in range(int(run.waiting)):
         run.labels[slot], run.errors[slot] = run.labels[slot + 1], run.errors[slot + 1]
         run.deviations[slot], run.spans[slot] = run.deviations[slot + 1], run.spans[slot + 1]
         run.is_far[slot], run.is_upset[slot] = run.is_far[slot + 1], run.is_upset[slot + 1]
+        run.set_aside[slot] = run.set_aside[slot + 1]
         for column in range(unit.queue.shape[1]):
             unit.queue[slot, column] = unit.queue[slot + 1, column]
     return wants_attention
@@ -96,7 +99,9 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
         model.screening.mean_jump += (jump - model.screening.mean_jump) / min(model.labels.count, 200.0)
     model.screening.runs *= 1.0 - 1.0 / tuning.run_memory
     own.learned, own.held, own.offset_base = own.learned + 1.0, own.held - 1.0, found[DRIFTING_PART]
-    _remember(shared, unit, label, before, count, is_archived)
+    _remember(shared, unit, label)
+    if is_archived:
+        _archive(shared, unit, label, before, count, False)
 
     calibration, novelty = model.calibration, math.inf
     if found[VARIANCE]:
@@ -178,10 +183,9 @@ def _score(shared: Shared, context: Floats, label: float, work: Floats) -> None:
 
 
 @inlined
-def _remember(shared: Shared, unit: Unit, label: float, jump: float, count: float, is_archived: bool) -> None:
-    """Among the unit's recent labels, and in the archive. `jump` and `count` are as they were before it."""
-    model, own, context = shared.model[0], unit.own[0], unit.queue[0]
-    recent, slot = unit.recent[int(own.recent) % s.RECENT], int(model.archived)
+def _remember(shared: Shared, unit: Unit, label: float) -> None:
+    own, context = unit.own[0], unit.queue[0]
+    recent = unit.recent[int(own.recent) % s.RECENT]
     recent[s.RECENT_ROW], recent[s.RECENT_TICK], recent[s.RECENT_LABEL] = (
         context[a.ROW],
         context[s.TICK],
@@ -190,8 +194,14 @@ def _remember(shared: Shared, unit: Unit, label: float, jump: float, count: floa
     own.recent += 1.0
     for index in range(len(shared.channels)):
         recent[s.RECENT_POINT + index] = context[s.POINT + index]
+
+
+@inner
+def _archive(shared: Shared, unit: Unit, label: float, jump: float, count: float, is_set_aside: bool) -> None:
+    """`jump` and `count` are as they were before the label."""
+    model, own, context, slot = shared.model[0], unit.own[0], unit.queue[0], int(shared.model[0].archived)
     is_due = slot == 0 or abs(context[s.TICK] - shared.entries[slot - 1].tick) >= model.stride
-    if is_archived and is_due and slot < len(shared.entries):
+    if is_due and slot < len(shared.entries):
         entry, model.archived = shared.entries[slot], slot + 1.0
         entry.unit, entry.segment, entry.row, entry.tick = (
             own.number,
@@ -200,7 +210,7 @@ def _remember(shared: Shared, unit: Unit, label: float, jump: float, count: floa
             context[s.TICK],
         )
         entry.arrival, entry.span, entry.label = own.row, own.run.spans[0], label
-        entry.jump, entry.count = jump, count
+        entry.jump, entry.count, entry.is_set_aside = jump, count, is_set_aside
         for index in range(len(shared.channels)):
             shared.points[slot, index] = context[s.POINT + index]
         # Its history must be copied before the ring loses it, and before another unit has the model.

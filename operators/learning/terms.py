@@ -45,12 +45,20 @@ class Candidates(NamedTuple):
 
 
 class Regression:
-    def __init__(self, job: Job) -> None:
-        self.snapshots, self.n_columns = _standardised(job["snapshots"]), job["snapshots"].shape[2]
-        self._labels = (job["labels"] - job["labels"].mean()) / (float(job["labels"].std()) or 1.0)
+    def __init__(self, job: Job, is_taken: NDArray[np.bool_]) -> None:
+        labels, rows = job["labels"][is_taken], job["rows"][is_taken]
+        self.snapshots, self.n_columns = _standardised(job["snapshots"][is_taken]), job["snapshots"].shape[2]
+        self._labels = (labels - labels.mean()) / (float(labels.std()) or 1.0)
+        intervals, is_first = (
+            np.abs(np.diff(rows, prepend=0)),
+            np.diff(job["stretches"][is_taken], prepend=-1) != 0,
+        )
+        intervals = np.where(
+            is_first, math.inf, intervals / np.median(np.append(intervals[~is_first], 1)).clip(1)
+        )
         self.reach = job["reach"]
         self.edges, self.grid = bin_edges(self.reach, self.n_columns), coarse_grid(self.reach, self.n_columns)
-        self.whiten = Whitening(job["intervals"])
+        self.whiten = Whitening(intervals)
         self.count = self.whiten.count
         self._channels: dict[Path, Floats] = {}
         self._white: dict[Term, Floats] = {}
@@ -115,13 +123,19 @@ class Regression:
     def filter_gains(self, terms: list[Term]) -> Floats:
         """[column, filter of the grid]: how much each would lower the squared error."""
         fit = self.fit(terms)
-        products = np.vstack([fit.basis, fit.residual], dtype=np.float32) @ self.bins.reshape(len(self.bins), -1)
-        products = (products.reshape(-1, self.bins.shape[2]) @ self.grid.weights).reshape(-1, *self._norms.shape)
+        products = np.vstack([fit.basis, fit.residual], dtype=np.float32) @ self.bins.reshape(
+            len(self.bins), -1
+        )
+        products = (products.reshape(-1, self.bins.shape[2]) @ self.grid.weights).reshape(
+            -1, *self._norms.shape
+        )
         return _gains(products, self._norms)
 
     def gains(self, terms: list[Term], candidates: Candidates) -> Floats:
         fit = self.fit(terms)
-        return _gains(np.vstack([fit.basis, fit.residual], dtype=np.float32) @ candidates.white, candidates.norms)
+        return _gains(
+            np.vstack([fit.basis, fit.residual], dtype=np.float32) @ candidates.white, candidates.norms
+        )
 
     def lines(self, paths: list[Path]) -> Candidates:
         return self._candidates(paths, np.arange(len(paths))[None], self._table(paths, self.channel).T)
@@ -131,7 +145,9 @@ class Regression:
         factors = _curve_factors(len(paths), paired, partners)
         values = np.ones((len(paths) + 1, len(self._labels)), np.float32)
         values[:-1] = self._table(paths, self.channel).clip(-_CLIP, _CLIP)
-        return self._candidates(paths, factors, (values[factors[0]] * values[factors[1]] * values[factors[2]]).T)
+        return self._candidates(
+            paths, factors, (values[factors[0]] * values[factors[1]] * values[factors[2]]).T
+        )
 
     def lagged_squares(self, columns: list[int]) -> Candidates:
         # A quick input shows only at its very dead time, so few inputs get every filter.
@@ -145,6 +161,14 @@ class Regression:
     def _candidates(self, paths: list[Path], factors: NDArray[np.intp], values: NDArray[Any]) -> Candidates:
         white = self.whiten(values)
         return Candidates(paths, factors, white, _squares(white))
+
+    def foreseen(self, terms: list[Term], is_hidden: NDArray[np.bool_]) -> Floats:
+        """For each hidden label, the share of its distance from the others that a fit to those predicts."""
+        table = np.column_stack([self._table(terms, self.product).T, self._labels])
+        table -= table[~is_hidden].mean(axis=0)
+        weights = np.linalg.lstsq(table[~is_hidden, :-1], table[~is_hidden, -1], rcond=1e-4)[0]
+        shares: Floats = table[is_hidden, :-1] @ weights / (table[is_hidden, -1] + 1e-30)
+        return shares
 
     def ridge_cost(self) -> float:
         """Minus twice the logarithm of the evidence for all plain inputs under a common prior."""
@@ -164,7 +188,9 @@ def _curve_factors(count: int, paired: int, partners: int) -> NDArray[np.intp]:
 @functools.lru_cache(maxsize=16)
 def _lagged_paths(reach: int, n_columns: int, columns: tuple[int, ...], stride: int) -> list[Path]:
     grid = coarse_grid(reach, n_columns)
-    return [grid.path(column, place) for column in columns for place in range(1, len(grid.dead_times), stride)]
+    return [
+        grid.path(column, place) for column in columns for place in range(1, len(grid.dead_times), stride)
+    ]
 
 
 def _standardised(snapshots: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -31,7 +31,7 @@ class Tuning:
     """A label this far from its prediction waits for the next."""
     wander_share: float = 1.05
     """The usual error is at least this share of the offset's own wandering."""
-    clip: float = 4.5
+    clip: float = 7.0
     common_surprises: float = 0.015
     """A lone surprise beyond `clip` is dropped. Where this share of labels surprise, it is cut to that size."""
     dispute: float = 8.0
@@ -52,12 +52,12 @@ class Tuning:
     rare_spreads: float = 4.5
     """A surprise is an upset of the plant if an input is `rare_spreads` from its mean; or `upset_spreads` from it,
     where labels have lately surprised."""
-    upset_ranges: float = 4.0
+    upset_ranges: float = 6.0
     """An upset's label lies within this many ranges of the labels' mean."""
     bias_gain: float = 0.7
     """While an input has failed, the share of each label's error that the value takes."""
     first_confirmed: float = 1.5
-    """Surprises' worth of belief that a surprise is wild."""
+    """Surprises' worth of belief that a surprise lasts only if ordinary errors do."""
     settling_labels: float = 40.0
     """After a jump, its size is the mean of this many labels."""
 

@@ -84,7 +84,9 @@ class Upkeep:
             self._ranges, chosen = found.dead_time_ranges, self._chosen(found, unit)
             self._note_ranges()
             # What two searches agree on can wait longer for the third.
-            due["search"] += 0 if chosen or core.is_dense or self._is_hunting(unit) else min(total // 3, _LONGEST_INTERVAL)
+            due["search"] += (
+                0 if chosen or core.is_dense or self._is_hunting(unit) else min(total // 3, _LONGEST_INTERVAL)
+            )
             paths, self._ranges = chosen or paths, self._ranges if chosen else {}
         elif self._search and total >= self._search.due:
             self._search.due += 1
@@ -108,17 +110,19 @@ class Upkeep:
 
     def _audit(self, unit: Unit) -> bool:
         core, count = self._core, int(self._core.model["archived"])
-        if count < 4 or count != self._total:
+        learned = np.flatnonzero(core.archive.entries["is_set_aside"][:count] == 0)
+        if len(learned) < 4 or len(learned) != self._total:
             return False
-        entries = core.archive.entries[:count]
-        is_wild = wild_rows(core.archive.points[:count], entries["label"], entries["row"] < FIRST_ROWS)
-        if entries["segment"].any() or not 0 < is_wild.sum() < count / 2:
+        entries = core.archive.entries[learned]
+        is_wild = wild_rows(core.archive.points[learned], entries["label"], entries["row"] < FIRST_ROWS)
+        if entries["segment"].any() or not 0 < is_wild.sum() < len(learned) / 2:
             return False
-        core.model["archived"] = core.archive.keep(np.flatnonzero(~is_wild), len(core.archive.entries))
+        kept = np.delete(np.arange(count), learned[is_wild])
+        core.model["archived"] = core.archive.keep(kept, len(core.archive.entries))
         core.lost -= is_wild.sum().item()
         unit.own["held"] += is_wild.sum()
         unit.own["learned"] = max(unit.own[0]["learned"] - is_wild.sum(), 1)
-        self._due["audit"] = min(self._due["audit"], count)
+        self._due["audit"] = min(self._due["audit"], len(learned))
         return True
 
     def _is_prompt(self, unit: Unit) -> bool:
@@ -148,15 +152,15 @@ class Upkeep:
         if is_every_row:
             # Neighbouring labels say little that is new, and a gain shows over longer times.
             order = order[:: 1 + count // _MOST_DENSE_LABELS]
-        intervals = np.diff(entries["row"][order], prepend=-math.inf)
-        intervals[np.diff(groups[order], prepend=-1) != 0] = math.inf
-        if np.isfinite(intervals).sum() < _FIRST_SEARCH // 2:
+        if len(order) - len(np.unique(groups[order])) < _FIRST_SEARCH // 2:
             return
         is_static = is_every_row and all(path.is_plain for path in core.paths)
         job: Job = {
             "snapshots": core.archive.snapshots[order],
             "labels": entries["label"][order],
-            "intervals": intervals / max(np.median(intervals[np.isfinite(intervals)]), 1),
+            "rows": entries["row"][order],
+            "stretches": 1.0 * groups[order],
+            "is_set_aside": entries["is_set_aside"][order],
             "reach": int(core.model["reach"]),
             "paths": np.array(core.paths, float),
             "may_lag": 1.0 * (columns["depth"] == 0) * core.setup.dynamics,
@@ -233,9 +237,10 @@ class Upkeep:
         if state["search"]:
             job, core = state["search"]["job"], self._core
             count = len(checked(job["labels"], (None,), "search"))
-            checked(job["intervals"], (count,), "search", finite=False)
+            for name in ("rows", "stretches", "is_set_aside"):
+                checked(job[name], (count,), "search")
             paths = checked(job["paths"], (None, 3), "search")
-            require(count > 4 and (job["intervals"] >= 0).all() and job["intervals"][0] == math.inf, "search")
+            require(np.sum(job["is_set_aside"] == 0) > 4, "search")
             require(
                 job["reach"] in 2 ** np.arange(8, 17) and job["most_paths"] == core.most_channels, "search"
             )

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamcell.operators.learning import factor, regression
+from streamcell.operators.learning import factor
 from streamcell.operators.learning.factor import padded
 from streamcell.operators.rbf import basis as b
 from streamcell.operators.rbf import regions as r
