@@ -90,8 +90,8 @@ class Archive:
         self.snapshots[: len(whole)], self.completed = self.snapshots[whole], len(whole)
         return count
 
-    def rebin(self, old: NDArray[np.int64], new: NDArray[np.int64]) -> None:
-        """For another reach. Lags beyond the old one take its oldest values."""
+    def rebin(self, old: NDArray[Any], new: NDArray[np.int64]) -> None:
+        """For other edges. Lags beyond the old ones take the oldest values."""
         if self.completed:
             nearest = np.searchsorted(old[:-1], (new[:-1] + new[1:] - 1) // 2, side="right") - 1
             self.snapshots = np.ascontiguousarray(self.snapshots[:, nearest])

@@ -19,6 +19,7 @@ from streamcell.operators.learning.learner import (
     OUT_OF_RANGE,
     SPIKE,
 )
+from streamcell.operators.learning.pace import PACE, note_interval
 from streamcell.operators.learning.records import Record, Records, record_type
 from streamcell.stream.jit import inlined, inner
 
@@ -45,7 +46,7 @@ CHECK = record_type(
     "last_fault", "agreeing", "mean_error", "error_variance", leaps=CONFIRMING_ROWS, taps=TAP_STAGES,
 )  # fmt: skip
 
-CLOCK = record_type("time", "scans", "interval", "longest_interval", "since_gap")
+CLOCK = record_type("time", "scans", "interval", "longest_interval", "since_gap", pace=PACE)
 
 
 def new_checks(count: int) -> Records:
@@ -68,6 +69,8 @@ def tick(clock: Record, time: float, tuning: Record) -> bool:
         if not is_gap:
             clock.interval += (interval - clock.interval) / min(clock.scans, 200.0)
         clock.scans += 1.0
+    if clock.scans > 0 and not (is_gap or math.isnan(interval)):
+        note_interval(clock.pace, interval)
     if not math.isnan(time):
         clock.time, clock.scans = time, max(clock.scans, 1.0)
     clock.since_gap = 0.0 if is_gap else clock.since_gap

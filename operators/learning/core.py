@@ -76,7 +76,7 @@ class Core:
     def start(self, paths: list[Path]) -> None:
         """Forget all but the archive and the autoregression, and take these channels."""
         model, count = np.zeros(1, s.MODEL), len(paths)
-        for name in ("tick", "serial", "spacing", "spacings", "archived", "stride", "reach"):
+        for name in ("tick", "serial", "spacing", "spacings", "archived", "stride", "reach", "scan"):
             model[name] = self.arrays.model[name]
         model["generation"] = self.generation
         for name in ("lowest", "net_low", "highest", "net_high"):

@@ -22,7 +22,7 @@ def add_extras(
 ) -> None:  # fmt: skip
     """For a row that has a value. A real one has entered the history. `ahead` may be empty."""
     model, own, point, now = shared.model[0], unit.own[0], scratch[s.TRIAL], scratch[s.NOW]
-    settings, age, jump = model.settings, label_age(own), jump_of(model, own)
+    settings, age, jump, levels = model.settings, label_age(own), jump_of(model, own), own.levels
     for place in range(int(settings.horizon_count)):
         rows, at = settings.horizons[place], int(settings.forecast_at) + 2 * place
         for index in range(len(shared.channels)):
@@ -37,7 +37,7 @@ def add_extras(
                     channel, unit.filters[index], unit.ring, row, since_gap, now[column], held
                 )[0]
         value = steady_value(shared, unit, surface, point, age, scratch)
-        answer[at] = limits.bound(model.labels, jump, unit.own[0].levels, value, 0.0, model.tuning)[0]
+        answer[at] = limits.bound(model.labels, jump, levels, value, 0.0, model.tuning)[0]
         usual = deviation_at(model, own, context[s.SHAPE], trust_at(model.mix, age + rows))
         added = limits.distance(model.labels, shared.channels, point, usual)[0]
         answer[at + 1] = max(math.sqrt(usual * usual + added), answer[DEVIATION])
@@ -52,9 +52,9 @@ def add_extras(
         )
     steady = steady_value(shared, unit, surface, point, age, scratch)
     if settings.steady_at:
-        answer[int(settings.steady_at)] = limits.bound(
-            model.labels, jump, unit.own[0].levels, steady, 0.0, model.tuning
-        )[0]
+        answer[int(settings.steady_at)] = limits.bound(model.labels, jump, levels, steady, 0.0, model.tuning)[
+            0
+        ]
     for source in range(int(settings.inputs) if settings.gains_at else 0):
         answer[int(settings.gains_at) + source] = gain(shared, unit, surface, source, point, age, scratch)
     # One input after another goes to its mean, so that the contributions add up.

@@ -24,20 +24,15 @@ _MOST_TERMS, _MOST_PATHS_OF_INPUT, _MOST_ROUNDS = 26, 3, 3
 _LEAST_GAIN = 0.012  # of the squared error: less is not worth a term, however many labels show it
 _PAIRED_COLUMNS, _CURVED_COLUMNS = 24, 64  # up to which products and powers of unchosen inputs are tried
 _PAIRED_PATHS = 6  # of the chosen ones, which are multiplied with every input
-X = {
-    "f0": 4,
-    "f1": 3,
-    "col": 2.0,
-    "size": 2.0,
-    "cnt": 1.0,
-    "gained": 2,
-    "curve": 5.0,
-    "rises": 2,
-    "median": 1,
-    "aside": 1,
-    "poor": 0.3,
-    "seen": 0.3,
-}
+_CURSORY_LABELS = 160
+_POOR, _FORESEEN = (
+    0.3,
+    0.3,
+)  # a share of the labels' squares that is left; of a wild label's size that is predicted
+
+# Minus twice the logarithms of priors and of odds.
+_FILTER_CHARGE, _DEAD_TIME_CHARGE, _CURVE_CHARGE = 4.0, 3.0, 5.0
+_TIE, _CLEAR, _PLAUSIBLE = 1.0, 2.0, 5.0
 
 
 class Finding(NamedTuple):
@@ -50,32 +45,27 @@ class Finding(NamedTuple):
 def identify(job: Job) -> Finding:
     """The channels in use, less those that the labels do not need, or clearly better ones."""
     is_set_aside = job["is_set_aside"] > 0
-    search, current = (
-        _Search(job, ~is_set_aside),
-        [Path(int(c), int(d), t) for c, d, t in job["paths"].tolist() if c >= 0],
-    )
+    current = [
+        Path(int(column), int(dead), lag) for column, dead, lag in job["paths"].tolist() if column >= 0
+    ]
+    if job["is_cursory"] and not _may_gain(job, [(path,) for path in current]):
+        return Finding(current, {}, 1.0)
+    search = _Search(job, ~is_set_aside)
     terms: list[Term] = [(path,) for path in current if not path.is_plain]
-    if job["is_cursory"]:
-        # One step shows whether a search could gain enough.
-        lines: list[Term] = [(path,) for path in current]
-        search.choose_noise(lines)
-        steps = search.with_best_line(lines), search.with_best(lines, search.lagged_squares())
-        if min(map(search.squares, steps)) > (1 - job["least_improvement"] / 2) * search.squares(lines):
-            return Finding(current, {}, 1.0)
     for turn in range(2):
         if not (search.choose_noise(terms) and turn):
             terms = search.improved(terms)
     kept = terms if set(_paths(terms)) <= set(current) else search.among(current, terms)
     gained = search.cost(kept) - search.cost(terms)
-    if search.squares(terms) > (1 - job["least_improvement"]) * search.squares(kept) or gained < X["gained"]:
+    if search.squares(terms) > (1 - job["least_improvement"]) * search.squares(kept) or gained < _CLEAR:
         terms = kept
     data = search.data
-    if is_set_aside.sum() >= X["aside"] and search.squares(terms) > X["poor"] * data.total:
+    if is_set_aside.any() and search.squares(terms) > _POOR * data.total:
         # Labels that seemed wild may be the very upsets that show the dynamics.
         wider = _Search(job, np.ones(len(is_set_aside), bool))
         wider.choose_noise(terms)
         others = wider.improved(terms)
-        if others and np.median(wider.data.foreseen(others, is_set_aside)) > X["seen"]:
+        if others and np.median(wider.data.foreseen(others, is_set_aside)) > _FORESEEN:
             return Finding(_paths(others), {}, wider.squares(others) / wider.squares(kept))
     paths = _paths(terms)
     if not paths or (all(path.is_plain for path in paths) and data.ridge_cost() < search.cost(terms)):
@@ -85,17 +75,23 @@ def identify(job: Job) -> Finding:
     return Finding(paths, ranges, search.squares(terms) / search.squares(kept))
 
 
+def _may_gain(job: Job, lines: list[Term]) -> bool:
+    """One step, on some of the labels, shows whether a search could gain enough."""
+    count = len(job["labels"])
+    stride = max(count // max(_CURSORY_LABELS, 4 * len(lines)), 1)
+    search = _Search(job, (np.arange(count) % stride == 0) & (job["is_set_aside"] == 0))
+    search.choose_noise(lines)
+    steps = search.with_best_line(lines), search.with_best(lines, search.lagged_squares())
+    return bool(min(map(search.squares, steps)) < (1 - job["least_improvement"] / 2) * search.squares(lines))
+
+
 def _paths(terms: list[Term]) -> list[Path]:
     return sorted({path for term in terms for path in term})
 
 
 def _filter_charge(path: Path) -> float:
-    """Minus twice the logarithm of its prior. A dead time that is long beside its lag is one of very many."""
-    return (
-        0.0
-        if path.is_plain
-        else X["f0"] + X["f1"] * math.log1p(path.dead_time / (3 + path.time_constant / 2))
-    )
+    """A dead time that is long beside its lag is one of very many."""
+    return _FILTER_CHARGE + _DEAD_TIME_CHARGE * math.log1p(path.dead_time / (3 + path.time_constant / 2))
 
 
 class _Search:
@@ -132,14 +128,12 @@ class _Search:
         count, size, paths = self.data.count, len(terms), _paths(terms)
         if size + 4 > count:
             return math.inf
-        charge = X["col"] * math.log(self.data.n_columns) * len({path.column for path in paths})
-        charge += sum(map(_filter_charge, paths)) + size * max(
-            X["cnt"] * math.log(count), _LEAST_GAIN * count
+        charge = 2 * math.log(self.data.n_columns) * len({path.column for path in paths})
+        charge += sum(_filter_charge(path) for path in paths if not path.is_plain) + size * max(
+            math.log(count), _LEAST_GAIN * count
         )
-        charge += X["curve"] * sum(len(term) > 1 for term in terms)
-        return count * math.log(self.squares(terms)) + self._charge * charge * (
-            1 + X["size"] * size / (count - size)
-        )
+        charge += _CURVE_CHARGE * sum(len(term) > 1 for term in terms)
+        return count * math.log(self.squares(terms)) + self._charge * charge * (1 + 2 * size / (count - size))
 
     # The moves
 
@@ -177,7 +171,7 @@ class _Search:
     def _grown(self, terms: list[Term], with_line: Move, with_curve: Move) -> list[Term]:
         """It looks one step past a rise, since two inputs may only show together."""
         best, rises = terms, 0
-        while rises < X["rises"] and len(terms) < min(_MOST_TERMS, self.data.count // 3):
+        while rises < 2 and len(terms) < min(_MOST_TERMS, self.data.count // 3):
             options = [with_line(terms)]
             if self._finds_products and self.cost(options[0]) > self.cost(terms) - 0.1 * self.data.count:
                 options.append(with_curve(terms))
@@ -270,15 +264,12 @@ class _Search:
         total, found = target @ target + data.floor, best_filters(gram, moments, data.edges)
         explained = np.append(found[:, 0], moments[0] ** 2 / (gram[0, 0] + 1e-8 * gram.trace() + 1e-30))
         costs = data.count * np.log(np.maximum(total - explained, 1e-6 * total + 1e-30))
-        place = int(costs[:-1].argmin())
-        if X["median"]:
-            # Labels that keep step with an input's moves cannot tell some dead times apart. The middle one errs least.
-            ties = np.flatnonzero(costs[:-1] < costs[place] + X["median"])
-            place = int(ties[len(ties) // 2]) if ties[-1] - ties[0] < len(ties) else place
-        likely, best = (
-            found[costs[:-1] < costs[place] + 5, 1],
-            Path(path.column, int(found[place, 1]), found[place, 2].item()),
-        )
-        if costs[-1] < costs[place] + _filter_charge(best) * self._charge:
+        plain, costs, place = costs[-1], costs[:-1], int(costs[:-1].argmin())
+        # Labels that keep step with an input's moves cannot tell some dead times apart. The middle one errs least.
+        ties = np.flatnonzero(costs < costs[place] + _TIE)
+        place = int(ties[len(ties) // 2]) if ties[-1] - ties[0] < len(ties) else place
+        best = Path(path.column, int(found[place, 1]), found[place, 2].item())
+        likely = found[costs < costs[place] + _PLAUSIBLE, 1]
+        if plain < costs[place] + self._charge * _filter_charge(best):
             best = Path(path.column)
         return best, float(likely.min()), float(likely.max())

@@ -22,13 +22,14 @@ VALUE, QUALITY, DEVIATION, RULE, DECISION, REASON, CULPRIT, OFFSET = range(8)
 ANSWER_WIDTH = 8
 
 # Up to MISSING they are faults of an input, from the least to the most grave.
-NO_REASON, SPIKE, FROZEN, HOLE, OUT_OF_RANGE, INHERITED, MISSING = range(7)
-FAR_INPUT, FAR_POINT, FAR_VALUE, DISPUTED, STUCK_LABEL = range(7, 12)
+NO_REASON, SPIKE, FROZEN, HOLE, OFF_PACE, OUT_OF_RANGE, INHERITED, MISSING = range(8)
+FAR_INPUT, FAR_POINT, FAR_VALUE, DISPUTED, STUCK_LABEL = range(8, 13)
 REASONS = (
     "",
     "{input} has leapt further than it ever did",
     "{input} has stood still for far longer than it ever did",
     "the history of {input} has a hole",
+    "the rows no longer come as often as when the delay of {input} was learned",
     "{input} is outside its input_range",
     "{input} is suspect",
     "{input} is not a number",

@@ -7,8 +7,9 @@ import numpy as np
 
 from streamcell.operators.learning import loop, plane, regression
 from streamcell.operators.learning import state as s
+from streamcell.operators.learning.archive import MOST_REACH
 from streamcell.operators.learning.core import NO_AHEAD, NO_DOUBTS, NO_ROWS, NO_TIMES, Core
-from streamcell.operators.learning.dynamics import Path
+from streamcell.operators.learning.dynamics import Path, rate_of, restart_filters
 from streamcell.operators.learning.factor import factor_size, padded
 from streamcell.operators.learning.learner import ANSWER_WIDTH, Floats
 from streamcell.operators.learning.offset import trust_surface
@@ -31,6 +32,25 @@ def restart(core: Core, paths: list[Path]) -> None:
     core.version += 1
     core.archive.move_to(core.paths, paths, core.edges)
     core.start(paths)
+
+
+def change_pace(core: Core, unit: Unit) -> None:
+    """Restate the dynamics in the unit's new period. The surface is the steady state, and holds at any."""
+    model, channels, pace = core.model, core.arrays.channels, unit.own[0]["clock"]["pace"]
+    factor, old = math.exp(model["scan"]["mean"]) / pace["off_period"], core.edges
+    core.archive.complete(int(model["archived"]), unit.ring, unit.own[0]["row"], old)
+    longest = factor * (channels["dead_time"] + channels["time_constant"]).max()
+    while model["reach"] < min(1.5 * longest, MOST_REACH, core.most_ring_rows / 2):
+        model["reach"] *= 2
+    core.archive.rebin(factor * old, core.edges)
+    for name in ("dead_time", "earliest", "latest"):
+        channels[name] = np.minimum(factor * channels[name], model["reach"]).round()
+    channels["time_constant"] = np.minimum(factor * channels["time_constant"], model["reach"]).round(2)
+    channels["rate"] = rate_of(channels["time_constant"])
+    restart_filters(channels, unit.filters, unit.ring, unit.own[0]["row"])
+    model["scan"]["mean"], model["spacing"] = math.log(pace["off_period"]), max(factor * model["spacing"], 1)
+    unit.own["clock"]["interval"], pace["off_rows"] = pace["off_period"], 0
+    core.replace(regression_moments=NO_TIMES)
 
 
 def replay(core: Core, paths: list[Path]) -> Unit:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from streamcell.operators.learning import checks, limits, offset, transients
+from streamcell.operators.learning import checks, limits, offset, pace, transients
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import state as s
 from streamcell.operators.learning.dynamics import SPEEDS, refilter, roll
@@ -43,7 +43,11 @@ def take_row(
     own, tuning, ring = unit.own[0], shared.model[0].tuning, unit.ring
     now, bounded, faults = scratch[s.NOW], scratch[s.BOUNDED], scratch[s.FAULTS]
     row, since_gap, doubt, doubted, has_leapt = own.row, own.clock.since_gap, a.NO_REASON, -1, False
-    age = row - own.first_row
+    age, is_off_pace = row - own.first_row, pace.is_off(own.clock.pace, shared.model[0].scan, tuning)
+    if is_real:
+        pace.count_row(own.clock.pace, is_off_pace)
+        if own.clock.pace.off_rows >= tuning.pace_rows and not shared.model[0].settings.is_fleet:
+            shared.model[0].pause = 0.0
     for at in range(len(unit.checks)):
         column, check, value = shared.columns[at], unit.checks[at], call.inputs[sample, at]
         fault = checks.plain_fault(column, check, value, tuning)
@@ -64,7 +68,9 @@ def take_row(
         faults[at] = fault
         if column.depth and fault < a.HOLE and row >= own.first_row:
             source = unit.checks[int(column.source)]
-            fault = max(fault, checks.derived_fault(column, source, ring, row, since_gap))
+            fault = max(
+                fault, checks.derived_fault(column, source, ring, row, since_gap), a.OFF_PACE * is_off_pace
+            )
         # A freeze makes a hole in the lags, and is the better reason.
         if fault > doubt + (doubt == a.FROZEN) and (column.effect or fault == a.INHERITED):
             doubt, doubted = fault, at
@@ -82,6 +88,8 @@ def take_row(
             value, held, hole = roll(channel, state, ring, row, since_gap, now[at], horizon)
             if hole * effect > tuning.hole_errors and doubt < a.FROZEN:
                 doubt, doubted = a.HOLE, at
+            if is_off_pace and effect and doubt < a.OFF_PACE:
+                doubt, doubted = a.OFF_PACE, at
         if fault > 0 and not effect:
             value = limits.confine(channel, False, value)
         context[s.POINT + index] = value

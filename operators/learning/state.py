@@ -8,6 +8,7 @@ from streamcell.operators.learning.checks import CLOCK, CONFIRMING_ROWS, TAP_STA
 from streamcell.operators.learning.learner import Doubts, Floats
 from streamcell.operators.learning.limits import CALIBRATION, LABELS
 from streamcell.operators.learning.offset import CANDIDATES, LEVELS, MIX
+from streamcell.operators.learning.pace import SCAN
 from streamcell.operators.learning.plane import PLANE
 from streamcell.operators.learning.records import Records, record_type
 from streamcell.operators.learning.setup import MOST_FORECASTS
@@ -58,7 +59,7 @@ SCREENING = record_type(
 MODEL = record_type(
     "tick", "serial", "generation", "pause", "spacing", "spacings", "archived", "stride", "reach",
     labels=LABELS, screening=SCREENING, plane=PLANE, mix=MIX, calibration=CALIBRATION, transients=TRANSIENTS,
-    settings=SETTINGS, tuning=TUNING,
+    scan=SCAN, settings=SETTINGS, tuning=TUNING,
 )  # fmt: skip
 
 # Labels that wait, of which the first `ready` are decided. A label of NaN is one to drop. While `is_provisional`,

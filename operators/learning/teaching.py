@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from streamcell.operators.learning import learner as a
-from streamcell.operators.learning import limits, offset, plane, transients
+from streamcell.operators.learning import limits, offset, pace, plane, transients
 from streamcell.operators.learning import state as s
 from streamcell.operators.learning.checks import CONFIRMING_ROWS, past
 from streamcell.operators.learning.dynamics import SPEEDS
@@ -65,6 +65,7 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
     if row > levels.last_row > -math.inf:
         model.spacings += 1.0
         model.spacing += (row - levels.last_row - model.spacing) / min(model.spacings, 32.0)
+    pace.learn(own.clock.pace, model.scan)
     candidates = scratch[s.TRIAL_CANDIDATES]
     steady_candidates(shared, unit, point, found, candidates, scratch)
     if model.labels.count and not is_jump:

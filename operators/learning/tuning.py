@@ -21,6 +21,9 @@ class Tuning:
     resting_rows: float = 300.0
     """Labels that agree with a still input, over this many of both, show that it really rests."""
     gap_scans: float = 3.5
+    pace_change: float = 0.2
+    pace_rows: float = 200.0
+    """Rows whose period has changed by this logarithm are suspect, and after so many the dynamics are restated."""
     hole_errors: float = 1.0
     """A filtered input is suspect while the part of it that comes from holes may move the value this far."""
     least_effect: float = 0.3
@@ -100,7 +103,7 @@ class Tuning:
     finds_products: float = 1.0
     term_charge: float = 1.0
     """A factor on what the criterion charges for each term."""
-    kept_effect: float = 0.25
+    kept_effect: float = 0.5
     """An input that moves the value by this many errors stays as it is, even if the search passes it over."""
     least_improvement: float = 0.08
     dense_improvement: float = 0.5

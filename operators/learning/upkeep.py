@@ -19,7 +19,7 @@ from streamcell.operators.learning.states import checked, require
 
 # Counts of labels.
 _AUDITS = (2, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, math.inf)
-_FIRST_SEARCH, _FIRST_DENSE_SEARCH, _LONGEST_INTERVAL = 28, 96, 20_000
+_FIRST_SEARCH, _FIRST_DENSE_SEARCH, _LONGEST_INTERVAL = 28, 256, 20_000
 _MOST_DENSE_LABELS, _HUNTING_LABELS = 400, 150
 _FIRST_EFFECTS, _FIRST_FLEET_REFIT = 32, 64
 
@@ -68,6 +68,9 @@ class Upkeep:
     def work(self, unit: Unit) -> list[Path] | None:
         """Do what is due. Returns the channels with which the model must learn its archive again, if it must."""
         core, due, total, paths = self._core, self._due, self._total, None
+        if unit.own[0]["clock"]["pace"]["off_rows"] >= core.kind.tuning.pace_rows and not core.setup.share:
+            self.cancel_search()
+            relearning.change_pace(core, unit)
         core.fit_reach()
         core.add_transients()
         if total >= due["audit"]:
@@ -84,9 +87,8 @@ class Upkeep:
             self._ranges, chosen = found.dead_time_ranges, self._chosen(found, unit)
             self._note_ranges()
             # What two searches agree on can wait longer for the third.
-            due["search"] += (
-                0 if chosen or core.is_dense or self._is_hunting(unit) else min(total // 3, _LONGEST_INTERVAL)
-            )
+            is_settled = not (chosen or core.is_dense or self._is_hunting(unit))
+            due["search"] += min(total // 3, _LONGEST_INTERVAL) * is_settled
             paths, self._ranges = chosen or paths, self._ranges if chosen else {}
         elif self._search and total >= self._search.due:
             self._search.due += 1
@@ -127,7 +129,7 @@ class Upkeep:
 
     def _is_prompt(self, unit: Unit) -> bool:
         """Whether labels follow their rows so closely that the autoregression stands in for the dynamics."""
-        return bool(self._core.is_dense and unit.own[0]["delay"] <= self._core.kind.tuning.dense_rows)
+        return bool(self._core.model["spacing"] + unit.own[0]["delay"] <= self._core.kind.tuning.dense_rows)
 
     def _is_hunting(self, unit: Unit) -> bool:
         """While labels are few and much is unexplained, each of them may be the one that shows a dead time."""
@@ -137,7 +139,8 @@ class Upkeep:
 
     def _start_search(self, unit: Unit) -> None:
         core, total, count = self._core, self._total, int(self._core.model["archived"])
-        growth = 0.12 if self._is_hunting(unit) else 3 if core.is_dense else 0.3 if total < 300 else 0.7
+        is_young = total < 300 and not self._is_prompt(unit)
+        growth = 0.12 if self._is_hunting(unit) else 0.3 if is_young else 3 if core.is_dense else 0.7
         self._due["search"] = total + min(int(growth * total), _LONGEST_INTERVAL)
         if count < (fewest := _FIRST_DENSE_SEARCH if self._is_prompt(unit) else _FIRST_SEARCH):
             self._due["search"] = total + fewest - count
