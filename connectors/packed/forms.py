@@ -11,11 +11,9 @@ import orjson
 from streamcell.connectors.packed import json_scan, msgpack_scan
 from streamcell.connectors.packed.joining import Piece, joined, run_together
 from streamcell.connectors.packed.names import Names
-from streamcell.connectors.packed.primitives import REFUSED
-from streamcell.stream.packed import NULL, Packed, Places, padded
+from streamcell.stream.packed import NULL, PADDING, Packed, Places, longest, padded
 from streamcell.stream.rows import listed
 
-_MOST_SPELLINGS = 256
 _MOST_FIXMAP_FIELDS, _MOST_MAP16_FIELDS = 15, 2**16 - 1
 
 
@@ -30,11 +28,6 @@ class Scan(NamedTuple):
     ends: Places
     marks: Places
     """What appending needs to know of each message."""
-
-    @classmethod
-    def blank(cls, names: Names, count: int) -> "Scan":
-        starts, ends = np.full((2, count, len(names.columns)), NULL)
-        return cls(names, starts, ends, np.empty(count, np.int64))
 
 
 class Form(ABC):
@@ -59,6 +52,15 @@ class Form(ABC):
     @abstractmethod
     def around(self, text: str, digits: int) -> tuple[bytes, bytes]:
         """What stands before and after so many digits, in a string of `text` and them."""
+
+    def _scan(self, kernel: Callable[..., bool], messages: Packed, names: Names, spare: Any) -> Scan:
+        starts, ends = np.full((2, len(messages), len(names.columns)), NULL)
+        found = starts, ends, np.empty(len(messages), np.int64)
+        if not kernel(
+            messages.data, messages.starts, messages.ends, names.spellings, names.entries, *found, spare
+        ):
+            raise Unusual
+        return Scan(names, *found)
 
     def items(self, column: Any) -> Packed:
         """Each value of a column of scalars, encoded."""
@@ -93,21 +95,9 @@ class _Json(Form):
     read_numbers, split = staticmethod(json_scan.read_numbers), staticmethod(json_scan.split)
 
     def scan(self, messages: Packed, names: Names) -> Scan:
-        data = messages.data
-        while len(names.escaped) <= _MOST_SPELLINGS:
-            scan = Scan.blank(names, len(messages))
-            start, end = json_scan.scan(
-                data, messages.starts, messages.ends, names.spellings, names.entries, *scan[1:]
-            )
-            if not end:
-                return scan
-            if end == REFUSED:
-                break
-            spelling = data[start:end].tobytes()
-            names = Names(
-                self.name, list(names.columns), {**names.escaped, spelling[1:-1]: self.decode(spelling)}
-            )
-        raise Unusual
+        return self._scan(
+            json_scan.scan, messages, names, np.empty(longest(messages) + len(PADDING), np.uint8)
+        )
 
     def array(self, items: Packed) -> bytes:
         return b"".join((b"[", run_together(items, b",")[1:], b"]"))
@@ -137,12 +127,7 @@ class _Msgpack(Form):
     read_numbers, split = staticmethod(msgpack_scan.read_numbers), staticmethod(msgpack_scan.split)
 
     def scan(self, messages: Packed, names: Names) -> Scan:
-        scan, stack = Scan.blank(names, len(messages)), np.empty(msgpack_scan.DEEPEST, np.int64)
-        if not msgpack_scan.scan(
-            messages.data, messages.starts, messages.ends, names.spellings, names.entries, *scan[1:], stack
-        ):
-            raise Unusual
-        return scan
+        return self._scan(msgpack_scan.scan, messages, names, np.empty(msgpack_scan.DEEPEST, np.int64))
 
     def array(self, items: Packed) -> bytes:
         count = int(np.count_nonzero(items.starts != NULL))

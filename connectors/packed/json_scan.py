@@ -15,6 +15,7 @@ from streamcell.connectors.packed.primitives import (
     NUMBER,
     PLACES,
     REFUSED,
+    ROOM,
     TABLE,
     byte,
     character_end,
@@ -25,10 +26,11 @@ from streamcell.stream.jit import inlined, inner
 from streamcell.stream.packed import NULL
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _MINUS, _PLUS, _POINT, _ZERO, _SPACE, _TAB, _CR, _LF = b'"\\,:-+.0 \t\r\n'
-_OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_ARRAY, _CLOSE_ARRAY, _E, _U, _A, _N = b"{}[]euan"
+_OPEN_OBJECT, _CLOSE_OBJECT, _CLOSE_ARRAY, _E, _U, _A, _N = b"{}]euan"
 _LOWER_CASE = 0x20
 _TRUE, _FALSE, _NULL = (int.from_bytes(text, "little") for text in (b"true", b"false", b"null"))
-_IS_ESCAPE = np.isin(np.arange(256), list(b'"\\/bfnrt'))
+_ESCAPES = np.zeros(256, np.int64)
+_ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 _DEEPEST = 60
 _LONGEST_NUMBER, _LONGEST_EXPONENT = 100, 2
 # Whole numbers and powers of ten up to these are exact floats, so one operation rounds rightly (Clinger, 1990).
@@ -63,7 +65,7 @@ def _code_unit(data: Any, at: int) -> int:
 
 @inner
 def _escape_end(data: Any, at: int) -> int:
-    if _IS_ESCAPE[byte(data, at + 1)]:
+    if _ESCAPES[byte(data, at + 1)]:
         return at + 2
     unit = _code_unit(data, at)
     if 0xD800 <= unit < 0xDC00:
@@ -141,42 +143,73 @@ def _value_end(data: Any, at: int) -> int:
     return REFUSED
 
 
-@compiled_for(DATA, PLACES, PLACES, DATA, ENTRIES, TABLE, TABLE, PLACES)
-def scan(
-    data: Any, starts: Any, ends: Any, spellings: Any, entries: Any, firsts: Any, lasts: Any, tails: Any
-) -> tuple[int, int]:
-    """Fill in where each message's values start and end, and in `tails` where its closing brace is.
+@inner
+def _unescape(data: Any, at: int, end: int, out: Any) -> int:
+    """Write a checked string's text as UTF-8, which is never longer. Returns its length."""
+    size = 0
+    while at < end:
+        more, code = 0, byte(data, at)
+        if code != _BACKSLASH:
+            at += 1
+        elif byte(data, at + 1) != _U:
+            code, at = _ESCAPES[byte(data, at + 1)], at + 2
+        else:
+            code, at = _code_unit(data, at), at + 6
+            if 0xD800 <= code < 0xDC00:
+                code, at = 0x10000 + ((code - 0xD800) << 10) + _code_unit(data, at) - 0xDC00, at + 6
+            more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+        out[size] = (0xFF80 >> more if more else 0) | code >> 6 * more
+        for place in range(1, more + 1):
+            out[size + place] = 0x80 | (code >> 6 * (more - place)) & 0x3F
+        size += 1 + more
+    return size
 
-    Returns (0, 0) if all is well, REFUSED twice, or the span of a name whose escaped spelling is not known yet.
+
+@compiled_for(DATA, PLACES, PLACES, DATA, ENTRIES, TABLE, TABLE, PLACES, ROOM)
+def scan(
+    data: Any,
+    starts: Any,
+    ends: Any,
+    spellings: Any,
+    entries: Any,
+    firsts: Any,
+    lasts: Any,
+    tails: Any,
+    spare: Any,
+) -> bool:
+    """Fill in where each message's values start and end, and where its closing brace is. False if one is refused.
+
+    `spare` has room for the longest message and padding.
     """
     for row in range(len(starts)):
         at, end = starts[row], ends[row]
         if at == NULL:
-            return REFUSED, REFUSED
+            return False
         at, separator = _after_spaces(data, at), _OPEN_OBJECT
         while byte(data, at) == separator:
             name, separator = _after_spaces(data, at + 1), _COMMA
             name_end, has_escape = _string_end(data, name)
             first = _value_start(data, name_end)
             if first == REFUSED:
-                return REFUSED, REFUSED
+                return False
             at = _value_end(data, first) if byte(data, first) > _COLON else _scalar_end(data, first)
-            if at == REFUSED:
-                return REFUSED, REFUSED
-            place = place_of(spellings, entries, data, name + 1, name_end - name - 2)
+            if at == REFUSED or at > end:
+                return False
+            if has_escape:
+                place = place_of(spellings, entries, spare, 0, _unescape(data, name + 1, name_end - 1, spare))
+            else:
+                place = place_of(spellings, entries, data, name + 1, name_end - name - 2)
             column = entries[np.uint64(place)]["column"]
             if column != UNWANTED:
                 firsts[row, np.uint64(column)], lasts[row, np.uint64(column)] = first, at
-            elif has_escape:
-                return name, name_end
             at = _after_spaces(data, at)
         tails[row] = at
         end -= 1
         while end > at and (byte(data, end) == _LF or byte(data, end) == _CR or byte(data, end) == _SPACE):
             end -= 1
         if separator != _COMMA or at != end or byte(data, at) != _CLOSE_OBJECT:
-            return REFUSED, REFUSED
-    return 0, 0
+            return False
+    return True
 
 
 @compiled_for(DATA, PLACES, PLACES)

@@ -1,6 +1,6 @@
 """The field names that a scan looks for, in a hash table with open addressing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numba
@@ -52,16 +52,12 @@ def _free_place(spellings: Any, entries: Any, start: int, length: int) -> int:
 class Names:
     """It never changes, for a step's thread and the event loop may both be scanning."""
 
-    def __init__(self, form: str, names: Sequence[str], escaped: Mapping[bytes, str]) -> None:
-        """`escaped` has the names that JSON messages have spelt with a backslash."""
-        self.escaped = escaped
-        self.columns = {n: column for column, n in enumerate(dict.fromkeys([*names, *self.escaped.values()]))}
-        plain = [name for name in self.columns if form != "json" or "\\" not in name]
-        spelt = {**{name.encode(errors="surrogatepass"): name for name in plain}, **escaped}
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.columns = {name: column for column, name in enumerate(dict.fromkeys(names))}
+        spelt = [name.encode(errors="surrogatepass") for name in self.columns]
         self.spellings = padded(*spelt)
         self.entries = np.full(8 << len(spelt).bit_length(), UNWANTED, _ENTRY)
         start = 0
-        for spelling, name in spelt.items():
-            place = _free_place(self.spellings, self.entries, start, len(spelling))
-            self.entries[place] = start, len(spelling), self.columns[name]
-            start += len(spelling)
+        for column, length in enumerate(map(len, spelt)):
+            self.entries[_free_place(self.spellings, self.entries, start, length)] = start, length, column
+            start += length

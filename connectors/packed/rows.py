@@ -21,6 +21,8 @@ from streamcell.stream.rows import Record, Rows, Selection
 from streamcell.stream.values import column_of, floats_of
 
 _MOST_NAMES = 4096
+# Messages times names. More means short messages with few of very many fields, which take less memory as dicts.
+_LARGEST_SCAN = 2**19
 _LARGEST_MESSAGE = 2**20
 _SCALARS = {str, int, float, bool, type(None)}
 
@@ -30,9 +32,11 @@ class Reader:
 
     def __init__(self, form: str) -> None:
         self.form = FORMS[form]
-        self._names = Names(form, (), {})
+        self._names = Names()
 
     def rows(self, values: Sequence[Any]) -> "PackedRows | None":
+        if len(values) * len(self._names.columns) > _LARGEST_SCAN:
+            return None
         with suppress(Unusual, TypeError):  # a source may give text, not bytes
             if longest(messages := Packed.of(values)) <= _LARGEST_MESSAGE:
                 return PackedRows(messages, self, self.scan(messages, ()))
@@ -58,10 +62,8 @@ class Reader:
         names = self._names
         if not names.columns.keys() >= set(wanted):
             known = list(names.columns) if len(names.columns) < _MOST_NAMES else []
-            names = Names(self.form.name, [*known, *wanted], names.escaped)
-        scan = self.form.scan(messages, names)
-        self._names = scan.names
-        return scan
+            names = self._names = Names([*known, *wanted])
+        return self.form.scan(messages, names)
 
 
 class PackedRows(Rows):

@@ -134,7 +134,7 @@ RICH = {
 
 
 @pytest.mark.parametrize("form", CODECS)
-@pytest.mark.parametrize("count", [3000, pytest.param(300_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [3000, pytest.param(30_000, marks=pytest.mark.slow)])
 def test_no_damage_passes_that_the_general_decoder_reads_otherwise(form, count):
     draw, read = random.Random(0), 0
     goods = (
@@ -190,6 +190,9 @@ def test_a_name_is_found_however_json_spells_it():
     rows = JSONCodec().rows(values)
     assert rows.column("a") == [1, 2, None, 4]
     assert rows.column(r"\u0061") == [None, None, 3, None]
+    names = ["\x7f\x80", "\u07ff\u0800", "\uffff\U00010000", "é\U0010ffff", '"\\/\b\f\n\r\t\0', "Zone/°C" * 9]
+    value = json.dumps({name: number for number, name in enumerate(names)}).replace("/", "\\/").encode()
+    assert JSONCodec().rows([value]).numbers(names).tolist() == [list(range(len(names)))]
 
 
 @pytest.mark.parametrize(
