@@ -70,12 +70,10 @@ async def measure(broker: str) -> None:
     theirs = await relay(broker, SECONDS)
     print_table(
         f"Latency in ms over {SECONDS} s at {RATE:,} records/s, {'with' if has_snapshot else 'WITHOUT'} snapshots",
-        ["Percentile", "`rbf` flow", "Bare relay", "Ratio", "Target"],
+        ["Percentile", "`rbf` flow", "Bare relay", "Ratio"],
         [
-            (percentile, own, peer, own / peer, target)
-            for percentile, own, peer, target in zip(
-                (50, 99, 99.9), ours, theirs, ("", "at most 2", ""), strict=True
-            )
+            (share, own, peer, own / peer)
+            for share, own, peer in zip((50, 99, 99.9), ours, theirs, strict=True)
         ],
     )
 

@@ -64,22 +64,23 @@ class Codec:
 
 async def each_or_why_not(convert: Callable[[slice], Awaitable[Sequence[Any]]], count: int) -> list[Any]:
     """What a codec gives for all items at once. If it raises, what it gives or raises for each."""
+    return await _within(convert, 0, count) if count else []
 
-    async def within(start: int, stop: int) -> list[Any]:
-        try:
-            results = list(await convert(slice(start, stop)))
-        except Exception as error:
-            if not is_about_the_record(error) or isinstance(error, OSError | NotImplementedError):
-                raise
-            if stop - start > 1:
-                middle = (start + stop) // 2
-                return await within(start, middle) + await within(middle, stop)
-            return [error if isinstance(error, InputError) else InputError(f"the codec raised {error!r}")]
-        if len(results) != stop - start:
-            raise TypeError(f"a codec gave {len(results)} results for {stop - start} items")
-        return results
 
-    return await within(0, count) if count else []
+# A closure that called itself would be a cycle, and leave every chunk to the garbage collector.
+async def _within(convert: Callable[[slice], Awaitable[Sequence[Any]]], start: int, stop: int) -> list[Any]:
+    try:
+        results = list(await convert(slice(start, stop)))
+    except Exception as error:
+        if not is_about_the_record(error) or isinstance(error, OSError | NotImplementedError):
+            raise
+        if stop - start > 1:
+            middle = (start + stop) // 2
+            return await _within(convert, start, middle) + await _within(convert, middle, stop)
+        return [error if isinstance(error, InputError) else InputError(f"the codec raised {error!r}")]
+    if len(results) != stop - start:
+        raise TypeError(f"a codec gave {len(results)} results for {stop - start} items")
+    return results
 
 
 def codec_of(setting: Any, folder: Path | None = None) -> Codec:

@@ -88,18 +88,18 @@ class Guard:
                 outcomes.append(await self._attempt(_Done(work, verdicts, singly), is_replay))
                 self.set_aside += () if is_replay or work.batch.is_query else verdicts
                 return
-            except (StepFailure, UntracedRows) as raised:
-                failure = raised
-            if not work.batch.is_query:
-                await self._roll_back()
-            if isinstance(failure, UntracedRows):
-                singly = self._go_singly(failure)
-            elif size_of(work.batch) > 1:
-                break
-            elif not (singly or failure.verdict):
-                singly = True
-            else:
-                verdicts = {**verdicts, **self._condemn(failure, verdicts, is_replay)}
+            # Kept past this block, the failure would be in a cycle with its traceback and the records there.
+            except (StepFailure, UntracedRows) as failure:
+                if not work.batch.is_query:
+                    await self._roll_back()
+                if isinstance(failure, UntracedRows):
+                    singly = self._go_singly(failure)
+                elif size_of(work.batch) > 1:
+                    break
+                elif not (singly or failure.verdict):
+                    singly = True
+                else:
+                    verdicts = {**verdicts, **self._condemn(failure, verdicts, is_replay)}
         for half in halves(work.batch):
             await self._run(work._replace(batch=half), logged, outcomes)
 

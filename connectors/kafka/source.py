@@ -102,7 +102,8 @@ class KafkaSource(Source, OnKafka):
                 reader.end = present.stop
                 readers.append(reader)
                 backlog += reader.end - reader.start
-            await KERNELS.prepare_for(backlog)
+            if task.stand_ins is None:  # a dry run reads too little
+                await KERNELS.prepare_for(backlog)
             yield readers
 
 

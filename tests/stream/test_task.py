@@ -4,15 +4,17 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from streamcell.connectors.codecs import JSONCodec
 from streamcell.connectors.memory import MemorySink, MemorySource, SimulatedCrash
 from streamcell.connectors.state_file import FileStore
 from streamcell.pipeline import Pipeline
 from streamcell.stream import commits
+from streamcell.stream.batch import Batch
 from streamcell.stream.contracts import Chunk, SourcePartition
 from streamcell.stream.errors import StreamcellError, UnreadableRecord
 from streamcell.stream.flow import Flow, FlowInput, Step
 from tests.kafka.clients import eventually
-from tests.stream.rig import snapshots_when
+from tests.stream.rig import invert, ran, snapshots_when, step
 from tests.stream.trace import Trace, samples
 
 
@@ -233,3 +235,26 @@ async def test_a_stop_does_not_wait_out_a_slow_snapshot_and_loses_nothing(tmp_pa
     assert 100 < stored.commits[-1].positions["samples", "samples"] == len(sink.records) < 500
     await running.run()
     assert sink.records == await outputs(MemorySource(samples(500, 50)), key="unit")
+
+
+@pytest.mark.parametrize("trouble", [None, b"torn", b'{"x":0}'])
+async def test_records_are_freed_without_the_garbage_collector(trouble):
+    """It runs rarely, and a backlog of large records would fill the memory first."""
+
+    def count_batches(batch, state):
+        held.append(sum(type(each) in (Chunk, Batch) for each in gc.get_objects()))
+        return batch
+
+    values, held = [trouble if row % 2 and trouble else b'{"x":1}' for row in range(200)], []
+    values[-2] = b'{"x":2}'
+    operators = [
+        step(invert),
+        step(lambda batch, state: count_batches(batch, state) if 2 in batch.raw("x") else batch),
+    ]
+    gc.collect()
+    gc.disable()
+    try:
+        await ran(operators, MemorySource(values, 2, codec=JSONCodec()))
+    finally:
+        gc.enable()
+    assert 0 < max(held) < 30
