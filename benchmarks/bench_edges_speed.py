@@ -18,6 +18,7 @@ from streamcell.operators.cellular.simd import LANES
 from streamcell.operators.cellular.survey import survey
 from streamcell.operators.cellular.video import VideoEdges
 from streamcell.operators.cellular.watch import CameraWatch
+from streamcell.pictures.bitmap import Bitmap
 from streamcell.pictures.edge_maps import edges_as_png
 
 VIDEOS = ("fixed_vtest_first300.avi", "fixed_car-detection.mp4", "moving_bikes.mp4")
@@ -89,7 +90,7 @@ def watching(data: Path) -> None:
                 watch.look(seen)
 
         looks, steps = best_times(
-            look, lambda v=video, f=frames: [edges_as_png(v.edges(x, 0)) for x in f], rounds=50
+            look, lambda v=video, f=frames: [edges_as_png(Bitmap.of(v.edges(x, 0))) for x in f], rounds=50
         )
         rows.append(
             [f"{width}x{height}", 500 * looks, 500 * steps, 100 * looks / steps / 5, 100 * looks / steps]

@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.cellular.field import Field, code_of, field_shape, mark_anchors
+from streamcell.operators.cellular.field import OUTSIDE, Field, code_of, field_shape, mark_anchors
 from streamcell.operators.cellular.frames import Bytes, Floats, Raster
 from streamcell.operators.cellular.plan import Band, Plan
+from streamcell.operators.cellular.ridges import LONGEST_STEP, PATH_LENGTH, SEGMENTS_SIZE, TABLE_SIZE
 from streamcell.operators.cellular.sweep import sweep
-from streamcell.operators.cellular.tracing import PATH_LENGTH, trace
+from streamcell.operators.cellular.tracing import trace
 from streamcell.operators.simd import aligned_zeros
+from streamcell.pictures.bitmap import Bitmap
 from streamcell.stream.cpus import available_cpus
 
 MIN_BAND_PIXELS = 250_000
@@ -48,21 +50,24 @@ def log_odds(plan: Plan, raster: Raster, transfer: Floats, threads: int, is_kept
     shape = field_shape(-(-raster.height >> plan.level), -(-raster.width >> plan.level))
     field = np.empty(shape, np.uint16) if is_kept else _scratch("field", shape, np.uint16)
     _sweep(plan, raster, transfer, threads, field, _NO_STRENGTH)
-    field[0] = field[-1] = 0
+    field[0] = field[-1] = OUTSIDE
     return field
 
 
-def lines(field: Field, level: int, height: int, width: int, threshold: float) -> NDArray[np.bool_]:
-    marked, columns, code = _scratch("marked", field.shape, np.uint16), -(-width >> level), code_of(threshold)
-    mark_anchors(field, columns, code, marked)
-    result = np.empty((height, width), np.uint8)
-    result.fill(0)
-    path, points = (
-        _scratch("path", (PATH_LENGTH,), np.uint32),
-        _scratch("points", (2 * PATH_LENGTH << level,), np.int32),
+def lines(field: Field, level: int, height: int, width: int, threshold: float) -> Bitmap:
+    """It sets the field's flags."""
+    flat, stride, columns, code = field.ravel(), field.shape[1], -(-width >> level), code_of(threshold)
+    mark_anchors(flat, stride, columns, code, np.empty(stride, np.uint16))
+    bitmap = Bitmap.blank(height, width)
+    room = (
+        _scratch("path", (PATH_LENGTH,), np.int32),
+        _scratch("table", (TABLE_SIZE,), np.float32),
+        _scratch("segments", (SEGMENTS_SIZE,), np.int32),
+        _scratch("pixels", (LONGEST_STEP * PATH_LENGTH << level,), np.int32),
     )
-    trace(marked, columns, level, code, path, points, result)
-    return result.view(np.bool_)
+    canvas = bitmap.rows.ravel(), 8 * bitmap.rows.shape[1], width, height
+    trace((flat, stride, columns, len(field) - 2), level, code, room, canvas)
+    return bitmap
 
 
 def _sweep(plan: Plan, raster: Raster, transfer: Floats, threads: int, field: Field, result: Bytes) -> None:

@@ -15,13 +15,9 @@ Pair = tuple[Block, Block]
 
 @inner
 def write_field(scratch: Floats, start: int, row: int, cells: int, field: Field) -> None:
-    line = field[row + 1]
     for cell in range(0, cells, BLOCK):
         log_odds = larger(smaller(load(scratch, start + cell), LIMIT - 1), 1 - LIMIT)
-        store_whole(line, cell + 1, fma(log_odds, UNIT, LIMIT * UNIT))
-    line[0], line[cells + 1] = line[1], line[cells]
-    for cell in range(cells + 2, len(line)):
-        line[cell] = 0
+        store_whole(field, (row + 1) * field.shape[1] + cell + 1, fma(log_odds, UNIT, LIMIT * UNIT))
 
 
 @inner

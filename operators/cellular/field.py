@@ -1,4 +1,4 @@
-"""A frame's log-odds, one 16-bit number to a cell, within a border that copies the cells beside it."""
+"""A frame's log-odds, one 16-bit number to a cell, with flags in its lowest bits and a border around all."""
 
 import math
 from typing import Any
@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 
 from streamcell.operators.cellular.simd import BLOCK
 from streamcell.operators.jit import inlined, lean
+from streamcell.operators.simd import load_one
 
 Field = NDArray[np.uint16]
+Grid = tuple[Field, int, int, int]
+"""A field laid flat, its stride, and its columns and rows."""
 
 UNIT = 4096
 LIMIT = 8
 """A cell holds (log-odds + LIMIT) x UNIT."""
 ANCHOR, RIDGE, TAKEN, RIM = 1, 2, 4, 8
 FLAGS = 15
+VALUE = 0xFFFF - FLAGS
 OUTSIDE = RIM
 MARGIN = 2
 """Cells this close to the border are on the rim. A ridge along it is the picture's own frame, and no edge."""
@@ -41,30 +45,33 @@ def hold(field: Field, before: Field, floor: int) -> None:
     """A dead band: a cell keeps its value from `before`, if above `floor`, until it differs by `PLAY`.
 
     At three times that it has its own value again. So noise moves no line, and what moves leaves no trail.
+    Another thread may still be changing the flags of `before`.
     """
-    new, old, least = field.reshape(-1), before.reshape(-1), np.uint16(floor)
-    for cell in range(len(new)):
-        gap = min(_gap(new[cell], old[cell]), np.uint16(3 * PLAY))
-        pull = min(gap, np.uint16(np.uint16(3 * PLAY - gap) >> 1)) if old[cell] > least else np.uint16(0)
-        new[cell] = np.uint16(new[cell] + pull) if old[cell] > new[cell] else np.uint16(new[cell] - pull)
+    least = np.uint16(floor)
+    for cell in range(field.size):
+        new, old = _value(field, cell), _value(before, cell)
+        gap = min(_gap(new, old), np.uint16(3 * PLAY))
+        pull = min(gap, np.uint16(np.uint16(3 * PLAY - gap) >> 1)) if old > least else np.uint16(0)
+        field[cell] = np.uint16(new + pull) if old > new else np.uint16(new - pull)
 
 
 @lean
-def mark_anchors(field: Field, columns: int, threshold: int, marked: Field) -> None:
-    """A copy with flags in its lowest bits, and `OUTSIDE` around it.
+def mark_anchors(field: Field, stride: int, columns: int, threshold: int, line: Field) -> None:
+    """Set the flags of a field laid flat, and put `OUTSIDE` around it. `line` is room for a row.
 
     A ridge is a maximum along the axis in which the field falls faster. An anchor is one clearly above `threshold`.
     """
-    rows, least = len(field) - 2, np.uint16(min(threshold + _ANCHOR_LEAD, 65535))
+    rows, least = len(field) // stride - 2, np.uint16(min(threshold + _ANCHOR_LEAD, 65535))
     for row in range(1, rows + 1):
-        above, line, below, out = (
-            field[max(1, row - 1), 1:],
-            field[row],
-            field[min(rows, row + 1), 1:],
-            marked[row, 1:],
-        )
-        for cell in range(len(line) - 2):
-            left, own, right, up, down = line[cell], line[cell + 1], line[cell + 2], above[cell], below[cell]
+        start, above, below = row * stride + 1, max(1, row - 1) * stride + 1, min(rows, row + 1) * stride + 1
+        field[start - 1], field[start + columns] = field[start], field[start + columns - 1]
+        for cell in range(stride - 2):
+            left, right = _value(field, start + cell - 1), _value(field, start + cell + 1)
+            own, up, down = (
+                _value(field, start + cell),
+                _value(field, above + cell),
+                _value(field, below + cell),
+            )
             across, along = _mean(left, right), _mean(up, down)
             is_upright = across < along
             higher = max(left, right) if is_upright else max(up, down)
@@ -72,15 +79,21 @@ def mark_anchors(field: Field, columns: int, threshold: int, marked: Field) -> N
             crest = np.uint16(own - min(across, along))
             is_ridge = (own >= higher) & (crest > np.uint16(climb // (2 * FLANK)))
             flags = np.uint16(ANCHOR + RIDGE if own > least else RIDGE)
-            out[cell] = np.uint16(own & ~FLAGS) | (flags if is_ridge else np.uint16(0))
-        for cell in range(min(MARGIN, columns) if MARGIN < row <= rows - MARGIN else columns):
-            out[cell] |= RIM
-            out[columns - 1 - cell] |= RIM
-        marked[row, 0] = OUTSIDE
-        for cell in range(columns, len(out)):
-            out[cell] = OUTSIDE
-    for cell in range(marked.shape[1]):
-        marked[0, cell] = marked[rows + 1, cell] = OUTSIDE
+            line[cell] = own | (flags if is_ridge else np.uint16(0))
+        rim = np.uint16(0 if MARGIN < row <= rows - MARGIN else RIM)
+        for cell in range(stride - 2):
+            field[np.uint64(start + cell)] = line[cell] | rim
+        for cell in range(columns, stride - 1):
+            field[np.uint64(start + cell)] = OUTSIDE
+        for cell in range(MARGIN):
+            field[start + min(cell, columns - 1)] |= RIM
+            field[start + max(columns - 1 - cell, 0)] |= RIM
+        field[start - 1] = OUTSIDE
+
+
+@inlined
+def _value(field: Field, cell: int) -> np.uint16:
+    return np.uint16(load_one(field, cell) & VALUE)
 
 
 @inlined

@@ -27,6 +27,7 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 _FROM_RGB = np.c_[np.array([_LUMA, ([0, 0, 1] - _LUMA) / 1.772, ([1, 0, 0] - _LUMA) / 1.402]), np.zeros(3)]
 _FROM_BGR = _FROM_RGB[:, [2, 1, 0, 3]]
 _FROM_GREY = np.diag([1.0, 0, 0, 0])[:3]
+_UNCLIPPED = np.full((4, 4), np.inf, np.float32)
 _LIMITED_TAG, _FULL_TAG = 1, 2  # FFmpeg's AVColorRange
 
 _IN_PLACE = re.compile(r"(?:yuv[ja]?(42[02]|444)p|(gray))(?:(?:9|1[0246])le)?|(rgb|bgr)(?:24|48le)|grayf32le")
@@ -47,6 +48,12 @@ class Raster(NamedTuple):
     """The format's largest grey value, or 1 for floats."""
     step: float
     """Between two greys that the format can hold, or 0 for floats."""
+
+    def transfer(self) -> Floats:
+        """For `read_row`, in the frame's own greys."""
+        matrix = _UNCLIPPED.copy()
+        matrix[:3] = self.colour
+        return matrix
 
 
 def as_raster(frame: Frame) -> Raster:

@@ -1,117 +1,117 @@
-"""Draws lines that are one pixel thin, and connected through sides or corners. Pixels are (x, y)."""
+"""Draws lines that are one pixel thin, and connected through sides or corners, on a `Bitmap`'s rows.
 
-from typing import Any
+A pixel is the number of its bit, counted along the rows. Their blank first byte keeps the end of one row from
+touching the start of the next.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.jit import inlined, inner
 from streamcell.operators.simd import load_one
+from streamcell.pictures.bitmap import FIRST_BIT
 
-Bytes = NDArray[np.uint8]
-Pixel = tuple[Any, Any]
-Point = tuple[np.float32, np.float32]
-Points = NDArray[np.int32]
-"""x and y by turns."""
+Canvas = tuple[NDArray[np.uint8], int, int, int]
+"""The rows laid flat, the bits of a row, and the picture's width and height."""
+Pixels = NDArray[np.int32]
+
+NOWHERE = -1
+_FAR = 1 << 30
 
 
 @inlined
-def sample_segment(start: Point, stop: Point, scale: int, points: Points, count: int) -> int:
-    """Add a point for each pixel from one vertex to the next, which are `scale` pixels to a unit."""
-    across, down, half = stop[0] - start[0], stop[1] - start[1], np.float32(0.5)
-    x, y = start[0] * np.float32(scale) + half * across, start[1] * np.float32(scale) + half * down
-    for place in range(np.uint64(2 * count), np.uint64(2 * (count + scale)), np.uint64(2)):
-        points[place], points[place + np.uint64(1)] = np.int32(x), np.int32(y)
-        x, y = x + across, y + down
-    return count + scale
+def draw_line(pixels: Pixels, count: int, canvas: Canvas) -> None:
+    """Through the first `count` pixels. One is left out if its two neighbours on the line touch."""
+    before, pixel, place = NOWHERE - 2 * canvas[1], np.int64(pixels[0]), 1
+    while place < count:
+        after = np.int64(load_one(pixels, place))
+        if _touch(pixel, after, canvas[1]):
+            place += 1
+        else:
+            after = _towards(pixel, after, canvas[1])
+        is_needed = np.int64(not _touch(before, after, canvas[1]))
+        _draw(canvas, pixel, is_needed)
+        before, pixel = before + (-is_needed & pixel - before), after
+    _draw(canvas, pixel, 1)
 
 
-@inner
-def draw_line(points: Points, result: Bytes) -> tuple[Pixel, Pixel]:
-    """Through the points, or the nearest pixels inside. Gives the first pixel and the last."""
-    height, width = result.shape
-    flat = result.reshape(-1)
-    for place in range(len(points) // 2):
-        points[2 * place] = min(max(points[2 * place], 0), width - 1)
-        points[2 * place + 1] = min(max(points[2 * place + 1], 0), height - 1)
-    x, y = first = np.int64(points[0]), np.int64(points[1])
-    before_x, before_y, place = np.int64(-2), np.int64(-2), 2
-    while place < len(points):
-        right, down = load_one(points, place) - x, load_one(points, place + 1) - y
-        next_x, next_y = x + _sign(right), y + _sign(down)
-        place += 2 * ((right + 1 | down + 1 | 1 - right | 1 - down) >= 0)
-        # A pixel is left out if its two neighbours on the line touch. Signs stand for branches, which would miss.
-        right, down = next_x - before_x, next_y - before_y
-        is_far = (right + 1 | down + 1 | 1 - right | 1 - down) >> 63
-        flat[np.uint64(y * width + x)] |= is_far & 1
-        before_x, before_y = before_x ^ is_far & (x ^ before_x), before_y ^ is_far & (y ^ before_y)
-        x, y = next_x, next_y
-    result[y, x] = 1
-    return first, (x, y)
-
-
-@inner
-def join(start: Pixel, goal: Pixel, result: Bytes) -> None:
+@inlined
+def join(pixel: int, goal: int, canvas: Canvas) -> None:
     """From one drawn pixel until it touches another, if there is one."""
-    x, y = start
-    while goal[0] >= 0 and max(abs(goal[0] - x), abs(goal[1] - y)) > 1:
-        reach_x, reach_y = abs(goal[0] - x), abs(goal[1] - y)
-        x, y = (
-            x + _sign(goal[0] - x) * (2 * reach_x > reach_y),
-            y + _sign(goal[1] - y) * (2 * reach_y > reach_x),
-        )
-        result[y, x] = 1
+    while goal != NOWHERE and not _touch(pixel, goal, canvas[1]):
+        pixel = _towards(pixel, goal, canvas[1])
+        _draw(canvas, pixel, 1)
 
 
-@inner
-def nearest_drawn(x: Any, y: Any, result: Bytes) -> Pixel:
-    """Within two pixels, or else (-1, -1)."""
-    height, width = result.shape
-    middle_x, middle_y = _inside(x, y, result)
-    found, least = (-1, -1), np.inf
-    for row in range(max(0, middle_y - 2), min(height, middle_y + 3)):
-        for column in range(max(0, middle_x - 2), min(width, middle_x + 3)):
-            distance = (column + 0.5 - x) ** 2 + (row + 0.5 - y) ** 2
-            if result[row, column] and distance < least:
-                found, least = (column, row), distance
+@inlined
+def nearest_drawn(x: int, y: int, reach: int, canvas: Canvas) -> int:
+    """Within `reach` of the upper left corner of the pixel (x, y), or else `NOWHERE`."""
+    found, least = NOWHERE, _FAR
+    for row in range(max(0, y - reach), min(canvas[3], y + reach)):
+        for column in range(max(0, x - reach), min(canvas[2], x + reach)):
+            pixel = row * canvas[1] + FIRST_BIT + column
+            across, down = 2 * (column - x) + 1, 2 * (row - y) + 1
+            distance = across * across + down * down + _FAR * (1 - _is_drawn(canvas, pixel))
+            found, least = pixel if distance < least else found, min(distance, least)
     return found
 
 
 @inner
-def thin_crossings(result: Bytes) -> None:
+def thin_crossings(canvas: Canvas) -> None:
     """Where lines meet or turn sharply, four pixels may form a square. Take one away, and keep all connected."""
-    for y in range(len(result) - 1):
-        upper, lower, has_square = result[y], result[y + 1], np.uint8(0)
-        for x in range(len(upper) - 1):
-            has_square = np.uint8(has_square | upper[x] & upper[x + 1] & lower[x] & lower[x + 1])
-        for x in range(len(upper) - 1 if has_square else 0):
-            if upper[x] and upper[x + 1] and lower[x] and lower[x + 1]:
-                _open_square(result, x, y)
+    flat, stride = canvas[0], canvas[1] >> 3
+    for start in range(0, len(flat) - 2 * stride + 1, stride):
+        squares = np.uint8(0)
+        for byte in range(start, start + stride - 1):
+            squares = np.uint8(squares | _squares(flat, byte, stride))
+        for byte in range(start, start + stride - 1 if squares else 0):
+            for bit in range(8 if _squares(flat, byte, stride) else 0):
+                if _squares(flat, byte, stride) << bit & 128:
+                    _open_square(canvas, 8 * byte + 7 + bit)
+
+
+@inlined
+def _squares(flat: NDArray[np.uint8], byte: int, stride: int) -> np.uint8:
+    """The upper right corners of those that end in the next byte."""
+    before = load_one(flat, byte) & load_one(flat, byte + stride)
+    own = load_one(flat, byte + 1) & load_one(flat, byte + stride + 1)
+    return np.uint8(own & (own >> 1 | before << 7))
+
+
+@inlined
+def _open_square(canvas: Canvas, upper_left: int) -> None:
+    for corner in range(4):
+        pixel = upper_left + (corner & 1) + (corner >> 1) * canvas[1]
+        right, down = (corner & 1) * 2 - 1, ((corner & 2) - 1) * canvas[1]
+        beside, below = _is_drawn(canvas, pixel + right), _is_drawn(canvas, pixel + down)
+        # Its neighbours at the sides touch the rest of the square, and the one at its corner touches those.
+        is_spare = beside != below or not (beside or _is_drawn(canvas, pixel + right + down))
+        if is_spare or corner == 3:
+            canvas[0][pixel >> 3] ^= 128 >> (pixel & 7)
+            if not is_spare:  # each corner holds a line, and the last one's goes round it
+                _draw(canvas, pixel + down, 1)
+            return
+
+
+@inlined
+def _touch(first: int, second: int, stride: int) -> bool:
+    apart = abs(first - second)
+    return min(apart, abs(apart - stride)) <= 1
 
 
 @inner
-def _open_square(result: Bytes, left: int, top: int) -> None:
-    for corner in range(4):
-        x, y, right, down = left + corner % 2, top + corner // 2, corner % 2 * 2 - 1, corner // 2 * 2 - 1
-        beside, below = _is_drawn(result, x + right, y), _is_drawn(result, x, y + down)
-        # Its neighbours at the sides touch the rest of the square, and the one at its corner touches those.
-        if beside != below or not (beside or _is_drawn(result, x + right, y + down)):
-            result[y, x] = 0
-            return
-    # Each corner holds a line. The last one's goes round it.
-    result[y, x], result[y + down, x] = 0, 1
+def _towards(pixel: int, goal: int, stride: int) -> int:
+    right, down = goal % stride - pixel % stride, goal // stride - pixel // stride
+    pixel += min(max(right, -1), 1) * (2 * abs(right) > abs(down))
+    return pixel + min(max(down, -1), 1) * (2 * abs(down) > abs(right)) * stride
 
 
 @inlined
-def _is_drawn(result: Bytes, x: int, y: int) -> bool:
-    return bool(0 <= y < result.shape[0] and 0 <= x < result.shape[1] and result[y, x])
+def _draw(canvas: Canvas, pixel: int, ink: int) -> None:
+    canvas[0][np.uint64(pixel >> 3)] |= ink << (~pixel & 7)
 
 
 @inlined
-def _inside(x: Any, y: Any, result: Bytes) -> Pixel:
-    return min(max(int(x), 0), result.shape[1] - 1), min(max(int(y), 0), result.shape[0] - 1)
-
-
-@inlined
-def _sign(value: int) -> int:
-    return min(max(value, -1), 1)
+def _is_drawn(canvas: Canvas, pixel: int) -> int:
+    is_inside = np.uint64(pixel >> 3) < np.uint64(len(canvas[0]))
+    return int(load_one(canvas[0], pixel >> 3)) >> (~pixel & 7) & 1 if is_inside else 0

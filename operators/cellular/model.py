@@ -16,6 +16,7 @@ from streamcell.operators.cellular.frames import Floats, Frame, Raster, as_raste
 from streamcell.operators.cellular.network import CellularNetwork
 from streamcell.operators.cellular.plan import Plan
 from streamcell.operators.cellular.pyramid import Pyramid
+from streamcell.pictures.bitmap import Bitmap
 from streamcell.stream import stored
 from streamcell.stream.cpus import available_cpus
 from streamcell.stream.errors import InputError
@@ -123,7 +124,7 @@ class SOCeNN:
     ) -> NDArray[np.bool_]:
         """Height x width: lines, one pixel thin, along the ridges of `strength` that exceed `threshold` * 255."""
         raster = as_raster(frame)
-        return self.edges_at(raster, expose(raster, checked(contrast)), threshold)
+        return self.edges_at(raster, expose(raster, checked(contrast)), threshold).pixels()
 
     def strength_at(self, raster: Raster, exposure: Exposure) -> NDArray[np.uint8]:
         if isinstance(self.network, CellularNetwork):
@@ -138,12 +139,12 @@ class SOCeNN:
         exposure: Exposure,
         threshold: float | None = None,
         steady: Callable[[Field, float], None] | None = None,
-    ) -> NDArray[np.bool_]:
+    ) -> Bitmap:
         """`steady` is given a pyramid's log-odds and the threshold before lines are drawn, to change and keep."""
         # Below one step of `strength` lies only rounding, such as the dither of a converted frame.
         threshold = max(self.threshold if threshold is None else _checked(threshold), 1 / 255)
         if isinstance(self.network, CellularNetwork):
-            return thinning.edges(self.network, thinning.cell_inputs(raster, exposure), threshold)
+            return Bitmap.of(thinning.edges(self.network, thinning.cell_inputs(raster, exposure), threshold))
         plan = self._plan(exposure.halvings, False)
         field = bands.log_odds(
             plan, raster, self._transfer(raster, exposure), self.threads, steady is not None

@@ -16,6 +16,7 @@ from streamcell.operators.cellular.frame_step import PICTURE_FIELD, STATE_FIELD,
 from streamcell.operators.cellular.frames import as_raster
 from streamcell.operators.cellular.model import SHIPPED, SOCeNN
 from streamcell.operators.cellular.video import History, Options, VideoEdges
+from streamcell.pictures.bitmap import Bitmap
 from streamcell.pictures.edge_maps import (
     REGION_FIELDS,
     Encoding,
@@ -67,7 +68,7 @@ class EdgeStep(FrameStep):
     def warm_up(self) -> None:
         video = VideoEdges(self.model)
         for seconds in range(3):
-            densities(video.edges(np.zeros((4, 4), np.uint8), seconds), 1, 1)
+            densities(Bitmap.of(video.edges(np.zeros((4, 4), np.uint8), seconds)), 1, 1)
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         batch = await self._fill_all(batch, state)
@@ -111,8 +112,8 @@ class EdgeStep(FrameStep):
         # Lines stay one pixel thin at any resolution, so their share of the pixels falls as that rises.
         density, cells = densities(edges, *self.grid)
         return {
-            "width": edges.shape[1],
-            "height": edges.shape[0],
+            "width": edges.width,
+            "height": len(edges.rows),
             **({} if pixels is whole else dict(zip(REGION_FIELDS, region, strict=True))),
             "density": density * zoom,
             **{name: cell and cell * zoom for name, cell in zip(self._cell_fields, cells, strict=False)},

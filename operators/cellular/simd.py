@@ -14,7 +14,17 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, types
 
 from streamcell.operators.jit import inlined
-from streamcell.operators.simd import Lanes, address, intrinsic, lanewise, larger, of_width, shuffle, smaller
+from streamcell.operators.simd import (
+    Lanes,
+    address,
+    intrinsic,
+    lanewise,
+    larger,
+    of_width,
+    shuffle,
+    smaller,
+    sqrt,
+)
 
 _CONFIG: Any = numba.config
 _FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES
@@ -37,6 +47,25 @@ def _integers(bits: int) -> Any:
 def saturate(block: Block) -> Block:
     """A cell's output function."""
     return smaller(larger(block, -1.0), 1.0)
+
+
+@intrinsic
+def _estimated_root(_: Any, block: Any) -> Any:
+
+    def emit(builder: Any, vector: Any) -> Any:
+        half, mask, halves = ir.VectorType(ir.FloatType(), LANES), ir.IntType(LANES), []
+        kind = ir.FunctionType(half, [half, half, mask])
+        estimate = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.rsqrt14.ps.512")
+        for start in (0, LANES):
+            own = shuffle(builder, vector, vector, [*range(start, start + LANES)])
+            halves.append(builder.call(estimate, [own, own, mask(-1)]))
+        return builder.fmul(vector, shuffle(builder, halves[0], halves[1], [*range(BLOCK)]))
+
+    return lanewise(emit, block)
+
+
+root = _estimated_root if "+avx512f" in _FEATURES else sqrt
+"""Of positive numbers. AVX-512 has a quick estimate, which is good to 14 bits."""
 
 
 @intrinsic
@@ -119,7 +148,7 @@ def load_colour_squares(_: Any, upper: Any, index: Any, lower: Any) -> Any:
 
 @intrinsic
 def store_whole(_: Any, array: Any, index: Any, block: Any) -> Any:
-    """Into bytes or 16-bit numbers. The values must fit, and are rounded towards zero."""
+    """Into whole numbers of up to 32 bits. The values must fit, and are rounded towards zero."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         whole = builder.trunc(builder.fptosi(values[2], _integers(32)), _integers(array.dtype.bitwidth))
@@ -143,6 +172,11 @@ def odd_lanes(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def lowest_bit(_: Any, number: Any) -> Any:
     return number(number), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_bits(_: Any, number: Any) -> Any:
+    return number(number), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
 @intrinsic

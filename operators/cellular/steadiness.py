@@ -8,7 +8,7 @@ import numpy as np
 from isal import isal_zlib
 
 from streamcell.operators.cellular.exposure import Contrast, Exposure, expose, working_scale
-from streamcell.operators.cellular.field import REMEMBERED, Field, code_of, hold
+from streamcell.operators.cellular.field import REMEMBERED, VALUE, Field, code_of, hold
 from streamcell.operators.cellular.frames import Floats, Raster
 from streamcell.operators.cellular.survey import Survey
 
@@ -67,13 +67,14 @@ class SteadyField:
         """Steadies `field` in place, and keeps it. Of unrelated pictures, nothing is kept."""
         self.floor = code_of(threshold) - REMEMBERED
         if continues and self.held is not None and self.held.shape == field.shape:
-            hold(field, self.held, self.floor)
+            hold(field.ravel(), self.held.ravel(), self.floor)
         self.held = field if continues else None
 
     def dump(self) -> Any:
         if self.held is None:
             return None
-        remembered = self.held * (self.held > self.floor)
+        remembered = self.held & VALUE
+        remembered *= remembered > self.floor
         return [self.held.shape, self.floor, isal_zlib.compress(remembered.astype("<u2", copy=False).data, 1)]
 
     @classmethod

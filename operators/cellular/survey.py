@@ -1,7 +1,7 @@
 """A quick look at a frame, from a few of its rows: its range, its noise and how soft its edges are."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,8 @@ from streamcell.operators.cellular.cells import grey_at, read_row
 from streamcell.operators.cellular.frames import Floats, Raster, Samples
 from streamcell.operators.cellular.simd import BLOCK, deinterleave, filled, if_greater, load
 from streamcell.operators.jit import inlined, inner, lean
-from streamcell.operators.simd import absolute, fma, store, total
+from streamcell.operators.simd import absolute, first_equal, fma, larger, largest, of_width, store, total
+from streamcell.operators.simd import first as first_lanes
 
 MOST_HALVINGS = 4
 _THUMBNAIL = 10_000  # the most values
@@ -19,7 +20,10 @@ _STRETCH = 32  # cells that give one estimate of the noise
 _CALM = 0.1  # the share of stretches that are taken to hold nothing but noise
 _TO_DEVIATION = 1.13  # from a stretch's mean second difference to a pixel's deviation, for white noise
 _NOISELESS = 1e-18  # but not blank
+_NOISY = np.array([1e-20, np.inf], np.float32)
 _ZONE = 12  # values of the thumbnail, each way, that give one edge to measure
+_ZONE_LANES = 16
+_load_zone, _ = of_width(_ZONE_LANES)
 _RISEN = 0.6
 _TO_SIGMA = 0.55  # from the span at which a Haar filter sees `_RISEN` of a Gaussian edge
 _SHARP = 0.25  # the share of the strong edges that set the softness
@@ -54,14 +58,15 @@ def survey(raster: Raster) -> Survey:
     height, width = raster.height, raster.width
     step = 2 << max(0, math.ceil(math.log2(height * width / _THUMBNAIL) / 2) - 1)
     shape = max(1, height // step), max(1, width // step)
-    transfer = np.full((4, 4), np.inf, np.float32)
-    transfer[:3] = raster.colour
-    thumbnail, stride = np.empty(shape, np.float32), width // 2 + 4 * BLOCK
-    roughness = np.full((MOST_HALVINGS + 1, shape[0] * max(1, width // 2 // _STRETCH)), np.nan, np.float32)
+    transfer, stride = raster.transfer(), width // 2 + 4 * BLOCK
+    thumbnail = np.ndarray(shape, np.float32, np.zeros(math.prod(shape) + _ZONE_LANES, np.float32))
+    roughness = np.empty((MOST_HALVINGS + 1, shape[0] * max(1, width // 2 // _STRETCH)), np.float32)
+    roughness.fill(np.nan)
     _scan(raster.samples, transfer, step, np.zeros(3 * stride, np.float32), thumbnail, roughness)
     roughness.sort()
-    values, tail = np.sort(thumbnail, axis=None), int(_TAIL * thumbnail.size)
-    darkest, low, median, high, brightest = values[[0, tail, len(values) // 2, -1 - tail, -1]].tolist()
+    values, tail = thumbnail.flatten(), int(_TAIL * thumbnail.size)
+    values.sort()
+    darkest, low, median, high, brightest = map(values.item, (0, tail, len(values) // 2, -1 - tail, -1))
     edges = np.zeros((2, -(-shape[0] // _ZONE), -(-shape[1] // _ZONE)), np.float32)
     _measure_edges(raster.samples, transfer[0], step, thumbnail, np.empty(8 * step + 40, np.float32), edges)
     return Survey(
@@ -81,16 +86,17 @@ def survey(raster: Raster) -> Survey:
 
 def _calm(roughness: Floats) -> float:
     """Black bars and burnt-out skies have no noise, and say nothing of the rest unless they are most of it."""
-    flat, count = roughness.searchsorted(np.array([1e-20, np.inf], np.float32)).tolist()
+    flat, count = roughness.searchsorted(_NOISY).tolist()
     if flat >= 0.75 * count:
         return 0.0
-    return float(roughness[flat + int(_CALM * (count - flat))])
+    return float(roughness.item(flat + int(_CALM * (count - flat))))
 
 
 def _softness(edges: Floats, roughness: Floats) -> float:
-    heights, sigmas = edges.reshape(2, -1)
-    strong = np.sort(sigmas[heights > max(0.4 * heights.max(), 4 * _calm(roughness))])
-    return float(strong[int(_SHARP * len(strong))]) if len(strong) else math.nan
+    heights, sigmas = edges.reshape(2, -1).tolist()
+    least = max(0.4 * max(heights), 4 * _calm(roughness))
+    strong = sorted([sigma for height, sigma in zip(heights, sigmas, strict=True) if height > least])
+    return strong[int(_SHARP * len(strong))] if strong else math.nan
 
 
 @lean
@@ -147,18 +153,31 @@ def _measure_edges(
     rows, columns = thumbnail.shape
     for zone_row in range(edges.shape[1]):
         for zone_column in range(edges.shape[2]):
-            steepest, top, left, down = np.float32(0), 0, 0, 0
-            for row in range(max(1, zone_row * _ZONE), min(rows - 2, (zone_row + 1) * _ZONE)):
-                line, next_line = thumbnail[row], thumbnail[row + 1]
-                for column in range(max(1, zone_column * _ZONE), min(columns - 2, (zone_column + 1) * _ZONE)):
-                    at = np.uint64(column)
-                    across, along = abs(line[at + np.uint64(1)] - line[at]), abs(next_line[at] - line[at])
-                    if max(across, along) > steepest:
-                        steepest, top, left, down = max(across, along), row, column, int(along > across)
+            first, stop = max(1, zone_column * _ZONE), min(columns - 2, (zone_column + 1) * _ZONE)
+            steepest, top = np.float32(0), 0
+            for row in range(
+                max(1, zone_row * _ZONE), min(rows - 2, (zone_row + 1) * _ZONE) * (stop > first)
+            ):
+                own = largest(larger(*_steps(thumbnail, row * columns + first, stop - first)))
+                steepest, top = max(steepest, own), row if own > steepest else top
             if steepest > 0:
+                across, along = _steps(thumbnail, top * columns + first, stop - first)
+                left, below = first_equal(across, steepest), first_equal(along, steepest)
+                left, down = first + min(left, below), np.int64(below < left)
                 y, x = top * step + step // 2 + down * step // 2, left * step + step - down * step // 2
                 height, sigma = _profile(samples, gains, y, x, down, step, sums)
                 edges[0, zone_row, zone_column], edges[1, zone_row, zone_column] = height, sigma
+
+
+@inlined
+def _steps(thumbnail: Floats, at: int, count: int) -> tuple[Any, Any]:
+    """To the right and down, from so many values of a row."""
+    own, right, below = (
+        _load_zone(thumbnail, at),
+        _load_zone(thumbnail, at + 1),
+        _load_zone(thumbnail, at + thumbnail.shape[1]),
+    )
+    return first_lanes(absolute(right - own), count), first_lanes(absolute(below - own), count)
 
 
 @inner

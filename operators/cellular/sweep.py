@@ -22,10 +22,19 @@ from streamcell.operators.cellular.plan import (
     Stages,
 )
 from streamcell.operators.cellular.pyramid import FLOOR, GROUP, Weights
-from streamcell.operators.cellular.simd import BLOCK, Block, deinterleave, filled, interleave, load, saturate
+from streamcell.operators.cellular.simd import (
+    BLOCK,
+    Block,
+    deinterleave,
+    filled,
+    interleave,
+    load,
+    root,
+    saturate,
+)
 from streamcell.operators.cellular.tone import MOST_CHROMA, chroma_change, luma_change
 from streamcell.operators.jit import inlined, inner, lean
-from streamcell.operators.simd import fma, larger, load_one, smaller, sqrt, store
+from streamcell.operators.simd import fma, larger, load_one, smaller, store
 
 Bytes = NDArray[np.uint8]
 Stage = Any
@@ -174,7 +183,7 @@ def _control(stage: Stage, stages: Stages, row: int, weights: Weights, scratch: 
             sums, weight = _filter(scratch, rows, at, stride, planes, weights, weight)
             for index in range(0, GROUP, 2):
                 power = fma(sums[index], sums[index], fma(sums[index + 1], sums[index + 1], FLOOR))
-                store(scratch, (first + index) // 2 * BLOCK, sqrt(power))
+                store(scratch, (first + index) // 2 * BLOCK, root(power))
         for first in range(0, stage.planes, GROUP):
             at = first * stride + column
             sums = _biases(weights, weight)

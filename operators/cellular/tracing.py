@@ -6,32 +6,28 @@ alignment does: the sum of its log-odds less the threshold. It crosses a weak st
 back to its best score unless it meets another line, and is dropped if that score is small.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.cellular.field import ANCHOR, FLAGS, MARGIN, OUTSIDE, RIDGE, RIM, TAKEN, UNIT, Field
+from streamcell.operators.cellular.field import ANCHOR, MARGIN, OUTSIDE, RIDGE, RIM, TAKEN, UNIT, Field, Grid
 from streamcell.operators.cellular.lines import (
-    Bytes,
-    Pixel,
-    Point,
-    Points,
+    NOWHERE,
+    Canvas,
+    Pixels,
     draw_line,
     join,
     nearest_drawn,
-    sample_segment,
     thin_crossings,
 )
+from streamcell.operators.cellular.ridges import PATH_LENGTH, Table, note_cell, rasterise
 from streamcell.operators.cellular.simd import BLOCK, lowest_bit, odd_lanes
-from streamcell.operators.jit import inlined, lean
+from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.simd import load_one
 
-Cells = NDArray[np.uint32]
-Grid = tuple[Field, int, int, int]
-"""A marked field laid flat, its stride, and its columns and rows."""
+Cells = NDArray[np.int32]
+Room = tuple[Cells, Table, Pixels, Pixels]
+"""For a path, and for the table, the segments and the pixels of `rasterise`."""
 
-PATH_LENGTH = 1 << 13  # the rest of a longer line is left to another walk
 _MIDDLE = PATH_LENGTH // 2
 _HEADINGS = 8  # clockwise, from the right
 _MOST_LOSS = 7 * UNIT // 2
@@ -41,25 +37,21 @@ _OFF_RIDGE = 3 * UNIT // 4
 
 
 @lean
-def trace(
-    marked: Field, columns: int, level: int, threshold: int, path: Cells, points: Points, result: Bytes
-) -> None:
-    """Draw the lines of a field, whose cells are 2^`level` pixels wide, on the blank `result`."""
-    rows, stride, flat = len(marked) - 2, marked.shape[1], marked.reshape(-1)
-    grid = flat, stride, columns, rows
+def trace(grid: Grid, level: int, threshold: int, room: Room, canvas: Canvas) -> None:
+    """Draw the lines of a field, whose cells are 2^`level` pixels wide, on a blank canvas."""
+    flat, stride, columns, rows = grid
     # The path's first places hold each heading's step, with the one before and after at either end.
-    steps = path[: _HEADINGS + 2].view(np.int32)
     for heading in range(-1, _HEADINGS + 1):
-        steps[heading + 1] = _down(heading) * stride + _right(heading)
+        room[0][heading + 1] = _down(heading) * stride + _right(heading)
     for row_start in range(stride + 1, (rows + 1) * stride, stride):
         for first in range(row_start, row_start + columns, BLOCK):
             anchors = odd_lanes(flat, first)
             while anchors:
                 cell, anchors = first + lowest_bit(anchors), anchors & anchors - 1
                 if not _is_beside_a_line(flat, stride, cell):
-                    _follow(grid, steps, cell, level, threshold, path, points, result)
+                    _follow(grid, cell, level, threshold, room, canvas)
                     anchors &= odd_lanes(flat, first)
-    thin_crossings(result)
+    thin_crossings(canvas)
 
 
 @inlined
@@ -86,50 +78,53 @@ def _is_beside_a_line(flat: Field, stride: int, cell: int) -> bool:
 
 
 @inlined
-def _follow(
-    grid: Grid, steps: Any, cell: int, level: int, threshold: int, path: Cells, points: Points, result: Bytes
-) -> None:
+def _follow(grid: Grid, cell: int, level: int, threshold: int, room: Room, canvas: Canvas) -> None:
+    path, table, segments, pixels = room
     flat, stride, value = grid[0], grid[1], _at(grid[0], cell)
-    heading = 2 * _crest(flat, stride, cell)[0]
+    heading = 2 * _is_upright(flat, stride, cell)
     if value & RIM and _is_along_the_rim(grid, cell, heading):
         return
     path[_MIDDLE], flat[np.uint64(cell)] = cell, value & ~ANCHOR | TAKEN
-    last, ahead, met_ahead = _walk(grid, steps, cell, heading, threshold, path, 1)
-    first, behind, met_behind = _walk(grid, steps, cell, heading + 4, threshold, path, -1)
-    line = path[first : last + 1]
+    last, ahead, met_ahead = _walk(grid, cell, heading, threshold, path, np.int64(1))
+    first, behind, met_behind = _walk(grid, cell, heading + 4, threshold, path, np.int64(-1))
     if value - threshold + ahead + behind < _LEAST_SCORE:
-        _release(flat, line)
+        _release(flat, path, first, last + 1)
         return
-    vertex, count = _vertex(flat, stride, line[0]), 1
-    points[0], points[1] = vertex[0] * (1 << level), vertex[1] * (1 << level)
-    if met_behind and _at(flat, met_behind) == OUTSIDE:
-        count = sample_segment(_beyond(stride, line[0], met_behind, vertex), vertex, 1 << level, points, 0)
-    for cell in line[1:]:
-        before, vertex = vertex, _vertex(flat, stride, cell)
-        count = sample_segment(before, vertex, 1 << level, points, count)
-    if met_ahead and _at(flat, met_ahead) == OUTSIDE:
-        count = sample_segment(
-            vertex, _beyond(stride, line[-1], met_ahead, vertex), 1 << level, points, count
-        )
     # Another line is looked for before this one's pixels could be taken for it.
-    goals = _pixel_of(grid, met_behind, line, level, result), _pixel_of(grid, met_ahead, line, level, result)
-    ends = draw_line(points[: 2 * count], result)
-    for end, goal, met in ((ends[0], goals[0], met_behind), (ends[1], goals[1], met_ahead)):
-        join(end, goal if goal[0] >= 0 else _pixel_of(grid, met, line[:0], level, result), result)
+    goals = (
+        _goal(grid, met_behind, path, first, last + 1, level, canvas),
+        _goal(grid, met_ahead, path, first, last + 1, level, canvas),
+    )
+    # A line that reaches the border goes straight on to the frame's last pixel.
+    cells = np.int64(met_behind != 0 and _at(flat, met_behind) == OUTSIDE)
+    note_cell(grid, met_behind, _step(path, first), table, np.int64(0))
+    for place in range(first, last + 1):
+        note_cell(grid, _step(path, place), _step(path, place), table, cells)
+        cells += 1
+    note_cell(grid, met_ahead, _step(path, last), table, cells)
+    cells += met_ahead != 0 and _at(flat, met_ahead) == OUTSIDE
+    count = rasterise(table, cells, level, canvas, segments, pixels)
+    draw_line(pixels, count, canvas)
+    for end, goal, met in ((pixels[0], goals[0], met_behind), (pixels[count - 1], goals[1], met_ahead)):
+        own = goal if goal != NOWHERE else _goal(grid, met, path, first, first, level, canvas)
+        join(np.int64(end), own, canvas)
 
 
 @inlined
-def _walk(
-    grid: Grid, steps: Any, cell: int, heading: int, threshold: int, path: Cells, way: int
-) -> tuple[int, int, int]:
+def _step(path: Cells, place: int) -> int:
+    return np.int64(load_one(path, place))  # type: ignore[return-value]
+
+
+@inlined
+def _walk(grid: Grid, cell: int, heading: int, threshold: int, path: Cells, way: int) -> tuple[int, int, int]:
     """Fill `path` from its middle one `way`.
 
     Gives the last place that is kept, its score, and the cell of a line or of the border that it met, or 0.
     """
     flat, place, kept, score, best = grid[0], _MIDDLE, _MIDDLE, 0, 0
     for _ in range(_MIDDLE - 2 * _HEADINGS):
-        left, ahead = cell + load_one(steps, heading), cell + load_one(steps, heading + 1)
-        right = cell + load_one(steps, heading + 2)
+        left, ahead = cell + _step(path, heading), cell + _step(path, heading + 1)
+        right = cell + _step(path, heading + 2)
         # The lowest bits say which way, so that no branch has to guess where a ridge goes.
         to_left, straight, to_right = (
             _at(flat, left) << 2,
@@ -141,11 +136,11 @@ def _walk(
         if flags & (TAKEN | RIM):
             if flags & TAKEN:
                 highest = max(_if_taken(straight), max(_if_taken(to_left), _if_taken(to_right)))
-                return place, score, cell + load_one(steps, heading + (highest & 3))
+                return place, score, cell + _step(path, heading + (highest & 3))
             if straight >> 2 == OUTSIDE:
                 return place, score, ahead
             turn = heading + (highest & 3)
-            if _is_along_the_rim(grid, cell + load_one(steps, turn), turn - 1):
+            if _is_along_the_rim(grid, cell + _step(path, turn), turn - 1):
                 break
         cell = ahead if highest == straight else left if highest == to_left else right
         heading, value = heading + (highest & 3) - 1 & 7, highest >> 2
@@ -155,7 +150,7 @@ def _walk(
         place += way
         path[np.uint64(place)], flat[np.uint64(cell)] = cell, value & ~ANCHOR | TAKEN
         kept, best = place if score > best else kept, max(score, best)
-    _release(flat, path[kept + 1 : place + 1] if way > 0 else path[place:kept])
+    _release(flat, path, kept + 1 if way > 0 else place, place + 1 if way > 0 else kept)
     return kept, best, 0
 
 
@@ -174,55 +169,31 @@ def _is_along_the_rim(grid: Grid, cell: int, heading: int) -> bool:
 
 
 @inlined
-def _release(flat: Field, cells: Cells) -> None:
-    for cell in cells:
-        flat[cell] &= ~TAKEN
+def _release(flat: Field, path: Cells, start: int, stop: int) -> None:
+    for place in range(start, stop):
+        flat[np.uint64(_step(path, place))] &= ~TAKEN
 
 
 @inlined
-def _crest(flat: Field, stride: int, cell: int) -> tuple[bool, np.float32]:
-    """Whether the ridge is upright, and how far across it lies the top of a parabola, in cells."""
-    own = _at(flat, cell) | FLAGS
-    left, right = _beside(flat, cell - 1, own), _beside(flat, cell + 1, own)
-    up, down = _beside(flat, cell - stride, own), _beside(flat, cell + stride, own)
-    is_upright, curvature = left + right < up + down, 2 * own - min(left + right, up + down)
-    slope = down - up + is_upright * (right - left - down + up)
-    shift = np.float32(slope) / np.float32(2 * max(curvature, 1))
-    return is_upright, min(max(shift, np.float32(-0.6)), np.float32(0.6))
+def _is_upright(flat: Field, stride: int, cell: int) -> bool:
+    sideways = _beside(flat, cell, -1) + _beside(flat, cell, 1)
+    return sideways < _beside(flat, cell, -stride) + _beside(flat, cell, stride)
 
 
 @inlined
-def _beside(flat: Field, cell: int, own: int) -> int:
-    value = _at(flat, cell)
-    return own if value == OUTSIDE else value | FLAGS
+def _beside(flat: Field, cell: int, step: int) -> int:
+    return _at(flat, cell if _at(flat, cell + step) == OUTSIDE else cell + step)
 
 
-@inlined
-def _vertex(flat: Field, stride: int, cell: int) -> Point:
-    """Where the ridge passes a cell, in cells from the frame's corner."""
-    is_upright, shift = _crest(flat, stride, cell)
-    y, across = np.uint32(cell) // np.uint32(stride), shift * np.float32(is_upright)
-    x = cell - np.int64(y) * stride
-    return np.float32(x) - np.float32(0.5) + across, np.float32(y) - np.float32(0.5) + (shift - across)
-
-
-@inlined
-def _beyond(stride: int, cell: int, outside: int, vertex: Point) -> Point:
-    """A line that reaches the border goes on to the frame's last pixel."""
-    across, down = outside % stride - cell % stride, outside // stride - cell // stride
-    return vertex[0] + np.float32(across), vertex[1] + np.float32(down)
-
-
-@inlined
-def _pixel_of(grid: Grid, cell: int, undrawn: Cells, level: int, result: Bytes) -> Pixel:
-    """Where a drawn line passes a cell, or (-1, -1)."""
-    flat, stride = grid[:2]
-    if not _at(flat, cell) & TAKEN:
-        return -1, -1
-    is_own = False
-    for place in range(len(undrawn)):
-        is_own |= undrawn[place] == np.uint32(cell)
-    if is_own:
-        return -1, -1
-    x, y = _vertex(flat, stride, cell)
-    return nearest_drawn(x * (1 << level), y * (1 << level), result)
+@inner
+def _goal(grid: Grid, cell: int, path: Cells, start: int, stop: int, level: int, canvas: Canvas) -> int:
+    """The pixel at which a drawn line passes a cell. A part of the path is not drawn yet."""
+    if not _at(grid[0], cell) & TAKEN:
+        return NOWHERE
+    is_undrawn = False
+    for place in range(start, stop):
+        is_undrawn |= load_one(path, place) == np.int32(cell)
+    if is_undrawn:
+        return NOWHERE
+    size = 1 << level
+    return nearest_drawn(cell % grid[1] * size - size // 2, cell // grid[1] * size - size // 2, size, canvas)

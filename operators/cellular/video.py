@@ -16,6 +16,7 @@ from streamcell.operators.cellular.model import SOCeNN
 from streamcell.operators.cellular.steadiness import SteadyExposure, SteadyField
 from streamcell.operators.cellular.survey import survey
 from streamcell.operators.cellular.watch import RELEARN, CameraState, CameraWatch
+from streamcell.pictures.bitmap import Bitmap
 from streamcell.pictures.sequence import FrameClock, ReferenceSize, time_of
 from streamcell.stream.errors import InputError
 
@@ -41,7 +42,7 @@ class History:
         whole: "Frame | None" = None,
         zoom: float = 1.0,
         turn: InTurn = nullcontext,
-    ) -> tuple[NDArray[np.bool_], Exposure, CameraState]:
+    ) -> tuple[Bitmap, Exposure, CameraState]:
         """`raster` may be a part of the `whole` frame, at `zoom` times the camera's usual resolution."""
         seen = survey(raster)
         # With more pixels on the same scene, the network should see what it saw before.
@@ -121,4 +122,6 @@ class VideoEdges:
 
     def edges(self, frame: Frame, seconds: float | None = None) -> NDArray[np.bool_]:
         """Without `seconds`, a decoded frame has its own time, and arrays come 25 to a second."""
-        return self._history.edges(self.network, as_raster(frame), time_of(frame, seconds), self._options)[0]
+        return self._history.edges(self.network, as_raster(frame), time_of(frame, seconds), self._options)[
+            0
+        ].pixels()

@@ -9,6 +9,7 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
+from streamcell.pictures.bitmap import Bitmap
 from streamcell.pictures.limits import check_size
 from streamcell.pictures.picture import PNG_START, Picture, Still, as_jpeg, filtered
 from streamcell.stream.errors import InputError
@@ -19,18 +20,19 @@ REGION_FIELDS = ("region_x", "region_y", "region_width", "region_height")
 _OVERLAY_COLOUR = np.array([40, 255, 80], np.uint16)
 
 
-def edges_as_png(edges: NDArray[np.bool_]) -> bytes:
-    return _png(np.packbits(edges, axis=1), edges.shape[1], depth=1)
+def edges_as_png(edges: Bitmap) -> bytes:
+    return _png(edges.rows, edges.width, depth=1)
 
 
-def edges_as_bits(edges: NDArray[np.bool_]) -> bytes:
+def edges_as_bits(edges: Bitmap) -> bytes:
     """A zlib stream of the pixels in reading order, eight to a byte, the first in the highest bit."""
-    return isal_zlib.compress(np.packbits(edges).data)
+    packed = np.packbits(edges.pixels()) if edges.width % 8 else edges.rows[:, 1:].copy()
+    return isal_zlib.compress(packed.data)
 
 
 def strength_as_image(strength: NDArray[np.uint8], most_bytes: int) -> bytes:
     """An exact PNG if that fits, or else the best JPEG that does."""
-    data = _png(strength, strength.shape[1], depth=8)
+    data = _png(np.pad(strength, ((0, 0), (1, 0))), strength.shape[1], depth=8)
     for quality in (90, 70, 40, 15):
         if len(data) > most_bytes:
             data = as_jpeg(strength, quality)
@@ -78,11 +80,9 @@ def overlay(picture: Picture, record: Mapping[str, Any]) -> NDArray[np.uint8]:
 
 
 def _png(rows: NDArray[np.uint8], width: int, depth: int) -> bytes:
-    """Written here because libraries spend most of a frame's time on row filters and on zlib's deflate."""
-    lines = np.zeros((len(rows), rows.shape[1] + 1), np.uint8)  # each starts with filter 0, none
-    lines[:, 1:] = rows
+    """Each row starts with filter 0, none. Libraries spend most of a frame's time on filters and on zlib."""
     header = struct.pack(">IIBBBBB", width, len(rows), depth, 0, 0, 0, 0)
     parts = [PNG_START]
-    for chunk in (b"IHDR" + header, b"IDAT" + isal_zlib.compress(lines.data), b"IEND"):
+    for chunk in (b"IHDR" + header, b"IDAT" + isal_zlib.compress(rows.data), b"IEND"):
         parts += [struct.pack(">I", len(chunk) - 4), chunk, struct.pack(">I", isal_zlib.crc32(chunk))]
     return b"".join(parts)

@@ -20,6 +20,7 @@ from streamcell.operators.cellular.density import densities
 from streamcell.operators.cellular.model import SOCeNN
 from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.operators.soft_sensor.rbf import RBFStep
+from streamcell.pictures.bitmap import Bitmap
 from streamcell.pictures.edge_maps import edges_as_bits, edges_as_png, read_edges, strength_as_image
 from streamcell.pictures.picture import Still
 from streamcell.pipeline import Pipeline
@@ -78,10 +79,15 @@ async def test_a_region_and_its_grid(model):
     assert cells == pytest.approx(edges.reshape(2, 30, 3, 30).mean(axis=(1, 3)))
 
 
-def test_densities_count_a_line_that_is_taller_than_a_byte_can_count():
-    edges = np.zeros((1200, 10), bool)
-    edges[:900, 2] = True
-    assert densities(edges, 2, 2) == (0.075, [0.2, 0, 0.1, 0])
+@pytest.mark.parametrize("width", [2, 10, 64, 301])
+def test_densities_and_encodings_of_a_map_at_any_width(width):
+    edges = np.random.default_rng(0).random((1200, width)) < np.linspace(0.1, 1, width)
+    whole, cells = densities(bitmap := Bitmap.of(edges), 3, 2)
+    halves = [half.mean() for rows in np.split(edges, 3) for half in np.split(rows, [width // 2], axis=1)]
+    assert [whole, *cells] == pytest.approx([edges.mean(), *halves])
+    for encoding, data in {"png": edges_as_png(bitmap), "bits": edges_as_bits(bitmap)}.items():
+        record = {"encoding": encoding, "data": data, "width": width, "height": 1200}
+        assert np.array_equal(read_edges(record) > 0, edges)
 
 
 async def test_a_one_pixel_picture_has_no_density_in_its_empty_cells():
@@ -94,6 +100,7 @@ def test_every_encoding_of_4k_noise_fits_the_default_limit_even_as_json(model):
     noise = np.random.default_rng(0).integers(0, 256, (2160, 3840), np.uint8)
     edges = model.edges(noise[:540, :960].repeat(4, 0).repeat(4, 1), 0.01, contrast="off")
     assert edges.mean() > 0.1
+    edges = Bitmap.of(edges)
     for data in (edges_as_png(edges), edges_as_bits(edges), strength_as_image(noise, EdgeStep().max_bytes)):
         assert len(base64.b64encode(data)) < KAFKA_LIMIT - 10_000
     assert Image.open(io.BytesIO(data)).size == (3840, 2160)

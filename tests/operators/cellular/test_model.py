@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from streamcell.operators.cellular import bands
 from streamcell.operators.cellular import model as module
 from streamcell.operators.cellular.model import SHIPPED, SOCeNN
 from streamcell.operators.cellular.sweep import sweep
@@ -32,7 +33,7 @@ def video_frame(rgb, pixel_format, full_range=False):
     return converter.reformat(frame, format=pixel_format, dst_color_range="JPEG" if full_range else "MPEG")
 
 
-@pytest.mark.parametrize(("name", "least"), [("fast", 0.6), ("accurate", 0.65)])
+@pytest.mark.parametrize(("name", "least"), [("fast", 0.68), ("accurate", 0.75)])
 def test_shipped_networks_find_unseen_outlines_and_need_their_feedback(name, least, examples):
     network = SOCeNN.load(name)
     truth = np.hstack([outlines > 0.15 for _, outlines in examples])
@@ -44,9 +45,9 @@ def test_shipped_networks_find_unseen_outlines_and_need_their_feedback(name, lea
         ]
         return max((agreement(edges, truth, 2) for edges in found if edges.any()), default=0)
 
-    assert score(network) > least
-    assert score(SOCeNN(network.network.without_second_order_feedback())) < score(network)
-    assert score(SOCeNN(network.network.without_feedback())) < score(network)
+    assert (whole := score(network)) > least
+    assert score(SOCeNN(network.network.without_second_order_feedback())) < whole - 0.1
+    assert score(SOCeNN(network.network.without_feedback())) < whole - 0.1
     assert (network.training["method"], network.training["data"]) == ("gradient", "generated")
 
 
@@ -55,10 +56,9 @@ def test_shipped_networks_find_unseen_outlines_and_need_their_feedback(name, lea
 def test_a_clean_shape_gets_one_outline_in_the_right_place(name, greys):
     distance = np.hypot(*np.indices((150, 150)) - 74.3) - 45
     edges = SOCeNN.load(name).edges(np.where(distance < 0, *greys).astype(np.uint8))
-    assert np.mean(np.abs(distance[edges]) < 2) > 0.97
-    assert np.abs(distance[edges]).max() < 4
-    assert np.abs(distance[edges]).mean() < 0.7
-    assert ndimage.distance_transform_edt(~edges)[np.abs(distance) < 0.5].max() <= 3
+    assert np.abs(distance[edges]).max() < 1.2
+    assert np.abs(distance[edges]).mean() < 0.4
+    assert ndimage.distance_transform_edt(~edges)[np.abs(distance) < 0.5].max() < 1.5
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -183,7 +183,9 @@ def test_threads_share_networks_and_frames(photo):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_8k_needs_less_than_a_byte_and_a_half_a_pixel_beyond_its_result(name):
+def test_8k_needs_about_a_byte_a_pixel_beyond_its_result(name, monkeypatch):
+    # Large scratch space is mapped, which tracemalloc would not see.
+    monkeypatch.setattr(bands, "aligned_zeros", np.zeros)
     network, frame = SOCeNN.load(name, threads=1), np.zeros((4320, 7680), np.uint8)
     frame[:, 7000:] = 200
     network.warm_up()
@@ -192,7 +194,7 @@ def test_8k_needs_less_than_a_byte_and_a_half_a_pixel_beyond_its_result(name):
         edges = fresh_thread.submit(network.edges, frame).result()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak - edges.nbytes < 1.5 * frame.size
+    assert peak - edges.nbytes < 1.1 * frame.size  # five eighths of a byte for the log-odds and the bits
     assert edges.sum() == edges[:, 6998:7002].sum() == 4320
 
 
