@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
+from scipy.spatial import cKDTree
 
 from benchmarks.edge_scenes import belt, camera
 
@@ -77,3 +79,22 @@ def conveyor(rng, frames, shape=(160, 320), line=160):
     for distance in travel:
         moved = parts + np.array([distance - travel[-1], 0, 0])
         yield moved[np.abs(moved[:, 0] - shape[1] / 2) < shape[1] / 2 + 30], int(np.sum(moved[:, 0] > line))
+
+
+def froth(rng, shape, diameter, spread=0.25, glare=80):
+    """Bubbles that fill the view, with dark seams and a highlight each. Also gives the sizes of the whole ones."""
+    circles = scatter(rng, shape, diameter, 0.75, -0.25 * diameter, spread, is_cut=True)
+    down, across = np.indices(shape, np.float32)
+    # A power diagram: each pixel belongs to the bubble with the shortest tangent.
+    lifted = np.c_[circles[:, :2], np.sqrt(circles[:, 2].max() ** 2 - circles[:, 2] ** 2) / 2]
+    cells = cKDTree(lifted).query(np.c_[across.ravel(), down.ravel(), 0 * down.ravel()])[1].reshape(shape)
+    x, y, size = np.moveaxis(circles[cells], 2, 0)
+    is_inside = ndimage.maximum_filter(cells, 2) == ndimage.minimum_filter(cells, 2)
+    dome = 1 - np.exp(-ndimage.distance_transform_edt(is_inside) / (0.1 * size))
+    highlight = np.exp(
+        -(((across - x + 0.1 * size) ** 2 + (down - y + 0.1 * size) ** 2) / (0.09 * size) ** 2)
+    )
+    grey = 45 + dome * rng.uniform(70, 110, len(circles))[cells] + glare * highlight
+    areas = np.bincount(cells.ravel())
+    areas[np.r_[cells[0], cells[-1], cells[:, 0], cells[:, -1]]] = 0
+    return camera(grey * (1 - 0.35 * across / shape[1]), rng, 1, 3), 2 * np.sqrt(areas[areas > 20] / np.pi)

@@ -16,8 +16,8 @@ from streamcell.operators.cellular.simd import (
     load_word,
     prefetch,
 )
-from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.simd import fma, larger, smaller, store
+from streamcell.stream.jit import inlined, inner, lean
 
 Rows = tuple[Any, Any]
 

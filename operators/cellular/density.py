@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.cellular.simd import count_bits
-from streamcell.operators.jit import lean
 from streamcell.operators.simd import load_one
 from streamcell.pictures.bitmap import FIRST_BIT, Bitmap
+from streamcell.stream.jit import lean
 
 Counts = NDArray[np.int64]
 

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from streamcell.operators.cellular.field import LIMIT, UNIT, Field
 from streamcell.operators.cellular.simd import BLOCK, Block, interleave, load, prefetch, store_whole
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.simd import fma, larger, smaller, store
+from streamcell.stream.jit import inlined, inner
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]

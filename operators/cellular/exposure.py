@@ -24,6 +24,7 @@ _SMALLEST_SIDE = 32  # pixels, after halving
 _SOFT, _SOFT_AGAIN, _SOFT_WHEN_SMALL = 1.2, 0.95, 2.6
 """The blur, in its pixels so far, from which a picture is halved. A good lens gives up to 1, and shows small holes."""
 _LARGE = 400_000  # pixels
+_TINY = 1000  # pixels, among which noise cannot be told from edges
 
 
 class Exposure(NamedTuple):
@@ -59,6 +60,8 @@ def expose(
     grain = max(
         seen.noise(halvings) / _MOST_NOISE, seen.noise(min(halvings + 1, MOST_HALVINGS)) / _MOST_TEXTURE
     )
+    if raster.height * raster.width < _TINY:
+        grain = 0.0
     least = max(grain, _LEAST_SPAN * raster.step, 1e-4 * size, 1e-15)
     low, high, extent = seen.low, seen.high, seen.brightest - seen.darkest
     # A few small parts lie outside the range. A lamp or a hot spot does too, but must not dim all the rest.

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.cellular.simd import BLOCK
-from streamcell.operators.jit import inlined, lean
 from streamcell.operators.simd import load_one
+from streamcell.stream.jit import inlined, lean
 
 Field = NDArray[np.uint16]
 Grid = tuple[Field, int, int, int]

@@ -8,13 +8,14 @@ import weakref
 from abc import abstractmethod
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
 
-from streamcell.operators.cellular.video import History
-from streamcell.operators.cellular.watch import CAMERA_STATES, RELEARN
+from streamcell.operators.cellular.video import History, InTurn
+from streamcell.operators.cellular.watch import CAMERA_STATES
 from streamcell.pictures.picture import JPEG_START, PNG_START, Picture, Still
 from streamcell.pictures.sequence import Turn
 from streamcell.stream.batch import Batch, Record
@@ -31,6 +32,7 @@ log = logging.getLogger("streamcell")
 PICTURE_FIELD = "image"
 STATE_FIELD = "camera_state"
 _BASE64_STARTS = ("/9j/", "iVBORw0KGg", "data:image/")
+Relearn = Annotated[Duration, Field(gt=timedelta(0))]
 _SECTIONS = 3  # the most times that a frame waits for its turn
 
 
@@ -40,8 +42,6 @@ class FrameStep(Operator):
     """Where the picture is. By default `image`, or else the record's only picture."""
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The width and height of picture in which places are given. By default, a camera's first."""
-    relearn: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(seconds=RELEARN)
-    """How long a moved camera's view takes to become the normal one."""
     name: FieldName
 
     def __post_init__(self) -> None:
@@ -87,28 +87,29 @@ class FrameStep(Operator):
         return {state: counts[state] for state in CAMERA_STATES[1:]}
 
     @abstractmethod
-    def _fill(self, record: Record, history: History, turn: Turn) -> None:
+    def _fill(self, record: Record, history: History, turn: InTurn) -> None:
         """Add the step's fields, in a thread. `history` may be used only within `with turn():`."""
 
     async def _fill_all(self, batch: Batch, state: KeyedState) -> Batch:
         """Several frames at once, each of which takes its turn where it needs those before it."""
-        histories, turns, work = {key: state[key] for key in dict.fromkeys(batch.keys)}, dict[str, Turn](), []
-        for key, record in zip(batch.keys, batch.records, strict=True):
-            turns[key] = Turn(turns.get(key))
-            work.append(functools.partial(self._try, record, histories[key], turns[key]))
+        histories = {key: state[key] for key in dict.fromkeys(batch.keys)}
+        work = [(record, histories[key]) for key, record in zip(batch.keys, batch.records, strict=True)]
         if self._is_quick(batch):
-            problems = [job() for job in work]
+            problems = [self._try(record, history, nullcontext) for record, history in work]
         else:
+            turns, jobs, loop = dict[str, Turn](), [], asyncio.get_running_loop()
+            for key, (record, history) in zip(batch.keys, work, strict=True):
+                turns[key] = Turn(turns.get(key))
+                jobs.append(loop.run_in_executor(_threads(), self._try_in_turn, record, history, turns[key]))
             # No thread may still be at work on a history when a failure has it rolled back.
-            jobs = (asyncio.get_running_loop().run_in_executor(_threads(), job) for job in work)
             problems = await asyncio.shield(asyncio.gather(*jobs))
         for problem in problems:
             if problem and not isinstance(problem, InputError):
                 raise problem
         for key, history in histories.items():
             state[key] = history  # it may have been spilled meanwhile
-            if self.is_first and not batch.is_query:
-                batch.on_success(functools.partial(self._report, state, key, history.watch.state))
+            if not batch.is_query:
+                batch.on_success(functools.partial(self._report, state, key, history.fault))
         batch = batch.reject({row: str(problem) for row, problem in enumerate(problems) if problem})
         batch.mark_suspect(
             {row: doubt for row, record in enumerate(batch.records) if (doubt := _doubt(record))}
@@ -119,20 +120,28 @@ class FrameStep(Operator):
         faults = self._faults.setdefault(state, {})
         if faults.get(key, "good") != now:
             name = " ".join(filter(None, (self._source, key and shown(key))))
-            log.log(logging.INFO if now == "good" else logging.WARNING, "camera %s is %s", name, now)
+            level, advice = (logging.INFO, "") if now == "good" else (logging.WARNING, self._advice(now))
+            log.log(level, "camera %s is %s%s", name, now, advice)
             faults[key] = now
         if now == "good":
             faults.pop(key, None)
 
-    def _try(self, record: Record, history: History, turn: Turn) -> Exception | None:
+    def _advice(self, fault: str) -> str:
+        return ""
+
+    def _try_in_turn(self, record: Record, history: History, turn: Turn) -> Exception | None:
+        try:
+            return self._try(record, history, turn)
+        finally:
+            turn.end(_SECTIONS)
+
+    def _try(self, record: Record, history: History, turn: InTurn) -> Exception | None:
         try:
             # Among several sources, the others' records pass by.
             if not (self._flow and len(self._flow.sources) > 1) or self._may_have_picture(record):
                 self._fill(record, history, turn)
         except Exception as error:
             return error
-        finally:
-            turn.end(_SECTIONS)
         return None
 
     def _is_quick(self, batch: Batch) -> bool:

@@ -4,12 +4,14 @@ A pixel is the number of its bit, counted along the rows. Their blank first byte
 touching the start of the next.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.simd import load_one
 from streamcell.pictures.bitmap import FIRST_BIT
+from streamcell.stream.jit import inlined, inner
 
 Canvas = tuple[NDArray[np.uint8], int, int, int]
 """The rows laid flat, the bits of a row, and the picture's width and height."""
@@ -22,14 +24,15 @@ _FAR = 1 << 30
 @inlined
 def draw_line(pixels: Pixels, count: int, canvas: Canvas) -> None:
     """Through the first `count` pixels. One is left out if its two neighbours on the line touch."""
-    before, pixel, place = NOWHERE - 2 * canvas[1], np.int64(pixels[0]), 1
+    pixel: Any = np.int64(pixels[0])
+    before, place = NOWHERE - 2 * canvas[1], 1
     while place < count:
-        after = np.int64(load_one(pixels, place))
+        after: Any = np.int64(load_one(pixels, place))
         if _touch(pixel, after, canvas[1]):
             place += 1
         else:
             after = _towards(pixel, after, canvas[1])
-        is_needed = np.int64(not _touch(before, after, canvas[1]))
+        is_needed = int(not _touch(before, after, canvas[1]))
         _draw(canvas, pixel, is_needed)
         before, pixel = before + (-is_needed & pixel - before), after
     _draw(canvas, pixel, 1)

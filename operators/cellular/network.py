@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streamcell.operators.cellular.simd import BLOCK, Block, any_greater, filled, load, load_bytes, saturate
-from streamcell.operators.jit import inlined, lean
 from streamcell.operators.simd import absolute, fma, store
 from streamcell.stream.errors import InputError
+from streamcell.stream.jit import inlined, lean
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import re
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,10 +13,18 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PlainValidator, Posi
 
 from streamcell.operators.cellular.density import densities
 from streamcell.operators.cellular.exposure import Contrast, checked
-from streamcell.operators.cellular.frame_step import PICTURE_FIELD, STATE_FIELD, FrameStep, seconds_of
+from streamcell.operators.cellular.frame_step import (
+    PICTURE_FIELD,
+    STATE_FIELD,
+    FrameStep,
+    Relearn,
+    seconds_of,
+)
 from streamcell.operators.cellular.frames import as_raster
 from streamcell.operators.cellular.model import SHIPPED, SOCeNN
-from streamcell.operators.cellular.video import History, Options, VideoEdges
+from streamcell.operators.cellular.survey import survey
+from streamcell.operators.cellular.video import History, InTurn, Options, VideoEdges
+from streamcell.operators.cellular.watch import RELEARN
 from streamcell.pictures.bitmap import Bitmap
 from streamcell.pictures.edge_maps import (
     REGION_FIELDS,
@@ -24,9 +33,8 @@ from streamcell.pictures.edge_maps import (
     edges_as_png,
     strength_as_image,
 )
-from streamcell.pictures.picture import ResultBytes, cropped, shrunk, size_of
+from streamcell.pictures.picture import Frame, Picture, ResultBytes, cropped, shrunk, size_of
 from streamcell.pictures.regions import Region, scaled_region
-from streamcell.pictures.sequence import Turn
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.settings import FieldName, beside_configuration, settings
 from streamcell.stream.state import KeyedState
@@ -52,6 +60,8 @@ class EdgeStep(FrameStep):
     """For a strength image. As base64, the default still fits Kafka's default limit."""
     grid: tuple[_Cells, _Cells] = (3, 3)
     """Rows and columns of `density_<row>_<column>` fields."""
+    relearn: Relearn = timedelta(seconds=RELEARN)
+    """How long a moved camera's view takes to become the normal one."""
     name: FieldName = "edges"
 
     def __post_init__(self) -> None:
@@ -75,9 +85,9 @@ class EdgeStep(FrameStep):
         batch.message_keys = [self._source.encode()] * len(batch)
         return batch
 
-    def _fill(self, record: Record, history: History, turn: Turn) -> None:
+    def _fill(self, record: Record, history: History, turn: InTurn) -> None:
         field, picture = self._picture_in(record)
-        found = self._detect(self._pixels_of(picture), seconds_of(record), history, turn)
+        found = self._detect(picture, seconds_of(record), history, turn)
         result = {"source": self._source, "frame": _frame_number(record), **found}
         if field in result:
             del record[field]
@@ -94,16 +104,18 @@ class EdgeStep(FrameStep):
                     record[f"input_{name}"] = record.pop(name)
         record.update(result)
 
-    def _detect(self, whole: Any, seconds: float | None, history: History, turn: Turn) -> Record:
-        size = size_of(whole)
+    def _detect(self, picture: Picture, seconds: float | None, history: History, turn: InTurn) -> Record:
+        size = size_of(whole := self._pixels_of(picture))
         with turn():
             scales = history.size.scales(*size, self.size)
             region = scaled_region(self.region, scales, size)
             history.size.note(*size)
         pixels, zoom = self._framed(whole, region), math.sqrt(scales[0] * scales[1])
-        raster = as_raster(pixels)
+        seen = survey(raster := as_raster(pixels))
+        if self._is_followed and pixels is whole:
+            picture.findings = raster if isinstance(picture, Frame) else None, seen
         edges, exposure, state = history.edges(
-            self.model, raster, seconds, self._options, None if pixels is whole else whole, zoom, turn
+            self.model, raster, seconds, self._options, None if pixels is whole else whole, zoom, turn, seen
         )
         if self.encoding == "strength":
             data = strength_as_image(self.model.strength_at(raster, exposure), self.max_bytes)

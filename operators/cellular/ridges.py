@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from streamcell.operators.cellular.field import OUTSIDE, Grid
 from streamcell.operators.cellular.lines import Canvas, Pixels
 from streamcell.operators.cellular.simd import BLOCK, Block, if_greater, load, store_whole
-from streamcell.operators.jit import inlined, inner
 from streamcell.operators.simd import absolute, fma, larger, load_one, smaller, store
 from streamcell.pictures.bitmap import FIRST_BIT
+from streamcell.stream.jit import inlined, inner
 
 Table = NDArray[np.float32]
 

@@ -13,7 +13,6 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, codegen, types
 
-from streamcell.operators.jit import inlined
 from streamcell.operators.simd import (
     Lanes,
     address,
@@ -25,6 +24,7 @@ from streamcell.operators.simd import (
     smaller,
     sqrt,
 )
+from streamcell.stream.jit import inlined
 
 _CONFIG: Any = numba.config
 _FEATURES = codegen.get_host_cpu_features() if _CONFIG.CPU_FEATURES is None else _CONFIG.CPU_FEATURES

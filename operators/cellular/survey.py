@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from streamcell.operators.cellular.cells import grey_at, read_row
 from streamcell.operators.cellular.frames import Floats, Raster, Samples
 from streamcell.operators.cellular.simd import BLOCK, deinterleave, filled, if_greater, load
-from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.simd import absolute, first_equal, fma, larger, largest, of_width, store, total
 from streamcell.operators.simd import first as first_lanes
+from streamcell.stream.jit import inlined, inner, lean, quick
 
 MOST_HALVINGS = 4
 _THUMBNAIL = 10_000  # the most values
@@ -145,7 +145,7 @@ def _deviation(bends: float, rough: float, count: int) -> float:
     return bends * _TO_DEVIATION / count if 2 * rough > count else _NOISELESS * (rough > 0)
 
 
-@lean
+@quick
 def _measure_edges(
     samples: Samples, gains: Floats, step: int, thumbnail: Floats, sums: Floats, edges: NDArray[np.float32]
 ) -> None:
@@ -163,7 +163,7 @@ def _measure_edges(
             if steepest > 0:
                 across, along = _steps(thumbnail, top * columns + first, stop - first)
                 left, below = first_equal(across, steepest), first_equal(along, steepest)
-                left, down = first + min(left, below), np.int64(below < left)
+                left, down = first + min(left, below), int(below < left)
                 y, x = top * step + step // 2 + down * step // 2, left * step + step - down * step // 2
                 height, sigma = _profile(samples, gains, y, x, down, step, sums)
                 edges[0, zone_row, zone_column], edges[1, zone_row, zone_column] = height, sigma

@@ -33,8 +33,8 @@ from streamcell.operators.cellular.simd import (
     saturate,
 )
 from streamcell.operators.cellular.tone import MOST_CHROMA, chroma_change, luma_change
-from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.simd import fma, larger, load_one, smaller, store
+from streamcell.stream.jit import inlined, inner, lean
 
 Bytes = NDArray[np.uint8]
 Stage = Any

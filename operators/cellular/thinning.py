@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from streamcell.operators.cellular.exposure import Exposure
 from streamcell.operators.cellular.frames import Raster, grey
 from streamcell.operators.cellular.network import Bytes, CellularNetwork, Floats
-from streamcell.operators.jit import lean
+from streamcell.stream.jit import lean
 
 
 def cell_inputs(raster: Raster, exposure: Exposure) -> Floats:

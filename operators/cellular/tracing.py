@@ -21,8 +21,8 @@ from streamcell.operators.cellular.lines import (
 )
 from streamcell.operators.cellular.ridges import PATH_LENGTH, Table, note_cell, rasterise
 from streamcell.operators.cellular.simd import BLOCK, lowest_bit, odd_lanes
-from streamcell.operators.jit import inlined, inner, lean
 from streamcell.operators.simd import load_one
+from streamcell.stream.jit import inlined, inner, lean
 
 Cells = NDArray[np.int32]
 Room = tuple[Cells, Table, Pixels, Pixels]
@@ -85,8 +85,8 @@ def _follow(grid: Grid, cell: int, level: int, threshold: int, room: Room, canva
     if value & RIM and _is_along_the_rim(grid, cell, heading):
         return
     path[_MIDDLE], flat[np.uint64(cell)] = cell, value & ~ANCHOR | TAKEN
-    last, ahead, met_ahead = _walk(grid, cell, heading, threshold, path, np.int64(1))
-    first, behind, met_behind = _walk(grid, cell, heading + 4, threshold, path, np.int64(-1))
+    last, ahead, met_ahead = _walk(grid, cell, heading, threshold, path, 1)
+    first, behind, met_behind = _walk(grid, cell, heading + 4, threshold, path, -1)
     if value - threshold + ahead + behind < _LEAST_SCORE:
         _release(flat, path, first, last + 1)
         return
@@ -96,8 +96,8 @@ def _follow(grid: Grid, cell: int, level: int, threshold: int, room: Room, canva
         _goal(grid, met_ahead, path, first, last + 1, level, canvas),
     )
     # A line that reaches the border goes straight on to the frame's last pixel.
-    cells = np.int64(met_behind != 0 and _at(flat, met_behind) == OUTSIDE)
-    note_cell(grid, met_behind, _step(path, first), table, np.int64(0))
+    cells = int(met_behind != 0 and _at(flat, met_behind) == OUTSIDE)
+    note_cell(grid, met_behind, _step(path, first), table, 0)
     for place in range(first, last + 1):
         note_cell(grid, _step(path, place), _step(path, place), table, cells)
         cells += 1
@@ -107,7 +107,7 @@ def _follow(grid: Grid, cell: int, level: int, threshold: int, room: Room, canva
     draw_line(pixels, count, canvas)
     for end, goal, met in ((pixels[0], goals[0], met_behind), (pixels[count - 1], goals[1], met_ahead)):
         own = goal if goal != NOWHERE else _goal(grid, met, path, first, first, level, canvas)
-        join(np.int64(end), own, canvas)
+        join(int(end), own, canvas)
 
 
 @inlined

@@ -14,7 +14,7 @@ from streamcell.operators.cellular.field import Field
 from streamcell.operators.cellular.frames import Frame, Raster, as_raster
 from streamcell.operators.cellular.model import SOCeNN
 from streamcell.operators.cellular.steadiness import SteadyExposure, SteadyField
-from streamcell.operators.cellular.survey import survey
+from streamcell.operators.cellular.survey import Survey, survey
 from streamcell.operators.cellular.watch import RELEARN, CameraState, CameraWatch
 from streamcell.pictures.bitmap import Bitmap
 from streamcell.pictures.sequence import FrameClock, ReferenceSize, time_of
@@ -42,9 +42,10 @@ class History:
         whole: "Frame | None" = None,
         zoom: float = 1.0,
         turn: InTurn = nullcontext,
+        seen: Survey | None = None,
     ) -> tuple[Bitmap, Exposure, CameraState]:
         """`raster` may be a part of the `whole` frame, at `zoom` times the camera's usual resolution."""
-        seen = survey(raster)
+        seen = seen or survey(raster)
         # With more pixels on the same scene, the network should see what it saw before.
         least_halvings = min(max(0, round(math.log2(zoom))), 3)
         with turn():
@@ -66,6 +67,11 @@ class History:
         parts = {name: vars(getattr(self, name)) for name in ("clock", "size", "watch", "exposure")}
         return parts | {"log_odds": self.log_odds.dump() if has_log_odds else None}
 
+    @property
+    def fault(self) -> CameraState:
+        """What this step tells the log and the metric."""
+        return self.watch.state
+
     @classmethod
     def load(cls, dumped: dict[str, Any]) -> "History":
         return cls(
@@ -78,7 +84,7 @@ class History:
 
     @property
     def nbytes(self) -> int:
-        arrays = self.watch.mean, self.watch.last, self.exposure.last, self.log_odds.held
+        arrays = self.watch.mean, self.watch.last, self.watch.stranger, self.exposure.last, self.log_odds.held
         return 2000 + sum(array.nbytes for array in arrays if array is not None)
 
 

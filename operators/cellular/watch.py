@@ -6,14 +6,15 @@ normalised correlation of their gradients, which no change of light lowers. Only
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.cellular.frames import Floats
-from streamcell.operators.cellular.survey import Survey
-from streamcell.operators.jit import kernel
+from streamcell.operators.cellular.survey import MOST_HALVINGS, Survey
+from streamcell.operators.simd import first, of_width, total
+from streamcell.stream.jit import inlined, quick
 
 CameraState = Literal["good", "frozen", "blocked", "blurred", "moved"]
 CAMERA_STATES: tuple[CameraState, ...] = ("good", "frozen", "blocked", "blurred", "moved")
@@ -27,8 +28,11 @@ _TO_RAISE, _TO_FREEZE, _TO_CLEAR = 1.5, 2.0, 0.5  # seconds of evidence
 _LEAST_LOOKS, _LEAST_AGE = 4, 2.5  # before a view is judged at all; and seconds before it counts as fixed
 _VIEW_MEMORY, _FOCUS_MEMORY, _HABIT_MEMORY = 30.0, 3600.0, 86_400.0  # seconds
 _ZONES = 5  # each way
+_LEAST_STANDING = 3  # zones that show fixed things in new places
 _FIXED = 0.7  # the usual correlation of a zone that shows fixed things
 _MOST_RESTLESS, _MOST_REPEATS = 0.1, 0.3  # shares of the history, beyond which those faults cannot be told
+_LANES = 16
+_load, _spread = of_width(_LANES)
 
 _ZONE = np.dtype(
     [(name, np.float64) for name in ("detail", "likeness", "recency", "shift", "xx", "yy", "xy")]
@@ -40,6 +44,8 @@ the mean; and their structure tensor."""
 @dataclass
 class CameraWatch:
     state: CameraState = "good"
+    verdict: CameraState = "good"
+    """That of the last look alone."""
     waited: float = math.inf
     """Seconds since the last look."""
     evidence: float = 0.0
@@ -68,38 +74,66 @@ class CameraWatch:
     """The shares of looks that were the same as the one before, and that were nothing like it."""
     was_calm: bool = False
     """Whether `restless` was low at the last normal look."""
+    stranger: Floats | None = None
+    stood: float = 0.0
+    """A moved camera's new view, and the seconds for which that has stood still."""
 
     def is_due(self, elapsed: float) -> bool:
         """Whether a frame, `elapsed` seconds after the one before, should be looked at."""
         self.waited += elapsed
         return self.waited >= _LOOK_EVERY
 
-    def look(self, seen: Survey, relearn: float = RELEARN) -> None:
+    def look(self, seen: Survey, relearn: float | None = RELEARN) -> None:
+        """Without `relearn`, only a view whose fixed things have begun to move becomes normal, as a belt's does."""
         elapsed, self.waited = self.waited, 0.0
         last, self.last = self.last, seen.thumbnail
         if last is None:
             return
         if seen.size != self.size or last.shape != seen.thumbnail.shape:
-            last = self._resize(last, seen)
+            last = self._resize(last, seen, is_kept=relearn is None and self.state != "good")
         if self.mean is None:
             self.mean = seen.thumbnail.copy()
-        zones = np.zeros(_ZONES**2, _ZONE)
-        change, most_change = _compare(seen.thumbnail, self.mean, last, zones)
+        zones, change, most_change = _compared(seen.thumbnail, self.mean, last)
         is_repeat = change <= 0.03 * seen.resolution and most_change <= seen.resolution
         verdict, patience = self._judge(seen, zones, is_repeat)
+        if relearn is None and self.state != "good" and self._is_back(zones):
+            self.stranger, self.stood = None, 0.0
+        elif relearn is None and self.state == "moved" and self._stands(seen, elapsed):
+            verdict, patience = "moved" if verdict == "good" else verdict, math.inf
         self._settle(verdict, elapsed)
         if verdict != "frozen":
             self.looks += 1
             rate = _rate(self.looks, elapsed, _HABIT_MEMORY)
             self.repeats += rate * (is_repeat - self.repeats)
             if verdict in ("good", "moved"):
-                self.restless += rate * (bool(np.mean(zones["recency"] > 0.5) < 0.1) - self.restless)
+                self.restless += rate * (
+                    bool(np.count_nonzero(zones["recency"] > 0.5) < 0.1 * len(zones)) - self.restless
+                )
         if verdict == "good" == self.state:
             self._learn(seen, zones, elapsed)
         elif self.state != "good":
             self.lasted = self.lasted + elapsed if patience < math.inf else 0.0
-            if self.lasted > patience * relearn:
+            if self.lasted > (patience * relearn if relearn else RELEARN if verdict == "moved" else math.inf):
                 self._forget_view()
+
+    def _is_back(self, zones: NDArray[np.void]) -> bool:
+        fixed = self.likeness > _FIXED
+        alike = fixed & (zones["likeness"] > 0.5 * self.likeness)
+        return bool(np.count_nonzero(alike) > 0.25 * np.count_nonzero(fixed))
+
+    def _stands(self, seen: Survey, elapsed: float) -> bool:
+        """Whether things stand still where they were not before. Somebody who passes by does not end that."""
+        assert self.mean is not None
+        zones = _compared(
+            seen.thumbnail, self.mean, seen.thumbnail if self.stranger is None else self.stranger
+        )[0]
+        standing = np.count_nonzero((zones["recency"] > _FIXED) & (zones["likeness"] < 0.5))
+        self.stood = (
+            min(self.stood + elapsed, RELEARN) if standing >= _LEAST_STANDING else self.stood - elapsed
+        )
+        if self.stranger is None or self.stood <= 0:
+            self.stranger, self.stood = seen.thumbnail, 0.0
+        return self.stood > _TO_RAISE
 
     def _judge(self, seen: Survey, zones: NDArray[np.void], is_repeat: bool) -> tuple[CameraState, float]:
         """What this look shows, and how many times `relearn` it must last to become normal."""
@@ -109,10 +143,14 @@ class CameraWatch:
         count, is_unlike = np.count_nonzero(fixed), zones["likeness"] < 0.5 * self.likeness
         # Less light leaves less detail, but that is no cover while it stands clear of the noise.
         dimming = min(1.0, max(0.1, seen.median / self.median)) if self.median > 0 else 1.0
-        grain = 1.3 * seen.noise() * math.sqrt(2 / seen.step)
+        # Compression takes the finest noise away, and leaves that at the thumbnail's own scale.
+        coarse = seen.noise(min(seen.step.bit_length() - 2, MOST_HALVINGS))
+        grain = 1.3 * max(seen.noise() * math.sqrt(2 / seen.step), coarse)
         is_unknown = np.count_nonzero(is_unlike & fixed) >= 0.75 * count
-        usual = self.detail.mean()
-        if detail.mean() < min(max(0.2 * dimming * usual, grain), 0.6 * usual) and is_unknown:
+        usual = sum(self.detail.tolist())
+        if is_unknown and sum(detail.tolist()) < min(
+            max(0.2 * dimming * usual, len(detail) * grain), 0.6 * usual
+        ):
             # A belt that runs empty leaves most of the picture as it was.
             is_ground = self.plain > 0.5 and abs(seen.median - self.median) < 0.2 * self.range
             if count >= len(fixed) // 3 or not is_ground:
@@ -137,6 +175,7 @@ class CameraWatch:
 
     def _settle(self, verdict: CameraState, elapsed: float) -> None:
         """A passer-by is no fault, and one odd frame does not end one."""
+        self.verdict = verdict
         if verdict == self.state:
             self.evidence = max(0.0, self.evidence - 2 * elapsed)
             return
@@ -167,17 +206,26 @@ class CameraWatch:
 
     def _forget_view(self) -> None:
         self.state, self.mean, self.evidence, self.lasted = "good", None, 0.0, 0.0
+        self.stranger, self.stood = None, 0.0
         self.view_looks, self.view_age, self.focus_looks = 0, 0.0, 0
 
-    def _resize(self, last: Floats, seen: Survey) -> Floats:
-        """Fine detail is another at a new resolution, and is learned again. Gives `last` at the new size."""
-        self.size, self.mean, self.view_age, self.focus_looks = seen.size, None, 0.0, 0
-        self.view_looks = min(self.view_looks, _LEAST_LOOKS)
-        self.likeness[:] = 0
+    def _resize(self, last: Floats, seen: Survey, is_kept: bool) -> Floats:
+        """Fine detail is another at a new resolution, so the view is learned again unless it `is_kept`.
+
+        Gives `last` at the new size.
+        """
         rows, columns = (
             np.arange(new) * old // new for new, old in zip(seen.thumbnail.shape, last.shape, strict=True)
         )
-        return np.ascontiguousarray(last[rows][:, columns])
+        if is_kept and self.mean is not None:
+            self.mean, self.stranger = self.mean[np.ix_(rows, columns)], None
+            self.focus += math.log(seen.size / self.size) / 2
+        else:
+            self.mean, self.stranger, self.view_age, self.focus_looks = None, None, 0.0, 0
+            self.view_looks = min(self.view_looks, _LEAST_LOOKS)
+            self.likeness[:] = 0
+        self.size = seen.size
+        return np.asarray(last[np.ix_(rows, columns)])
 
 
 def _rate(count: int, elapsed: float, memory: float) -> float:
@@ -191,27 +239,33 @@ def _runs_both_ways(zones: NDArray[np.void]) -> bool:
     return xx * yy - xy * xy > 0.03 * (xx + yy) ** 2
 
 
-@kernel(fastmath=True)
-def _compare(now: Floats, mean: Floats, last: Floats, zones: NDArray[np.void]) -> tuple[float, float]:
-    """Fill `zones`, and give the mean and the largest change since the last look."""
-    rows, columns = now.shape[0] - 1, now.shape[1] - 1
-    for index, zone in enumerate(zones):
-        top, bottom = rows * (index // _ZONES) // _ZONES, rows * (index // _ZONES + 1) // _ZONES
-        left, right = columns * (index % _ZONES) // _ZONES, columns * (index % _ZONES + 1) // _ZONES
-        with_mean = of_mean = with_last = of_last = shift = xx = yy = xy = np.float32(0)
+def _compared(now: Floats, mean: Floats, last: Floats) -> tuple[NDArray[np.void], float, float]:
+    """The zones, and the mean and the largest change since the `last` look."""
+    zones = np.zeros(_ZONES**2, _ZONE)
+    # The kernel reads whole lanes, past the end of the last row.
+    planes = np.zeros((3, now.size + _LANES), np.float32)
+    planes[0, :-_LANES], planes[1, :-_LANES], planes[2, :-_LANES] = now.ravel(), mean.ravel(), last.ravel()
+    _compare(planes, len(now), now.shape[1], zones)
+    change = np.abs(now - last)
+    return zones, float(change.sum()) / now.size, float(change.max())
+
+
+@quick
+def _compare(planes: Floats, rows: int, columns: int, zones: NDArray[np.void]) -> None:
+    for index in range(_ZONES**2):
+        top, bottom = (rows - 1) * (index // _ZONES) // _ZONES, (rows - 1) * (index // _ZONES + 1) // _ZONES
+        left, right = (
+            (columns - 1) * (index % _ZONES) // _ZONES,
+            (columns - 1) * (index % _ZONES + 1) // _ZONES,
+        )
+        with_mean = of_mean = with_last = of_last = shift = xx = yy = xy = _spread(np.float32(0))
         for row in range(top, bottom):
-            for column in range(np.uint64(left), np.uint64(right)):
-                after = column + np.uint64(1)
-                x, y = now[row, after] - now[row, column], now[row + 1, column] - now[row, column]
-                mean_x, mean_y = (
-                    mean[row, after] - mean[row, column],
-                    mean[row + 1, column] - mean[row, column],
-                )
-                last_x, last_y = (
-                    last[row, after] - last[row, column],
-                    last[row + 1, column] - last[row, column],
-                )
-                xx, yy, xy = xx + x * x, yy + y * y, xy + x * y
+            for column in range(left, right, _LANES):
+                at, count, plane = row * columns + column, right - column, planes.shape[1]
+                now, x, y = _gradients(planes, at, columns, count)
+                mean, mean_x, mean_y = _gradients(planes, at + plane, columns, count)
+                _, last_x, last_y = _gradients(planes, at + 2 * plane, columns, count)
+                xx, yy, xy, shift = xx + x * x, yy + y * y, xy + x * y, shift + (now - mean) * (now - mean)
                 with_mean, of_mean = (
                     with_mean + x * mean_x + y * mean_y,
                     of_mean + mean_x * mean_x + mean_y * mean_y,
@@ -220,13 +274,19 @@ def _compare(now: Floats, mean: Floats, last: Floats, zones: NDArray[np.void]) -
                     with_last + x * last_x + y * last_y,
                     of_last + last_x * last_x + last_y * last_y,
                 )
-                shift += (now[row, column] - mean[row, column]) ** 2
-        size, own = max(1, (bottom - top) * (right - left)), float(xx + yy)
-        zone.detail, zone.shift = math.sqrt(own / size), math.sqrt(shift / size)
-        zone.likeness = with_mean / (math.sqrt(own * of_mean) + 1e-30)
-        zone.recency = with_last / (math.sqrt(own * of_last) + 1e-30)
-        zone.xx, zone.yy, zone.xy = xx, yy, xy
-    change = most = np.float32(0)
-    for new, old in zip(now.ravel(), last.ravel()):  # noqa: B905
-        change, most = change + abs(new - old), max(most, abs(new - old))
-    return float(change) / now.size, float(most)
+        zone, size, own = zones[index], max(1, (bottom - top) * (right - left)), np.float64(total(xx + yy))
+        zone.detail, zone.shift = math.sqrt(own / size), math.sqrt(total(shift) / size)
+        zone.likeness = total(with_mean) / (math.sqrt(own * total(of_mean)) + 1e-30)
+        zone.recency = total(with_last) / (math.sqrt(own * total(of_last)) + 1e-30)
+        zone.xx, zone.yy, zone.xy = total(xx), total(yy), total(xy)
+
+
+@inlined
+def _gradients(planes: Floats, at: int, columns: int, count: int) -> tuple[Any, Any, Any]:
+    """So many values, and their steps to the right and down."""
+    own = _load(planes, at)
+    return (
+        first(own, count),
+        first(_load(planes, at + 1) - own, count),
+        first(_load(planes, at + columns) - own, count),
+    )

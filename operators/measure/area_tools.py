@@ -10,8 +10,9 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from streamcell.operators.cellular.frames import Frame
 from streamcell.operators.measure.counting import Crossings
-from streamcell.operators.measure.objects import Objects, find_objects, percentiles
-from streamcell.operators.measure.outlines import is_round
+from streamcell.operators.measure.objects import find_objects, percentiles
+from streamcell.operators.measure.outlines import Objects, is_round
+from streamcell.operators.measure.packed import find_packed
 from streamcell.operators.measure.reading import Reading
 from streamcell.operators.measure.sampling import View
 from streamcell.operators.measure.tool import (
@@ -72,7 +73,9 @@ class _AreaTool(Tool):
         """All of them, and which have a wanted size. One that is cut may be larger than it looks."""
         objects = self._find(view)
         sizes = objects.found["diameter"] * view.unit
-        is_large_enough = (sizes >= (self.min_diameter or 0)) | objects.found["is_cut"]
+        is_large_enough = (sizes >= (self.min_diameter or 0)) | (
+            objects.found["is_cut"] & ~objects.found["is_circle"]
+        )
         return objects, is_large_enough & (sizes <= (self.max_diameter or math.inf))
 
     def _why_none(self, objects: Objects, is_wanted: NDArray[np.bool_]) -> str:
@@ -97,10 +100,17 @@ class ObjectsTool(_AreaTool):
     type: Literal["objects"] = "objects"
     each: bool = False
     """Also list each object's centre, size and outline."""
+    packed: bool = False
+    """They fill the region, as froth does, and only seams part them. Those are dark, unless the objects are."""
 
     @property
     def outputs(self) -> Sequence[str]:
         return "count", "cover", "d10", "d50", "d90", *["objects"] * self.each
+
+    def _find(self, view: View) -> Objects:
+        if self.packed:
+            return find_packed(view, self._region(view), _SIGNS[self.polarity] or 1, self.min_contrast)
+        return super()._find(view)
 
     def read(self, view: View) -> Reading:
         objects, is_wanted = self._objects(view)
@@ -109,11 +119,9 @@ class ObjectsTool(_AreaTool):
             reading = self.nothing(self._why_none(objects, is_wanted))
             reading.marks = lambda: _outlines(view, objects, is_counted)
             return reading
-        width, height = (
-            side / scale for side, scale in zip(self._region(view)[2:], view.scales, strict=True)
-        )
-        sizes = percentiles(objects.found[is_counted], width, height, (0.1, 0.5, 0.9))
-        cover = min(1.0, float(objects.found["area"][is_wanted].sum()) / (width * height))
+        region = tuple(side / scale for side, scale in zip(self._region(view), 2 * view.scales, strict=True))
+        sizes = percentiles(objects.found.compress(is_wanted), region, (0.1, 0.5, 0.9))
+        cover = min(1.0, float(objects.found["area"][is_wanted].sum()) / (region[2] * region[3]))
         values = [int(is_counted.sum()), cover, *(size * view.unit for size in sizes)]
         listed = [_listed(objects, np.flatnonzero(is_counted), view.unit)] if self.each else []
         named = dict(zip(self.outputs, [*values, *listed], strict=True))
@@ -206,7 +214,9 @@ class CounterTool(_AreaTool):
         self, view: View, seen: tuple[Objects, NDArray[np.bool_]], crossings: Crossings, elapsed: float
     ) -> Reading:
         objects, is_wanted = seen
-        crossed = crossings.follow(objects.found[is_wanted], elapsed, self.start, self.end, self._side)
+        crossed = crossings.follow(
+            objects.found.compress(is_wanted), elapsed, self.start, self.end, self._side
+        )
         return Reading(
             {"count": crossings.total, "crossed": crossed}, lambda: _outlines(view, objects, is_wanted)
         )

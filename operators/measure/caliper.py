@@ -10,17 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.operators.cellular.cells import grey_at
-from streamcell.operators.cellular.frames import Floats, Samples
-from streamcell.operators.jit import inlined, inner, kernel
-from streamcell.operators.measure.sampling import grey_between, is_plain
+from streamcell.operators.cellular.frames import Bytes, Floats, Samples
+from streamcell.operators.measure.following import (
+    FOLLOWING_ROOM,
+    PRECISE,
+    Line,
+    follow_edge,
+    inflection,
+    place_error,
+    sample_strip,
+)
+from streamcell.operators.measure.sampling import allocating, is_plain
 from streamcell.operators.simd import load_one
+from streamcell.stream.jit import inlined, inner, kernel
 
 Doubles = NDArray[np.float64]
-Line = tuple[float, float, float, float, float, float]
-"""Its start, its direction as a unit vector, its length and the band's width, in the frame's pixels."""
 
-Edges = tuple[Doubles, int, float]
-"""Each one's place and rise, in two rows; the span that found them; and its noise. Records are slow to pass."""
+Edges = tuple[Doubles, int]
+"""Each one's place and rise, in two rows, and the span that found them."""
+
+FIRST, LAST, STRONGEST, PAIR = range(4)
+FOUND, NO_EDGE, NONE_FACING, NO_SECOND, UNCLEAR = range(5)
 
 _SPANS = (2, 4, 8, 16)
 _BITS = 16
@@ -29,14 +39,44 @@ _LINES = 3  # of each strip, while edges are sought
 _SURE, _CERTAIN = 5.5, 12.0  # deviations of the noise
 _STRONG, _WEAK = 0.45, 0.25
 """Of the line's largest rise: what an edge needs if it is `_SURE`, and if it has a calm side."""
-_TO_ERROR = 1.6  # from noise over rise to the deviation of a sharp edge's place
-_PRECISE = 0.02  # pixels
+_FLANK = 16  # pixels beyond the reach of an edge, which show its noise
 _RISEN = 0.72
 """A span is long enough if it sees this share of the rise that any does."""
 
 
 @kernel()
-def find_edges(samples: Samples, gains: Floats, line: Line, least_rise: float, is_relative: bool) -> Edges:
+def read_caliper(
+    samples: Samples,
+    gains: Floats,
+    line: Line,
+    least_rise: float,
+    is_relative: bool,
+    sign: int,
+    pick: int,
+    may_widen: bool,
+) -> tuple[int, float, float]:
+    """How it went, and where along the line the picked edge lies, twice, or the two of a `PAIR`.
+
+    Its rise has that `sign`, or either if that is 0. A pair's second edge has the opposite.
+    """
+    edges, first, last = _find_edges(samples, gains, line, least_rise, is_relative), -1, -1
+    rises = edges[0][1]
+    for index, rise in enumerate(rises):
+        if sign * rise >= 0 and (
+            first < 0 or pick == LAST or (pick == STRONGEST and abs(rise) > abs(rises[first]))
+        ):
+            first = index
+        if sign * rise <= 0:
+            last = index
+    if first < 0 or (pick == PAIR and last <= first):
+        return NO_SECOND if first >= 0 else NONE_FACING if len(rises) else NO_EDGE, 0.0, 0.0
+    start = _locate(samples, gains, line, edges, first, may_widen)
+    stop = _locate(samples, gains, line, edges, last, may_widen) if pick == PAIR else start
+    return UNCLEAR if math.isnan(start + stop) else FOUND, start, stop
+
+
+@allocating
+def _find_edges(samples: Samples, gains: Floats, line: Line, least_rise: float, is_relative: bool) -> Edges:
     """In order, to the nearest pixel. `is_relative` leaves out those that are weak beside the strongest."""
     sums = _running_sums(samples, gains, line)
     count = sums.shape[1] - 1
@@ -51,7 +91,7 @@ def find_edges(samples: Samples, gains: Floats, line: Line, least_rise: float, i
     is_clear = tops > np.maximum(_SURE * noises, least_rise)
     edges = np.empty((2, count))
     if not is_clear.any():
-        return np.empty((2, 0)), 0, 0.0
+        return np.empty((2, 0)), 0
     # The shortest span that will do keeps edges apart, but one that is barely clear would miss the weaker ones.
     index, most = 0, (tops * is_clear).max()
     while not (is_clear[index] and tops[index] >= _RISEN * most):
@@ -68,40 +108,63 @@ def find_edges(samples: Samples, gains: Floats, line: Line, least_rise: float, i
         if size > weak and _is_peak(rise, at, span) and (size > sure or _is_beside_calm(rise, at, span)):
             edges[0, found], edges[1, found] = at - 0.5, rise[at]
             found += 1
-    return edges[:, :found].copy(), span, noise
+    return edges[:, :found].copy(), span
 
 
-@kernel()
+@allocating
 def _running_sums(samples: Samples, gains: Floats, line: Line) -> Doubles:
     """Of the profiles of the first strip, the whole band and the last strip, from the nearest pixels."""
     x, y, right, down, length, band = line
     count, base, plane = int(length) + 1, grey_at(samples, gains, int(y), int(x)), samples[0]
-    sums, profiles = np.zeros((3, count + 1)), np.zeros((3, count), np.float32)
-    across, along = round(right * _ONE), round(down * _ONE)
+    sums, steps = np.zeros((3, count + 1)), np.empty((3, 3 * _LINES), np.int64)
     for index in range(3 * _LINES):
-        aside, own = ((index + 0.5) / (3 * _LINES) - 0.5) * band, profiles[index // _LINES]
-        column, row = int((x - aside * down + 0.5) * _ONE), int((y + aside * right + 0.5) * _ONE)
-        last_column, last_row = column + (count - 1) * across, row + (count - 1) * along
-        is_inside = max(column, last_column) < samples[5] * _ONE and max(row, last_row) < len(plane) * _ONE
-        if is_plain(samples) and is_inside and min(column, last_column, row, last_row) >= 0:
-            gain, offset, stride = gains[0], gains[3] - base, plane.shape[1]
-            for at in range(count):
-                pixel = (row + at * along >> _BITS) * stride + (column + at * across >> _BITS)
-                own[at] += np.float32(load_one(plane, pixel)) * gain + offset
-        else:
-            for at in range(count):
-                own[at] += (
-                    grey_at(samples, gains, row + at * along >> _BITS, column + at * across >> _BITS) - base
-                )
-    first = middle = last = 0.0
+        aside = ((index + 0.5) / (3 * _LINES) - 0.5) * band
+        steps[0, index], steps[1, index] = round(-aside * down), round(aside * right)
+        steps[2, index] = steps[1, index] * plane.shape[1] + steps[0, index]
+    across, along, column, row = (
+        round(right * _ONE),
+        round(down * _ONE),
+        int((x + 0.5) * _ONE),
+        int((y + 0.5) * _ONE),
+    )
+    wide, tall, offset = abs(steps[0, 0]), abs(steps[1, 0]), _LINES * (gains[3] - base)
+    first = whole = last = 0.0
     for at in range(count):
-        first, middle, last = first + profiles[0, at], middle + profiles[1, at], last + profiles[2, at]
+        left, top = column + at * across >> _BITS, row + at * along >> _BITS
+        if is_plain(samples) and wide <= left < samples[5] - wide and tall <= top < len(plane) - tall:
+            pixel = top * plane.shape[1] + left
+            one = _bytes_of(plane, pixel, steps, 0) * gains[0] + offset
+            two = _bytes_of(plane, pixel, steps, 1) * gains[0] + offset
+            three = _bytes_of(plane, pixel, steps, 2) * gains[0] + offset
+        else:
+            one = _greys_of(samples, gains, left, top, steps, 0) - _LINES * base
+            two = _greys_of(samples, gains, left, top, steps, 1) - _LINES * base
+            three = _greys_of(samples, gains, left, top, steps, 2) - _LINES * base
+        first, whole, last = first + one, whole + (one + two + three), last + three
         sums[0, at + 1], sums[2, at + 1] = first * (1 / _LINES), last * (1 / _LINES)
-        sums[1, at + 1] = (first + middle + last) * (1 / (3 * _LINES))
+        sums[1, at + 1] = whole * (1 / (3 * _LINES))
     return sums
 
 
-@kernel()
+@inlined
+def _bytes_of(plane: Bytes, pixel: int, steps: NDArray[np.int64], strip: int) -> float:
+    total = 0
+    for index in range(_LINES):
+        total += load_one(plane, pixel + load_one(steps, (6 + strip) * _LINES + index))
+    return float(total)
+
+
+@inner
+def _greys_of(
+    samples: Samples, gains: Floats, left: int, top: int, steps: NDArray[np.int64], strip: int
+) -> float:
+    total = 0.0
+    for index in range(strip * _LINES, (strip + 1) * _LINES):
+        total += float(grey_at(samples, gains, top + steps[1, index], left + steps[0, index]))
+    return total
+
+
+@allocating
 def _filter(sums: Doubles, span: int, rise: Floats) -> tuple[float, float]:
     """Fill `rise`, less the slope of the light. Gives its largest peak and its noise."""
     places, own = sums.shape[1] - 2 * span, rise[span:]
@@ -165,104 +228,46 @@ def _is_peak(rise: Floats, at: int, reach: int) -> bool:
     return True
 
 
-@kernel()
-def locate(samples: Samples, gains: Floats, line: Line, edges: Edges, index: int, may_widen: bool) -> float:
+@allocating
+def _locate(samples: Samples, gains: Floats, line: Line, edges: Edges, index: int, may_widen: bool) -> float:
     """How far along the line one of the edges lies, or NaN if it does not hold up.
 
-    If it `may_widen`, a noisy edge that runs on straight is averaged over three times the band.
+    If it `may_widen`, a noisy edge is followed beyond the band.
     """
-    found, span, noise = edges
+    found, span = edges
     rough, rise, room, band = found[0, index], found[1, index], np.inf, line[5]
     for other in (index - 1, index + 1):
         if 0 <= other < found.shape[1]:
             room = min(room, abs(found[0, other] - rough))
     widest = max(1.0, min(0.75 * span, room / 5))
-    reach = int(4 * widest + span) + 1
-    start, strips = int(rough) - reach, np.empty((3, 2 * reach + 2))
+    reach = int(4 * widest + span) + 1 + _FLANK
+    start, strips = int(rough) - reach, np.zeros((4, 2 * reach + 2))
+    whole, space = strips[3], np.empty(FOLLOWING_ROOM)
     for strip in range(3):
-        _sample(samples, gains, line, start, (strip - 1) * band / 3, band / 3, 0.0, strips[strip])
-    whole = (strips[0] + strips[1] + strips[2]) / 3
-    place, softness = _inflection(whole, rough - start, widest, rise)
+        sample_strip(
+            samples, gains, line, float(start), (strip - 1) * band / 3, band / 3, 0.0, strips[strip], space
+        )
+        for at in range(len(whole)):
+            whole[at] += strips[strip, at] / 3
+    place, softness = inflection(whole, rough - start, widest, rise)
     if not abs(place + start - rough) <= span:
         return math.nan
-    width = min(max(softness, 1.0), widest)
-    place = _inflection(whole, place, width, rise)[0]
-    if math.isnan(place):
-        return math.nan
-    error = _TO_ERROR * max(1.0, softness) * noise / abs(rise)
-    before, after = (
-        _inflection(strips[0], place, widest, rise)[0],
-        _inflection(strips[2], place, widest, rise)[0],
-    )
-    bend = (before + after) / 2 - _inflection(strips[1], place, widest, rise)[0]
+    # Texture beside an edge makes it look soft to a wide filter, and less so to the next.
+    for _ in range(2):
+        width = min(max(softness, 1.0), widest)
+        place, softness = inflection(whole, place, width, rise)
+        if math.isnan(place):
+            return math.nan
+    error = place_error(strips, place, width, room, space)
+    for strip in range(3):
+        near = inflection(strips[strip], place, widest, rise)[0]
+        space[strip] = near if math.isnan(near) else inflection(strips[strip], near, width, rise)[0]
+    before, after, bend = space[0], space[2], (space[0] + space[2]) / 2 - space[1]
     # A bend that stands clear of the noise has pulled the band's mean aside by three quarters of itself.
-    if abs(bend) > max(0.03, 8 * error):
+    if abs(bend) > max(0.03, 9 * error):
         return float(start + place - 0.75 * bend)
-    slant, beyond = (after - before) / (2 * band / 3), 0.0
-    if (
-        may_widen
-        and error > _PRECISE
-        and abs(slant) < 1
-        and _has_room(samples, line, start + place, 1.5 * band)
-    ):
-        first = max(0, int(place - 5 * width) - 2)
-        near = whole[first : int(place + 5 * width) + 4]
-        for side in (-1, 1):
-            _sample(samples, gains, line, start + first, side * band, band, slant, near)
-            beyond += (first + _inflection(near, place - first, width, rise)[0]) / 2
-        if abs(beyond - place) < 4.5 * error:
-            place = (place + 2 * beyond) / 3
+    slant = (after - before) / (2 * band / 3)
+    if may_widen and error > PRECISE and abs(slant) < 1:
+        widths = 0.7 * width, width, min(1.6 * width, max(width, room / 5))
+        return follow_edge(samples, gains, line, start + place, slant, widths, error, space)
     return float(start + place)
-
-
-@inner
-def _has_room(samples: Samples, line: Line, along: float, aside: float) -> bool:
-    x, y = line[0] + along * line[2], line[1] + along * line[3]
-    across, down = abs(aside * line[3]), abs(aside * line[2])
-    return bool(across <= x + 0.5 <= samples[5] - across and down <= y + 0.5 <= len(samples[0]) - down)
-
-
-@inner
-def _sample(
-    samples: Samples,
-    gains: Floats,
-    line: Line,
-    start: int,
-    middle: float,
-    width: float,
-    slant: float,
-    profile: Doubles,
-) -> None:
-    """The mean profile of a strip, `middle` to the side of the line, sheared to follow an edge with that `slant`."""
-    x, y, right, down = line[:4]
-    lines = max(1, round(width))
-    profile.fill(0)
-    for index in range(lines):
-        aside = middle + (index - (lines - 1) / 2) * width / lines
-        for at in range(len(profile)):
-            along = start + at + slant * aside
-            profile[at] += grey_between(
-                samples, gains, x + along * right - aside * down, y + along * down + aside * right
-            )
-    for at in range(len(profile)):
-        profile[at] /= lines
-
-
-@inner
-def _inflection(profile: Doubles, place: float, width: float, rise: float) -> tuple[float, float]:
-    """By Newton's method from `place`, under a Gaussian of that `width`. Also gives the edge's own blur."""
-    for _ in range(12):
-        height = slope = curve = 0.0
-        for at in range(
-            max(0, int(place - 4.5 * width)), min(len(profile) - 1, int(place + 4.5 * width) + 1)
-        ):
-            away = (at + 0.5 - place) / width
-            weight = math.copysign(1, rise) * (profile[at + 1] - profile[at]) * math.exp(-away * away / 2)
-            height, slope, curve = height + weight, slope + weight * away, curve + weight * (1 - away * away)
-        if height <= 0:
-            break
-        move = min(max(width * slope / max(curve, 0.1 * height), -width), width)
-        place += move
-        if abs(move) < 2e-3:
-            return place, width * math.sqrt(max(0.0, height / max(curve, 0.05 * height) - 1))
-    return math.nan, math.nan

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from streamcell.operators.cellular.cells import grey_at, read_row
 from streamcell.operators.cellular.frames import Floats, Samples
-from streamcell.operators.jit import inner, kernel
 from streamcell.operators.measure.sampling import LEAST_STEPS, View
 from streamcell.pictures.regions import Region
+from streamcell.stream.jit import inner, kernel
 
 Doubles = NDArray[np.float64]
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
-from streamcell.operators.measure.caliper import Edges, Line, find_edges, locate
+from streamcell.operators.measure import caliper
+from streamcell.operators.measure.following import Line
 from streamcell.operators.measure.reading import Reading
 from streamcell.operators.measure.sampling import LEAST_STEPS, Point, View
 from streamcell.operators.measure.tool import End, Positive, Start, Tool, line_in_frame, require_length
@@ -15,6 +16,13 @@ from streamcell.stream.settings import settings
 
 BAND = 21
 _SIGNS = {"any": 0, "rising": 1, "falling": -1}
+_PICKS = {"first": caliper.FIRST, "last": caliper.LAST, "strongest": caliper.STRONGEST}
+_REASONS = {
+    caliper.NO_EDGE: "no edge on the line",
+    caliper.NONE_FACING: "no {} edge on the line",
+    caliper.NO_SECOND: "no second edge on the line",
+    caliper.UNCLEAR: "an edge is too unclear to place",
+}
 
 
 @settings
@@ -22,7 +30,7 @@ class _Caliper(Tool):
     start: Start
     end: End
     band: Annotated[float, Field(ge=3, le=1000)] | None = None
-    """The pixels across the line that are averaged. By default `BAND`, or thrice that at a noisy, straight edge."""
+    """The pixels across the line that are averaged. By default `BAND`, and more at a noisy, smooth edge."""
     polarity: Literal["any", "rising", "falling"] = "any"
     """Whether grey rises or falls at the edge, on the way from `start` to `end`; for a width, at its first edge."""
     min_contrast: Positive | None = None
@@ -30,6 +38,7 @@ class _Caliper(Tool):
 
     def __post_init__(self) -> None:
         require_length(self.start, self.end)
+        self._last_line: tuple[Any, Any] = None, None
 
     def place_marks(self, view: View) -> Iterator[Mark]:
         line = self._line(view)
@@ -39,39 +48,39 @@ class _Caliper(Tool):
         yield Mark("tool", [_point(line, *corner) for corner in ((0, -half), (half, 0), (0, half))])
 
     def _line(self, view: View) -> Line:
+        key, line = self._last_line
+        if key != (now := (view.size, view.scales, self.start, self.end, self.band)):
+            self._last_line = now, (line := self._new_line(view))
+        return cast(Line, line)
+
+    def _new_line(self, view: View) -> Line:
         start, end = line_in_frame(view, self.start, self.end)
         length = math.dist(start, end)
         right, down = (end[0] - start[0]) / length, (end[1] - start[1]) / length
         return *start, right, down, length, (self.band or BAND) * math.sqrt(view.scales[0] * view.scales[1])
 
-    def _edges(self, view: View, line: Line) -> Edges:
-        least = self.min_contrast or float(LEAST_STEPS * view.raster.step)
-        return find_edges(view.raster.samples, view.gains, line, least, self.min_contrast is None)
-
-    def _facing(self, edges: Edges, way: int = 1) -> list[int]:
-        """The numbers of the edges with the wanted polarity or, the other `way`, with its opposite."""
-        sign = way * _SIGNS[self.polarity]
-        return [index for index, rise in enumerate(edges[0][1].tolist()) if sign * rise >= 0]
-
-    def _located(self, view: View, line: Line, edges: Edges, numbers: Sequence[int]) -> Reading:
-        places = [
-            locate(view.raster.samples, view.gains, line, edges, number, not self.band) for number in numbers
-        ]
-        if any(map(math.isnan, places)):
-            return self.nothing("an edge is too unclear to place")
-        unit = view.unit * math.dist(self.start, self.end) / line[4]
-        values = {"width": unit * (places[-1] - places[0]), "position": unit * (places[0] + places[-1]) / 2}
-        reach = line[5] / 2 + 6 * view.scales[0]
-        return Reading(
-            {name: values[name] for name in self.outputs},
-            lambda: (
-                Mark("found", [_point(line, place, -reach), _point(line, place, reach)]) for place in places
-            ),
+    def _read(self, view: View, pick: int) -> Reading:
+        line, least = self._line(view), self.min_contrast or LEAST_STEPS * view.raster.step
+        outcome, first, last = caliper.read_caliper(
+            view.raster.samples,
+            view.gains,
+            line,
+            least,
+            not self.min_contrast,
+            _SIGNS[self.polarity],
+            pick,
+            not self.band,
         )
-
-    def _no_edge(self, edges: Edges) -> Reading:
-        return self.nothing(
-            f"no {self.polarity} edge on the line" if edges[0].size else "no edge on the line"
+        if outcome != caliper.FOUND:
+            return self.nothing(_REASONS[outcome].format(self.polarity))
+        unit, reach = view.unit * math.dist(self.start, self.end) / line[4], line[5] / 2 + 6 * view.scales[0]
+        values = {"width": unit * (last - first)} if pick == caliper.PAIR else {}
+        values["position"] = unit * (first + last) / 2
+        return Reading(
+            values,
+            lambda: (
+                Mark("found", [_point(line, at, -reach), _point(line, at, reach)]) for at in {first, last}
+            ),
         )
 
 
@@ -94,12 +103,7 @@ class EdgeTool(_Caliper):
         return ("position",)
 
     def read(self, view: View) -> Reading:
-        edges = self._edges(view, line := self._line(view))
-        if not (numbers := self._facing(edges)):
-            return self._no_edge(edges)
-        if self.pick == "strongest":
-            numbers.sort(key=lambda number: -abs(edges[0][1, number]))
-        return self._located(view, line, edges, [numbers[-(self.pick == "last")]])
+        return self._read(view, _PICKS[self.pick])
 
 
 @settings
@@ -113,12 +117,7 @@ class WidthTool(_Caliper):
         return "width", "position"
 
     def read(self, view: View) -> Reading:
-        edges = self._edges(view, line := self._line(view))
-        if not (firsts := self._facing(edges)):
-            return self._no_edge(edges)
-        if not (lasts := self._facing(edges, -1)) or lasts[-1] <= firsts[0]:
-            return self.nothing("no second edge on the line")
-        return self._located(view, line, edges, [firsts[0], lasts[-1]])
+        return self._read(view, caliper.PAIR)
 
 
 def _point(line: Line, along: float, aside: float) -> Point:

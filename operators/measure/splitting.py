@@ -9,7 +9,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamcell.operators.jit import inlined, inner, kernel, lean
+from streamcell.operators.measure.sampling import allocating
+from streamcell.stream.jit import inlined, inner, kernel, lean
 
 Whole = NDArray[np.int32]
 
@@ -39,7 +40,7 @@ def shapes(
         reach = 2
         while areas[index] > 0 and 5 * reach <= len(own) and not dents[index]:
             for at in range(0, len(own), max(1, reach // 4)):
-                dents[index] |= _is_dent(own, at, reach, _DENT)
+                dents[index] |= is_dent(own, at, reach, _DENT)
             reach *= 2
     for index, parent in enumerate(parents):
         if parent >= 0 and dents[parent]:
@@ -50,8 +51,8 @@ def shapes(
 
 
 @inlined
-def _is_dent(contour: Whole, at: int, reach: int, depth: float) -> bool:
-    before, after = (at - reach) % len(contour), (at + reach) % len(contour)
+def is_dent(contour: Whole, at: int, reach: int, depth: float) -> bool:
+    before, after = at - reach, at + reach - len(contour)  # below 0 they count from the end
     across, down = contour[after, 0] - contour[before, 0], contour[after, 1] - contour[before, 1]
     inward = (contour[at, 0] - contour[before, 0]) * down - (contour[at, 1] - contour[before, 1]) * across
     return bool(inward > 0 and inward * inward > depth * depth * (across * across + down * down))
@@ -72,16 +73,28 @@ def _is_pocket(hole: Whole, outline: Whole) -> bool:
         distance = (outline[at, 0] - x) ** 2 + (outline[at, 1] - y) ** 2
         if distance < least:
             nearest, least = at, distance
-    return _is_dent(outline, nearest, 4, 0.7)
+    return len(outline) > 4 and is_dent(outline, nearest, 4, 0.7)
 
 
-@kernel()
 def cut_necks(
     mask: NDArray[np.uint8], cells: NDArray[np.intp], depth: NDArray[np.uint16], basin: Whole
 ) -> None:
     """Clear a line across each neck. `cells` are the mask's in reading order, `depth` is zero and stays so."""
+    _chamfer(mask.ravel(), cells, mask.shape[1], depth)
+    cut_basins(mask, cells, depth, basin, _NECK, _SLACK)
+
+
+@kernel()
+def cut_basins(
+    mask: NDArray[np.uint8],
+    cells: NDArray[np.intp],
+    depth: NDArray[np.uint16],
+    basin: Whole,
+    share: float,
+    slack: float,
+) -> None:
+    """Label each `basin`, and clear a line between two whose pass is `slack` below a `share` of the shallower."""
     stride, flat = mask.shape[1], mask.reshape(-1)
-    _chamfer(flat, cells, stride, depth)
     order = _deepest_first(cells, depth)
     around = (-1, 1, -stride, stride, -stride - 1, -stride + 1, stride - 1, stride + 1)
     parents, peaks, count = np.empty(len(cells), np.int32), np.empty(len(cells), np.int32), 0
@@ -96,7 +109,7 @@ def cut_necks(
             other = own if basin[near] == own else _root(parents, basin[near])
             if own >= 0 and other != own:
                 lower, higher = (own, other) if peaks[own] < peaks[other] else (other, own)
-                if depth[cell] + _SLACK > _NECK * peaks[lower]:
+                if depth[cell] + slack > share * peaks[lower]:
                     parents[lower] = own = other = higher
             if depth[near] > highest:
                 own, highest = other, depth[near]
@@ -136,7 +149,7 @@ def _chamfer(
             depth[cell] = least
 
 
-@kernel()
+@allocating
 def _deepest_first(cells: NDArray[np.intp], depth: NDArray[np.uint16]) -> NDArray[np.intp]:
     """A counting sort."""
     deepest = 0

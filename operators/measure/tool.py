@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AliasChoices, Field
 
-from streamcell.operators.cellular.frames import Frame
+from streamcell.operators.cellular.frames import Frame, as_raster
 from streamcell.operators.measure.reading import Reading
 from streamcell.operators.measure.sampling import Point, View
 from streamcell.pictures.limits import LONGEST_SIDE
@@ -48,7 +48,7 @@ class Tool(ABC):
 def view_of(frame: Frame, mm_per_pixel: Any) -> View:
     if not (isinstance(mm_per_pixel, int | float | np.number) and 0 < mm_per_pixel < math.inf):
         raise InputError(f"mm_per_pixel must be a number above 0, not {mm_per_pixel!r}")
-    return View.of(frame, float(mm_per_pixel))
+    return View.of(as_raster(frame), float(mm_per_pixel))
 
 
 def require_length(start: Point, end: Point) -> None:

@@ -47,6 +47,9 @@ _UPRIGHT: dict[tuple[int, ...], tuple[Filter, ...]] = {
 class Picture(ABC):
     """A frame or a still. Like other binary input, a sink writes it only if its `fields` list it."""
 
+    findings: Any = None
+    """What a step has found out about the whole picture, and leaves for the next."""
+
     @abstractmethod
     def pixels(self) -> Any:
         """Upright, as an av.VideoFrame or an array. It may decode, so call it off the event loop.
@@ -88,12 +91,15 @@ class Frame(Picture):
     """A decoded av.VideoFrame, or an array that is grey or RGB."""
 
     def __init__(self, frame: Any) -> None:
-        self._frame = frame
+        self._frame, self._is_upright = frame, False
 
     def pixels(self) -> Any:
         frame = self._frame
+        if self._is_upright:
+            return frame
         check_size(*size_of(frame))
         if isinstance(frame, np.ndarray) or (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+            self._is_upright = True
             return frame
         corner = np.frombuffer(matrix, np.int32)[[0, 1, 3, 4]].astype(float)
         signs = np.rint(corner / max(1.0, np.abs(corner).max())).astype(int)

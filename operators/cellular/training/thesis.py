@@ -23,7 +23,7 @@ from streamcell.operators.cellular.network import (
     integrate,
     respond,
 )
-from streamcell.operators.jit import lean
+from streamcell.stream.jit import lean
 
 WEIGHTS = 101
 _CONTROL = 50  # where B starts in W

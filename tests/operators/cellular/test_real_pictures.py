@@ -98,6 +98,11 @@ def test_edges_in_a_picture_without_noise_are_not_taken_for_noise():
         assert exposure.white - exposure.black < 60
 
 
+def test_a_tiny_drawing_is_not_taken_for_noise():
+    exposure = expose(as_raster(np.pad(np.zeros((4, 4), np.uint8), 2, constant_values=255)), "auto")
+    assert exposure.white - exposure.black < 350
+
+
 def test_a_sharp_large_picture_is_not_halved(rng):
     assert expose(as_raster(np.tile(plates(rng, hole=6)[0], (2, 3))), "auto").halvings == 0
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from benchmarks.edge_scenes import camera, enlarged
-from benchmarks.measure_scenes import discs
+from benchmarks.measure_scenes import discs, scatter
 from streamcell import (
     AssembleStep,
     Batch,
@@ -92,6 +92,62 @@ async def test_quality_follows_the_camera_and_nothing_found_is_null(has_edges):
     assert good == [pytest.approx(4.875, abs=0.02), "good", None, GOOD]
     assert empty == [None, "bad_input", "no edge on the line", BAD_INPUT]
     assert blurred == [pytest.approx(4.875, abs=0.05), "suspect", "the camera is blurred", SUSPECT]
+
+
+def yard(number, shift=0):
+    view = discs(scatter(np.random.default_rng(1), (120, 240), 16, 0.25, 3), (120, 240))
+    view[45:75, :110], view[45:75, 30:70] = 0, 1
+    return camera(np.roll(50 + 140 * view, shift, 1), np.random.default_rng(number % 7))
+
+
+async def through(steps, states, frames, first=0):
+    """The last step's records, at a frame each two seconds."""
+    batch = Batch.of(
+        [record | {"seconds": 2.0 * (first + at)} for at, record in enumerate(records_of(frames))]
+    )
+    for step, state in zip(steps, states, strict=True):
+        batch = await step.process(batch, state)
+    return batch.records
+
+
+@pytest.mark.parametrize("has_edges", [False, True])
+async def test_a_knocked_camera_stays_suspect_until_it_is_back_or_aimed_again(has_edges):
+    def steps_of(**options):
+        return [EdgeStep(relearn="10s")] * has_edges + [MeasureStep(tools={"web": TOOLS["web"]}, **options)]
+
+    steps, knocked = steps_of(), [yard(number, 9) for number in range(7)]
+    states = [KeyedState(step) for step in steps]
+    frames = (
+        [yard(number) for number in range(10)] + knocked * 24 + [enlarged(frame, 1.5) for frame in knocked]
+    )
+    records = await through(steps, states, frames)
+    assert [record["web_quality"] for record in records] == ["good"] * 10 + ["suspect"] * (len(frames) - 10)
+    assert (records[-1]["camera_state"], records[-1]["web_reason"]) == ("moved", "the camera is moved")
+    entry, before = dump_entry(steps[-1], "", states[-1][""]), steps[-1].recorded_settings()
+
+    back = await through(steps[-1:], states[-1:], [yard(number) for number in range(4)], len(frames))
+    assert (back[-1]["web_quality"], back[-1]["web_position"]) == ("good", pytest.approx(19.5, abs=0.1))
+    for options, quality in (({"mm_per_pixel": 2}, "suspect"), ({"aimed": "2027-01-05"}, "good")):
+        state = KeyedState(step := steps_of(**options)[-1])
+        state[""] = step.load_state("", step.edit_state("", dumped_in(step, entry), before))
+        assert (await through([step], [state], knocked, len(frames)))[-1]["web_quality"] == quality
+
+
+async def test_readings_are_suspect_from_the_first_look_at_a_knock():
+    records, _ = await measured(records_of([yard(number, 9 * (number >= 20)) for number in range(22)]))
+    assert [(record["camera_state"], record["web_reason"]) for record in records[19:21]] == [
+        ("good", None),
+        ("good", "the camera may have moved"),
+    ]
+    assert not [name for name in records[-1] if name.startswith("_d")]
+
+
+@pytest.mark.parametrize(("options", "speed"), [({}, 7), ({"relearn": "1m"}, 0)])
+async def test_a_belt_that_has_started_becomes_normal_and_so_does_any_view_with_relearn(options, speed):
+    step = MeasureStep(tools={"web": TOOLS["web"]}, **options)
+    frames = [yard(number, (9 + speed * number) * (number >= 10)) for number in range(170)]
+    found = [record["camera_state"] for record in await through([step], [KeyedState(step)], frames)]
+    assert (found[9], found[10], found[-1]) == ("good", "moved", "good")
 
 
 async def test_an_image_is_decoded_once_for_both_steps(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage, special
 
 from benchmarks.edge_scenes import belt, camera, plates
-from benchmarks.measure_scenes import LOOKS, conveyor, discs, photograph, scatter, strip
+from benchmarks.measure_scenes import LOOKS, conveyor, discs, froth, photograph, scatter, strip
 from streamcell import CircleTool, CounterTool, EdgeTool, InputError, ObjectsTool, WidthTool
 from streamcell.operators.measure import area_tools, line_tools
 from streamcell.operators.measure.splitting import _chamfer
@@ -31,16 +31,25 @@ def bars(rng, *steps):
     return camera(100 + sum(height * np.clip(0.5 + across - place, 0, 1) for place, height in steps), rng)
 
 
-@pytest.mark.parametrize("look", ["Bright on dark", "Backlit", "Soft"])
+@pytest.mark.parametrize("look", LOOKS)
 def test_positions_and_widths_to_a_twentieth_of_a_pixel(rng, look):
-    errors = []
+    errors, line = [], {"start": (10, 100), "end": (310, 100)}
     for _ in range(12):
-        cover, left, right = strip(rng)
+        cover, left, right = strip(rng, (200, 320))
         frame = photograph(cover, LOOKS[look], rng)
-        width = WidthTool(**ACROSS).measure(frame)
-        errors.append([EdgeTool(**ACROSS).measure(frame).position + 10 - left, width.width - (right - left)])
+        width = WidthTool(**line).measure(frame)
+        errors.append([EdgeTool(**line).measure(frame).position + 10 - left, width.width - (right - left)])
         assert width.position + 10 == pytest.approx((left + right) / 2, abs=0.15)
     assert max(map(rms, np.transpose(errors))) < 0.05
+
+
+@pytest.mark.parametrize("aside", ["notch", "corner", "bow"])
+def test_a_noisy_edge_is_followed_only_as_far_as_it_runs_on(rng, aside):
+    down, across = np.indices((200, 320))
+    away = np.abs(down - 100)
+    shift = {"notch": 1.5 * (away > 14), "corner": 400 * (down > 118), "bow": away**2 / 4000}[aside]
+    cover, tool = np.clip(0.5 + across - 110 - shift, 0, 1), EdgeTool(start=(10, 100), end=(310, 100))
+    assert rms([tool.measure(photograph(cover, LOOKS["Faint"], rng)).position - 100 for _ in range(8)]) < 0.13
 
 
 @pytest.mark.parametrize("degrees", [0, 30, 45, 90, 160, 270])
@@ -167,6 +176,38 @@ def test_discs_that_touch_or_overlap_keep_their_own_diameters(rng, circles):
     assert ObjectsTool(split=False).measure(frame).count == 1
 
 
+@pytest.mark.parametrize(
+    "circles", [[(60, 60, 44), (87, 66, 18)], [(50, 50, 24), (72, 50, 24), (61, 69, 24)]]
+)
+def test_soft_discs_without_a_neck_or_ground_between_them(rng, circles):
+    found = ObjectsTool(each=True).measure(photograph(discs(circles, (120, 140)), LOOKS["Soft"], rng)).objects
+    assert [own["diameter"] for own in found] == pytest.approx([size for *_, size in circles], abs=1)
+
+
+def test_parts_that_touch_and_are_not_round(rng):
+    down, across = np.indices((120, 200))
+    cover = sum(np.abs(down - 60) + np.abs(across - x) < 30 for x in (70, 124)) > 0
+    found = ObjectsTool(each=True).measure(photograph(cover, PLAIN, rng)).objects
+    assert [own["diameter"] for own in found] == pytest.approx([47.1, 47.1], abs=0.7)
+
+
+def test_a_cut_circle_keeps_its_size_and_counts_if_its_centre_is_inside(rng):
+    circles = [(60, 60, 20), (8, 30, 40), (120, 112, 50), (165, 40, 70)]
+    reading = ObjectsTool().measure(photograph(discs(circles, (120, 160)), PLAIN, rng))
+    assert (reading.count, reading.d10, reading.d50, reading.d90) == pytest.approx((1, 20, 40, 50), abs=0.3)
+
+
+def test_froth_with_no_ground_in_sight(rng):
+    frame, sizes = froth(rng, (120, 160), 20)
+    reading = ObjectsTool(packed=True).measure(frame)
+    assert (reading.count, reading.d50) == pytest.approx((len(sizes), np.median(sizes)), rel=0.06)
+    assert ObjectsTool(packed=True, polarity="dark").measure(255 - frame).d50 == pytest.approx(
+        reading.d50, rel=0.02
+    )
+    assert ObjectsTool().measure(frame).count is None
+    assert ObjectsTool(packed=True).measure(camera(np.full((120, 160), 90), rng)).count is None
+
+
 def test_bubbles_with_bright_middles_and_objects_of_both_kinds(rng):
     circles = np.array([(40, 40, 40), (79, 44, 40), (150, 70, 30), (0, 95, 40)])
     rings = discs(circles, (120, 260)) - discs(circles * (1, 1, 0.6), (120, 260))
@@ -201,15 +242,17 @@ def test_objects_may_cover_more_than_the_ground(rng):
     assert (reading.d50, reading.cover) == pytest.approx((28, 0.6), rel=0.04)
 
 
-def test_objects_cut_by_the_border_do_not_bias_the_sizes(rng):
+@pytest.mark.parametrize("is_round", [False, True])
+def test_objects_cut_by_the_border_do_not_bias_the_sizes(rng, is_round):
     # As many small as large ones, but a large one lies whole in so narrow a region half as often.
     circles = np.array([(x, (x * 0.618034) % 1 * 100, (12, 56)[x // 70 % 2]) for x in range(70, 8000, 70)])
     frame = camera(50 + 150 * discs(circles, (100, 8100)), rng)
     found = ObjectsTool(each=True).measure(frame)
     assert {round(own["diameter"]) for own in found.objects} == {12, 56}
-    whole = area_tools.find_objects(area_tools.view_of(frame, 1), (0, 0, 8100, 100), 0, True).found
+    every = area_tools.find_objects(area_tools.view_of(frame, 1), (0, 0, 8100, 100), 0, True).found
+    every["is_circle"] &= is_round
     shares = np.linspace(0, 1, 101)
-    weighed = np.array(area_tools.percentiles(whole[~whole["is_cut"]], 8100, 100, shares))
+    weighed = np.array(area_tools.percentiles(every, (0, 0, 8100, 100), shares))
     assert (
         np.mean([own["diameter"] > 30 for own in found.objects]) < 0.36 < 0.45 < np.mean(weighed > 30) < 0.55
     )
@@ -291,6 +334,7 @@ def test_random_pictures_and_places_give_finite_values_or_a_reason(rng):
             WidthTool(**line, band=3),
             CircleTool(),
             ObjectsTool(),
+            ObjectsTool(packed=True),
             CounterTool(**line),
         ):
             reading = pickle.loads(pickle.dumps(tool.measure(frame)))
