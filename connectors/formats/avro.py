@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from io import BytesIO
 from typing import Any
@@ -17,6 +18,7 @@ from streamcell.connectors.formats.shapes import (
     Items,
     Kind,
     as_moment,
+    by_identifier,
     check_room,
     identifier,
     identifiers,
@@ -26,7 +28,10 @@ from streamcell.connectors.formats.shapes import (
 from streamcell.stream.batch import Record
 
 _TIMESTAMP = {"type": "long", "logicalType": "timestamp-micros"}
+_TICKS_A_SECOND = {"timestamp-millis": 10**3, "timestamp-micros": 10**6, "timestamp-nanos": 10**9}
 _NOT_PLAIN = re.compile(r'"logicalType"\s*:\s*"(?!timestamp-)')
+
+_Fit = Callable[[Any], Any]
 
 
 def reader(schema: Schema, wanted: Schema | None) -> Callable[[bytes], Record]:
@@ -49,10 +54,10 @@ def reader(schema: Schema, wanted: Schema | None) -> Callable[[bytes], Record]:
 
 def writer(schema: Schema) -> Callable[[Record], bytes]:
     parsed = _parsed(schema)
-    fit = _fitting(parsed)
+    fit = _Fittings(parsed["__named_schemas"] if isinstance(parsed, dict) else {}).of(parsed)
 
     def encode(record: Record) -> bytes:
-        fitted = fit(_renamed(plain(record)))
+        fitted = fit(plain(record))
         try:
             # The writer itself would take any text for true.
             validate(fitted, parsed)
@@ -142,19 +147,52 @@ def _renamed(value: Any) -> Any:
     return list(map(_renamed, value)) if type(value) is list else value
 
 
-def _fitting(schema: Any) -> Callable[[Any], Any]:
-    """Turns a record's value into what fastavro takes for this type: 3.0 for a long, milliseconds for a time."""
-    if isinstance(schema, list):
-        filled = [branch for branch in schema if branch != "null"]
-        return _fitting(filled[0]) if len(filled) == 1 else lambda value: value
-    kind = schema.get("logicalType") or schema["type"] if isinstance(schema, dict) else schema
-    if kind == "record":
-        fits = {field["name"]: _fitting(field["type"]) for field in schema["fields"]}
-        return lambda v: {n: fit(v[n]) for n, fit in fits.items() if n in v} if type(v) is dict else v
-    if kind in ("timestamp-millis", "timestamp-micros"):
-        return lambda value: None if value is None else as_moment(value)
-    if kind == "decimal":
-        return lambda v: Decimal(f"{v:.{schema.get('scale', 0)}f}") if type(v) in (int, float) else v
-    if kind in ("int", "long"):
-        return lambda value: int(value) if type(value) is float and value.is_integer() else value
-    return lambda value: value
+class _Fittings:
+    """Turn a record's value into what fastavro takes for a type: 3.0 for a long, any time for a timestamp."""
+
+    def __init__(self, named: dict[str, Any]) -> None:
+        self._named = named
+        self._records: dict[str, _Fit] = {}
+
+    def of(self, schema: Any) -> _Fit:
+        if isinstance(schema, list):
+            filled = [branch for branch in schema if branch != "null"]
+            return self.of(filled[0]) if len(filled) == 1 else _renamed
+        if isinstance(schema, str) and schema in self._named:
+            return self.of(self._named[schema])
+        kind, logical = (
+            (schema["type"], schema.get("logicalType", "")) if isinstance(schema, dict) else (schema, "")
+        )
+        if kind == "record":
+            return self._records.get(schema["name"]) or self._of_record(schema)
+        if kind in ("array", "map"):
+            fit = self.of(schema["items" if kind == "array" else "values"])
+            if kind == "array":
+                return lambda value: list(map(fit, value)) if type(value) is list else value
+            return lambda value: (
+                {name: fit(item) for name, item in value.items()} if type(value) is dict else value
+            )
+        if unit := _TICKS_A_SECOND.get(logical.removeprefix("local-")):
+            return lambda value: None if value is None else _ticks(value, unit)
+        if logical == "decimal":
+            return lambda v: Decimal(f"{v:.{schema.get('scale', 0)}f}") if type(v) in (int, float) else v
+        if kind in ("int", "long"):
+            return lambda value: int(value) if type(value) is float and value.is_integer() else value
+        return lambda value: value
+
+    def _of_record(self, schema: Any) -> _Fit:
+        fits: dict[str, _Fit] = {}
+
+        def fit(value: Any) -> Any:
+            if type(value) is not dict:
+                return value
+            return {name: fits[name](item) for name, item in by_identifier(value, fits).items()}
+
+        self._records[schema["name"]] = fit  # a record may hold its own type
+        fits |= {field["name"]: self.of(field["type"]) for field in schema["fields"]}
+        return fit
+
+
+def _ticks(value: Any, in_a_second: int) -> int:
+    since = as_moment(value) - datetime.fromtimestamp(0, UTC)
+    return since // timedelta(microseconds=1) * in_a_second // 10**6

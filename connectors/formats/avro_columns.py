@@ -28,7 +28,7 @@ def column_writer(schema: Any, example: Record) -> Callable[[Sequence[Record]], 
     names = {identifier(name): name for name in example}
     fields = schema.get("fields") if isinstance(schema, dict) else None
     parts = [part for field in fields or () if (part := _part(field, names.get(field["name"]), example))]
-    if not fields or len(parts) < len(fields):
+    if not fields or len(parts) < len(fields) or len(names) < len(example):
         return None
     runs = [(is_fixed, list(run)) for is_fixed, run in groupby(parts, lambda part: part[1] in _CODES)]
 

@@ -13,7 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from streamcell.connectors.formats.descriptors import DECIMAL, ProtoFile
 from streamcell.connectors.formats.protobuf_schema import FIRST_MESSAGE, grown, is_own, own_writer
 from streamcell.connectors.formats.registry import Schema
-from streamcell.connectors.formats.shapes import as_moment, plain
+from streamcell.connectors.formats.shapes import as_moment, by_identifier, plain
 from streamcell.stream.batch import Record
 
 __all__ = ["grown", "is_own", "own_writer", "reader", "writer"]
@@ -103,6 +103,7 @@ class _Readings:
 
 def _keywords(descriptor: Descriptor, record: Record) -> dict[str, Any]:
     keywords: dict[str, Any] = {}
+    record = by_identifier(record, descriptor.fields_by_name)
     for field in descriptor.fields:
         if (value := record.get(field.name)) is None:
             if field.name in record and not (

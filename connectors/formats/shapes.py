@@ -1,9 +1,11 @@
 """What a record holds, from which a sink derives its schema."""
 
 import re
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -111,6 +113,7 @@ class Shapes:
         return record, kind_of(record)
 
 
+@lru_cache(maxsize=4 * MOST_FIELDS)
 def identifier(name: str) -> str:
     """As Avro and Protobuf allow: FIC101.PV becomes FIC101_PV."""
     text = re.sub(r"[^A-Za-z0-9_]", lambda m: f"u{ord(m[0]):04x}" if m[0].isalnum() else "_", name)
@@ -118,14 +121,26 @@ def identifier(name: str) -> str:
 
 
 def identifiers(shape: Fields) -> list[tuple[str, Kind]]:
-    names: dict[str, str] = {}
-    for name, _ in shape.fields:
-        if names.setdefault(identifier(name), name) != name:
+    _refuse_clashes(name for name, _ in shape.fields)
+    return [(identifier(name), kind) for name, kind in shape.fields]
+
+
+def by_identifier(record: Record, wanted: Container[str]) -> Record:
+    """The values that a given schema has fields for, under its names."""
+    names = [name for name in record if identifier(name) in wanted]
+    if len(found := {identifier(name): record[name] for name in names}) < len(names):
+        _refuse_clashes(names)
+    return found
+
+
+def _refuse_clashes(names: Iterable[str]) -> None:
+    taken: dict[str, str] = {}
+    for name in names:
+        if (other := taken.setdefault(identifier(name), name)) != name:
             raise ValueError(
-                f"the fields {names[identifier(name)]!r} and {name!r} would both be named {identifier(name)}; "
+                f"the fields {other!r} and {name!r} would both be named {identifier(name)}; "
                 "give one another name in the sink's `rename`"
             )
-    return [(identifier(name), kind) for name, kind in shape.fields]
 
 
 def check_room(count: int) -> None:

@@ -25,12 +25,7 @@ Decode = Callable[[bytes], Record]
 
 class WireReader:
     def __init__(self, subject: Subject) -> None:
-        self._subject, self._given, self._registry, self._kind = (
-            subject,
-            subject.given,
-            subject.registry,
-            subject.kind,
-        )
+        self._subject = subject
         self._decoders: dict[bytes, Decode] = {}
         self._unknown: dict[bytes, str] = {}
         self._unknown_since = -math.inf
@@ -46,7 +41,9 @@ class WireReader:
         records = [await self._decode_one(value) for value in values]
         if not self._decoders:
             self._strangers += sum(split(value, ())[0] in self._unknown for value in values)
-            if self._strangers >= _MOST_STRANGERS and not await self._registry.latest(self._subject.name):
+            if self._strangers >= _MOST_STRANGERS and not await self._subject.registry.latest(
+                self._subject.name
+            ):
                 raise StreamcellError(
                     f"the Schema Registry knows neither the subject {self._subject.name} nor the schemas of "
                     f"{self._strangers:,} messages; it is another one, or has lost its schemas"
@@ -68,7 +65,7 @@ class WireReader:
 
     async def _decoder(self, prefix: bytes, value: bytes | None) -> Decode:
         if not prefix:
-            hint = format_hint(value, self._given.name) if value else None
+            hint = format_hint(value, self._subject.given.name) if value else None
             raise InputError(hint or f"the message has no {'schema id' if value else 'value'}")
         if is_first := time.monotonic() - self._unknown_since > _SECONDS_UNKNOWN:
             self._unknown.clear()
@@ -86,18 +83,21 @@ class WireReader:
         name, deadline = name_of(prefix), time.monotonic() + seconds
         while True:
             try:
-                schema = await self._registry.schema(name, self._given.subject)
+                schema = await self._subject.registry.schema(name, self._subject.given.subject)
                 break
             except Refusal as refusal:
                 if refusal.code not in ABSENT or time.monotonic() >= deadline:
                     raise InputError(f"the Schema Registry does not give schema {name}: {refusal}") from None
             await asyncio.sleep(seconds / 10)
-        if self._kind not in ("", schema.kind):
+        if self._subject.kind not in ("", schema.kind):
             other = FORMATS.get(schema.kind, schema.kind)
             raise InputError(
-                f'the message is {other}, not {self._given.name}; set the source\'s format = "{other}"'
+                f'the message is {other}, not {self._subject.given.name}; set the source\'s format = "{other}"'
             )
-        wanted, module = await self._subject.chosen() if self._given.schema else None, module_of(schema.kind)
+        wanted, module = (
+            await self._subject.chosen() if self._subject.given.schema else None,
+            module_of(schema.kind),
+        )
         try:
             decode: Decode = module.reader(schema, wanted)
         except OSError:

@@ -25,12 +25,7 @@ Encode = Callable[[Record], bytes]
 
 class WireWriter:
     def __init__(self, subject: Subject) -> None:
-        self._subject, self._given, self._registry, self._kind = (
-            subject,
-            subject.given,
-            subject.registry,
-            subject.kind,
-        )
+        self._subject = subject
         self._shapes = Shapes()
         self._encoders: dict[Any, tuple[bytes, Encode, Callable[[Sequence[Record]], list[bytes]] | None]] = {}
         self._encode_given: Encode | None = None
@@ -62,11 +57,13 @@ class WireWriter:
 
     async def check(self) -> None:
         """Raises what would stop a sink, and registers nothing."""
-        await (self._given_encoder() if self._given.schema else self._own_latest())
+        await (self._given_encoder() if self._subject.given.schema else self._own_latest())
 
     def _encode(self, shape: Any, records: list[Record]) -> list[Any]:
         prefix, encode, encode_all = self._encoders[shape]
-        frame = prefix.__add__ if self._given.id_in == "prefix" else partial(self._with_header, prefix)
+        frame = (
+            prefix.__add__ if self._subject.given.id_in == "prefix" else partial(self._with_header, prefix)
+        )
         with suppress(Exception):
             return list(map(frame, encode_all(records) if encode_all else map(encode, records)))
         messages: list[Any] = []
@@ -79,29 +76,29 @@ class WireWriter:
 
     async def _own_latest(self) -> Schema | None:
         schema = await self._subject.latest()
-        if schema and (schema.references or not module_of(self._kind).is_own(schema.text)):
+        if schema and (schema.references or not module_of(self._subject.kind).is_own(schema.text)):
             raise StreamcellError(
                 f"the subject {self._subject.name} has a schema of another program's; write in it with format = "
-                f'{{ type = "{self._given.name}", schema = "latest" }}, or give the format another `subject`'
+                f'{{ type = "{self._subject.given.name}", schema = "latest" }}, or give the format another `subject`'
             )
         return schema
 
     async def _given_encoder(self) -> tuple[Schema, Encode]:
         schema = await self._subject.chosen()
         try:
-            return schema, module_of(self._kind).writer(schema)
+            return schema, module_of(self._subject.kind).writer(schema)
         except Exception as error:
             raise StreamcellError(
-                f"the schema {self._given.schema} cannot be used: {cause_of(error)}"
+                f"the schema {self._subject.given.schema} cannot be used: {cause_of(error)}"
             ) from None
 
     async def _prepare(self, examples: dict[Any, Record]) -> dict[Any, InputError]:
         """Makes an encoder for each of these shapes. Returns those that cannot have one."""
-        module = module_of(self._kind)
+        module = module_of(self._subject.kind)
         kinds: dict[Any, Any] = {}
         refused: dict[Any, InputError] = {}
         try:
-            if not self._given.schema:
+            if not self._subject.given.schema:
                 kinds = {shape: kind_of(record) for shape, record in examples.items()}
                 refused = await self._grow(module, kinds)
             elif not self._schema:
@@ -109,7 +106,9 @@ class WireWriter:
                 self._schema = (
                     schema
                     if schema.id
-                    else await self._registry.register(self._subject.name, self._kind, schema.text)
+                    else await self._subject.registry.register(
+                        self._subject.name, self._subject.kind, schema.text
+                    )
                 )
         except Refusal as refusal:
             raise StreamcellError(
@@ -120,7 +119,7 @@ class WireWriter:
             encode = self._encode_given or module.own_writer(self._schema, kinds[shape])
             encode_all = (
                 column_writer(orjson.loads(self._schema.text), examples[shape])
-                if self._kind == "AVRO"
+                if self._subject.kind == "AVRO"
                 else None
             )
             self._encoders[shape] = (self._prefix(self._schema), encode, encode_all)
@@ -135,7 +134,9 @@ class WireWriter:
             text, refused = self._grown(module, shapes)
             try:
                 if text:
-                    self._schema = await self._registry.register(self._subject.name, self._kind, text)
+                    self._schema = await self._subject.registry.register(
+                        self._subject.name, self._subject.kind, text
+                    )
                     self._versions += 1
                 break
             except Refusal as refusal:
@@ -160,14 +161,14 @@ class WireWriter:
         return text, refused
 
     def _prefix(self, schema: Schema) -> bytes:
-        if schema.guid and self._given.id_in == "header":
+        if schema.guid and self._subject.given.id_in == "header":
             return b"\1" + UUID(schema.guid).bytes
         return b"\0" + (schema.id or 0).to_bytes(4)
 
     def _with_header(self, prefix: bytes, payload: bytes) -> Message:
         """Protobuf's message indexes go with the id. Ours are one byte."""
-        size = int(self._kind == "PROTOBUF")
+        size = int(self._subject.kind == "PROTOBUF")
         return Message(payload[size:], [(HEADER, prefix + payload[:size])])
 
     def _unwritable(self, error: Exception) -> InputError:
-        return InputError(f"the result cannot be written as {self._given.name}: {cause_of(error)}")
+        return InputError(f"the result cannot be written as {self._subject.given.name}: {cause_of(error)}")

@@ -359,6 +359,40 @@ async def test_a_sink_writes_in_a_given_schema(registry, client, tmp_path):
         await encoded(Avro(schema=tmp_path / "result.avsc"), registry, [record])
 
 
+def test_a_given_avro_schema_gets_times_in_its_own_units_wherever_they_lie_and_a_maps_keys_as_they_are():
+    stamp = json.loads(record_schema("Stamp", at=logical("long", "timestamp-micros")))
+    text = record_schema(
+        first=stamp,
+        second="plant.Stamp",
+        times={"type": "array", "items": logical("long", "timestamp-micros")},
+        fine=logical("long", "timestamp-nanos"),
+        tags={"type": "map", "values": "double"},
+        FIC101_PV="double",
+    )
+    schema, noon = registry_module.Schema("AVRO", text, {}), 1_709_294_400_000
+    record = {
+        "first": {"at": noon},
+        "second": {"at": noon},
+        "times": [noon],
+        "fine": noon,
+        "tags": {"TI.1": 1.0},
+    }
+    assert avro.reader(schema, None)(avro.writer(schema)(record | {"FIC101.PV": 2.0})) == record | {
+        "first": {"at": NOON},
+        "second": {"at": NOON},
+        "times": [NOON],
+        "fine": noon * 10**6,
+        "FIC101_PV": 2.0,
+    }
+    with pytest.raises(ValueError, match="would both be named FIC101_PV"):
+        avro.writer(schema)(record | {"FIC101.PV": 2.0, "FIC101/PV": 3.0})
+
+
+def test_a_tag_reaches_its_field_in_a_given_protobuf_schema():
+    schema = registry_module.Schema("PROTOBUF", 'syntax = "proto3"; message R { double FIC101_PV = 1; }', {})
+    assert protobuf.reader(schema, None)(protobuf.writer(schema)({"FIC101.PV": 2.5})) == {"FIC101_PV": 2.5}
+
+
 async def test_a_null_is_never_written_as_protobufs_zero(registry, client, proto):
     result = proto("Result")
     sent(ProtobufSerializer(result, client), result())
