@@ -27,7 +27,8 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
-_POINTED = re.compile(r"-?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")
+# Most numbers show their mark at a glance: it is not followed by three digits.
+_CLEAR = {mark: re.compile(rf"-?[0-9]+[{mark}](?:[0-9]{{1,2}}|[0-9]{{4,}})") for mark in ".,"}
 _CODE = re.compile(r"[+-]?0[0-9]+|[+-]?[0-9]{21,}")
 _PLAIN_TEXT = re.compile(r"(?![-+0-9.,' eE]*$|(?i:true|false)$)[!-&(-~][ -~]*(?<! )")
 _WITH_UNIT = re.compile(
@@ -57,8 +58,6 @@ def _as_typed(number: str) -> str:
 
 def marks_of(cell: str) -> str:
     """The decimal marks with which a cell is a number: none, one or both."""
-    if _POINTED.fullmatch(cell):
-        return "."
     text = _as_typed(trimmed(cell))
     return "".join(mark for mark, number in _NUMBERS.items() if number.fullmatch(text))
 
@@ -79,10 +78,14 @@ def without_unit(cells: Iterable[Any], unit: str) -> list[Any]:
 
 def decimal_votes(cells: Iterable[object]) -> tuple[Mark | None, str | None]:
     """The mark that most cells prove, and a cell such as 1,234 whose value depends on it."""
-    votes = {".": 0, ",": 0}
+    rest = [cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell)]
+    votes = {}
+    for mark, clear in _CLEAR.items():
+        count, rest = len(rest), list(filterfalse(clear.fullmatch, rest))
+        votes[mark] = count - len(rest)
     doubtful = None
-    for cell in cells:
-        if isinstance(cell, str) and ("." in cell or "," in cell) and (marks := marks_of(cell)):
+    for cell in rest:
+        if marks := marks_of(cell):
             if marks in votes:
                 votes[marks] += 1
             elif not doubtful or "," in cell:

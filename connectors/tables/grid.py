@@ -2,6 +2,7 @@
 
 import struct
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, count, repeat, zip_longest
@@ -112,8 +113,9 @@ class Grid(Reader):
         """The places of the columns of numbers that carry no unit."""
         self.lead = min(layout.places.values())
         self._needed = max(layout.places.values()) + 1
-        leads = [str(row.cells[self.lead]).strip() for row in layout.head if len(row.cells) > self.lead]
-        self._summaries = {cell for cell in _SUMMARY_CELLS if leads.count(cell) < 2}
+        self._head = list(zip_longest(*(row.cells for row in layout.head), fillvalue=""))
+        leads = Counter(str(cell).strip() for cell in self._head_cells(self.lead))
+        self._summaries = {cell for cell in _SUMMARY_CELLS if leads[cell] < 2}
         self.odd_leads = {"", *self._summaries, *layout.header[self.lead : self.lead + 1]}
         self.odd_leads |= {f"\ufeff{cell}" for cell in self.odd_leads}
         self.odd_leads_are_words = not any("-" <= cell[:1] <= "9" for cell in self.odd_leads)
@@ -127,10 +129,8 @@ class Grid(Reader):
     @cached_property
     def words(self) -> list[str]:
         """What the first rows have in place of a number, such as "Bad"."""
-        cells = {
-            cell for row in self.layout.head for p, cell in enumerate(row.cells) if p in self.bare_numbers
-        }
-        words = (cell for cell in cells if not cell[-1:].isdigit())
+        cells = set(chain.from_iterable(map(self._head_cells, self.bare_numbers)))
+        words = (cell for cell in cells if not "0" <= cell[-1:] <= "9")
         return sorted(word for word in words if kind_of(word) in (Kind.TEXT, Kind.NO_VALUE))
 
     @abstractmethod
@@ -141,6 +141,9 @@ class Grid(Reader):
 
     def values(self, cells: Sequence[Any], place: int) -> list[Any]:
         return values_of(self._bare(cells, place), partial(self.mark, place), self.is_text(place))
+
+    def _head_cells(self, place: int) -> Sequence[Any]:
+        return self._head[place] if place < len(self._head) else ()
 
     def _bare(self, cells: Sequence[Any], place: int) -> Sequence[Any]:
         return without_unit(cells, self.layout.units[place]) if place in self.layout.units else cells
@@ -191,15 +194,14 @@ class Grid(Reader):
 
     def mark(self, place: int) -> Mark:
         if place not in self._marks:
-            own = [row.cells[place] for row in self.layout.head if len(row.cells) > place]
-            self._marks[place] = self._decimal or decimal_votes(self._bare(own, place))[0] or self._usual_mark
+            own = self._bare(self._head_cells(place), place)
+            self._marks[place] = self._decimal or decimal_votes(own)[0] or self._usual_mark
         return self._marks[place]
 
     @cached_property
     def _usual_mark(self) -> Mark:
         doubtful = None
-        head = zip_longest(*(row.cells for row in self.layout.head))
-        for columns in chain([head], (piece.cells for piece in self.pieces())):
+        for columns in chain([self._head], (piece.cells for piece in self.pieces())):
             mark, example = decimal_votes(chain.from_iterable(map(self._bare, columns, count())))
             if mark or (example and "." in example and not self._doubts_points):
                 return mark or "."

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import zip_longest
+from itertools import chain, compress, zip_longest
+from operator import not_
 from statistics import median_high
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ _TIME = re.compile(
     r"[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]{1,4}(?![0-9]).*|[0-9]{1,2}:[0-9]{2}[0-9:., APM]*"
     r"|(?:[0-9]{1,2}[- ][A-Za-z]{3,9}|[A-Za-z]{3,9} [0-9]{1,2},)[- ][0-9]{2,4}\b.*"
 )
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?![0-9])[ -~]*$")
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")
 _NO_VALUE = re.compile(
     r"[+-]?(?:nan|inf|infinity)|n/?a|null|none|bad(?: input)?|#[A-Z/0]+[!?]|#N/A|[<>] ?[0-9.,]+|[?*]+", re.I
 )
@@ -126,6 +129,8 @@ def find_layout(rows: Sequence[Row], header_row: int | None) -> Layout:
 
 
 def kind_of(cell: str) -> Kind | None:
+    if _ISO_DATE.match(cell):
+        return Kind.TIME
     if marks_of(cell):
         return Kind.NUMBER
     if not (text := trimmed(cell)):
@@ -138,13 +143,19 @@ def kind_of(cell: str) -> Kind | None:
 def _kinds(cells: list[str], units: dict[int, str]) -> dict[int, Kind]:
     if units:
         cells = [without_unit([cell], units[p])[0] if p in units else cell for p, cell in enumerate(cells)]
-    return {place: kind for place, cell in enumerate(cells) if (kind := kind_of(cell))}
+    kinds = dict.fromkeys(range(len(cells)), Kind.NUMBER)
+    for place in compress(range(len(cells)), map(not_, map(_PLAIN_NUMBER.fullmatch, cells))):
+        if kind := kind_of(cells[place]):
+            kinds[place] = kind
+        else:
+            del kinds[place]
+    return kinds
 
 
 def _units(rows: Sequence[Row]) -> dict[int, str]:
     units = {}
     for place, cells in enumerate(zip_longest(*(row.cells for row in rows), fillvalue="")):
-        texts = [cell.strip() for cell in cells if cell.strip()]
+        texts = list(filter(None, map(str.strip, cells)))
         if any(split_unit(text)[1] for text in texts[:: len(texts) // 8 + 1]):
             measured = [(text, *parts) for text in texts if (parts := split_unit(text))[1]]
             names = {unit for _, _, unit in measured}
@@ -156,9 +167,9 @@ def _units(rows: Sequence[Row]) -> dict[int, str]:
 
 
 def _usual(rows: Sequence[dict[int, Kind]]) -> dict[int, Kind]:
-    counts = Counter(cell for row in rows for cell in row.items() if cell[1] is not Kind.NO_VALUE)
-    rising = sorted(counts, key=lambda cell: (counts[cell], -cell[1].value))
-    return dict(rising)
+    counts = Counter(chain.from_iterable(map(dict.items, rows)))
+    rising = sorted(counts, key=lambda cell: (counts[cell], -cell[1]))
+    return {place: kind for place, kind in rising if kind is not Kind.NO_VALUE}
 
 
 def _find_start(

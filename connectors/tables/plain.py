@@ -5,7 +5,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-_LINE_END, _QUOTE = b'\n"'
+_LINE_END, _RETURN, _QUOTE = b'\n\r"'
+
+
+def without_quotes(text: bytes, separator: str) -> bytes | None:
+    """None unless each pair of quotes is around one whole cell that would read the same without them."""
+    if _QUOTE not in text:
+        return text
+    data = np.frombuffer(b"\n%b\n" % text, np.uint8)
+    quotes = np.flatnonzero(data == _QUOTE)
+    is_end = (data == ord(separator)) | (data == _LINE_END) | (data == _RETURN)
+    if len(quotes) % 2 or not (is_end[quotes[::2] - 1].all() and is_end[quotes[1::2] + 1].all()):
+        return None
+    return None if np.logical_or.reduceat(is_end, quotes)[::2].any() else text.replace(b'"', b"")
 
 
 class PlainLines:
@@ -19,7 +31,9 @@ class PlainLines:
     @classmethod
     def of(cls, text: bytes, separator: str, width: int) -> "PlainLines | None":
         """None unless every line has `width` cells, and any quotes could be left out."""
-        data = np.frombuffer(text, np.uint8)
+        if (bare := without_quotes(text, separator)) is None:
+            return None
+        data = np.frombuffer(bare, np.uint8)
         is_line_end = data == _LINE_END
         ends = np.flatnonzero(is_line_end | (data == ord(separator)))
         if (
@@ -27,13 +41,6 @@ class PlainLines:
             or not is_line_end[ends[width - 1 :: width]].all()
         ):
             return None
-        if _QUOTE in text:
-            quotes = np.flatnonzero(data == _QUOTE)
-            cells = np.searchsorted(ends, quotes[::2])
-            starts = np.concatenate([[0], ends[:-1] + 1])
-            if not np.array_equal(np.column_stack([starts[cells], ends[cells] - 1]).ravel(), quotes):
-                return None
-            return cls.of(text.replace(b'"', b""), separator, width)
         data = data.copy()
         data[ends] = _LINE_END
         lines = cls(data, ends, width)

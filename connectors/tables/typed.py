@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamcell.connectors.tables.frames import instants
 from streamcell.connectors.tables.grid import Grid, GridPiece
 from streamcell.connectors.tables.piece import Piece
-from streamcell.connectors.tables.plain import PlainLines
+from streamcell.connectors.tables.plain import PlainLines, without_quotes
 from streamcell.stream.times import TimeField
 
 
@@ -23,10 +23,10 @@ class TypedPiece(GridPiece):
         self._grid, self._data, self._separator, self._frame = grid, data, separator, frame
 
     @classmethod
-    def of(cls, grid: Grid, data: bytes, separator: str, progress: float) -> Self | None:
+    def of(cls, grid: Grid, text: bytes, separator: str, progress: float) -> Self | None:
         """None unless each line is one whole row of data, with a number or a known word in each numeric cell."""
         width = grid.layout.width
-        if b'"' in data or b"\0" in data:
+        if b"\0" in text or not (data := without_quotes(text, separator)):
             return None
         try:
             frame = pl.read_csv(
@@ -43,7 +43,7 @@ class TypedPiece(GridPiece):
         # Polars fills a short row with nulls, and reads a point as a decimal mark beside the comma.
         if frame[:, -1].has_nulls() and _count(data, separator) != (width - 1) * frame.height:
             return None
-        if b"\r" in data and _count(data, "\r") != data.count(b"\r\n"):
+        if b"\r" in data and _has_lone_return(data):
             return None
         if grid.likely_mark == "," and b"." in data:
             texts = (series for series in frame if series.dtype == pl.String)
@@ -83,6 +83,13 @@ class TypedPiece(GridPiece):
 
 def _count(data: bytes, letter: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(letter)))
+
+
+def _has_lone_return(data: bytes) -> bool:
+    letters = np.frombuffer(data, np.uint8)
+    return data.endswith(b"\r") or bool(
+        (letters[np.flatnonzero(letters == ord("\r")) + 1] != ord("\n")).any()
+    )
 
 
 def _has_odd(lead: pl.Series, grid: Grid) -> bool:

@@ -150,6 +150,9 @@ STAMPS = [
 LINES = st.one_of(
     st.tuples(st.just("{}"), st.sampled_from(["A", "n/a", "1.10", ""]), CELLS, CELLS).map(";".join),
     st.sampled_from(["", "t;unit;x;y", "Total;;1;2", "{};A;1", "{};A;1;2;3", ";;;", "soon;A;1;2"]),
+    st.sampled_from(
+        ['"{}";"A";"1";""', '{};"A;B";1', '{};"A;B";1;2', '{};"A""B";1;2', '{};A"B";1;2', '{};"A\nB";1;2']
+    ),
 )
 
 
@@ -161,7 +164,7 @@ LINES = st.one_of(
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
 def test_a_large_file_reads_as_a_small_one_does(tmp_path_factory, odd, stamp, mark, end):
-    usual = ["{};A;2.25;Bad".replace(".", mark), "{};B;3;4.5".replace(".", mark)] * 12
+    usual = ['"{}";"A";2.25;Bad'.replace(".", mark), "{};B;3;4.5".replace(".", mark)] * 12
     path = tmp_path_factory.getbasetemp() / "large.csv"
     path.write_bytes(
         end.join(["\ufeffKöln", "t;unit;x;y", *usual, *odd, *usual]).replace("{}", stamp).encode()
