@@ -16,7 +16,7 @@ from streamcell.backtesting.findings import HOLD_LAST, MEAN
 from streamcell.backtesting.wording import figure
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 
-_RULES_SHOWN, _KEYS_SHOWN, _KEYS_CHARTED, _INPUTS_SHOWN = 8, 15, 3, 20
+_RULES_SHOWN, _KEYS_SHOWN, _KEYS_CHARTED, _LOSERS_CHARTED, _INPUTS_SHOWN = 8, 15, 3, 30, 20
 
 
 def page(results: Sequence[Assessment]) -> str:
@@ -37,8 +37,8 @@ def _article(result: Assessment) -> str:
     notes = "".join(f'<p class="note">Note: {_text(note)}.</p>' for note in result.notes)
     agreement = _section("Agreement", "Actual across, predicted up.", charts.agreement(result))
     return f"""<article><h1>Backtest of {escape(result.target)}</h1>
-<p class="verdict {"helps" if helps else "fails"}"><b>{_text(opening)}</b>In the second half{escape(rest)}
-{escape(" ".join(wording.about_keys(result)))}</p>
+<p class="verdict {"helps" if helps else "fails"}"><b>{_text(opening)}</b>In the second half{escape(rest)}</p>
+{"".join(f"<p>{escape(line)}</p>" for line in wording.about_keys(result))}
 <p class="lead">{escape(result.setting.description)} {escape(wording.columns(result))}</p>{notes}
 {_effects(result)}{_misses(result)}{_keys(result)}
 <div class="pair">{_errors(result)}{agreement}</div>
@@ -156,15 +156,23 @@ def _keys(result: Assessment) -> str:
 
 
 def _series(result: Assessment) -> str:
-    setting, parts = result.setting, []
+    setting = result.setting
     scored = {key: found for key, found in result.findings.ranked() if found.errors.scored}
     largest = max(scored, key=lambda key: scored[key].errors.late_rmse[result.kind])
     furthest = [
         key for key in [max(scored, key=lambda key: abs(scored[key].drift))] if scored[key].is_drifting
     ]
-    for key in dict.fromkeys([*islice(scored, _KEYS_CHARTED), largest, *furthest]):
-        parts.append(f"<h3>{escape(f'{setting.key} {key}')}</h3>" * bool(setting.key))
-        parts.append(charts.series(result, scored[key], not setting.key))
+    shown = dict.fromkeys([*islice(scored, _KEYS_CHARTED), largest, *furthest])
+    losers = [key for key, found in scored.items() if found.loses and key not in shown]
+
+    def chart(key: str) -> str:
+        heading = f"<h3>{escape(f'{setting.key} {key}')}</h3>" * bool(setting.key)
+        return heading + charts.series(result, scored[key], not setting.key)
+
+    parts = list(map(chart, shown))
+    if folded := losers[:_LOSERS_CHARTED]:
+        count = f"{len(folded)} more" if folded == losers else f"The next {len(folded)} of {len(losers):,}"
+        parts.append(f"<details><summary>{count} that lose</summary>{''.join(map(chart, folded))}</details>")
     return _section(
         "Predicted against actual" + ", for the worst" * bool(setting.key),
         f"{result.target} by {f'time, in {setting.zone}' if setting.has_times else 'row'}.",
