@@ -96,7 +96,7 @@ async def _compare(keys: int, batch_size: int, per_turn: int) -> list[tuple[obje
     unwatched, *others = contenders = [
         contender("Nothing"),
         contender("The histories, and metrics each second", "/metrics"),
-        contender("The page, open", "/view"),
+        contender("The page, open", "/view", 3.0 if keys > 1 else 1.0),
         *([contender("The page, on one unit", "/view?flow=main&unit=u7")] if keys > 1 else []),
     ]
     pieces = stream(2 * keys + _TURNS * per_turn, keys=keys, labelled=0.05 if keys > 1 else 1.0)

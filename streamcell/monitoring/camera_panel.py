@@ -16,7 +16,7 @@ from streamcell.monitoring.backlog import Backlog
 from streamcell.monitoring.history import VALUE, History
 from streamcell.monitoring.panel import Panel
 from streamcell.monitoring.query import Query
-from streamcell.monitoring.units import Units, past_of
+from streamcell.monitoring.units import newest_of, past_of
 from streamcell.operators.cellular.frame_step import PICTURE_FIELD, STATE_FIELD, FrameStep
 from streamcell.operators.measure.step import MeasureStep
 from streamcell.pictures.edge_maps import read_edges
@@ -91,7 +91,7 @@ class CameraPanel(Panel):
             outputs = [
                 {
                     "output": output,
-                    "newest": Units(history, now).newest(key),
+                    "newest": newest_of(history, key, now),
                     "past": past_of(history, key) if output == charted else None,
                 }
                 for output, history in self.histories.items()
@@ -103,7 +103,6 @@ class CameraPanel(Panel):
             "type": "measure" if isinstance(self._step, MeasureStep) else "edges",
             "name": self.name,
             "is_first": self._step.is_first,
-            "mm_per_pixel": getattr(self._step, "mm_per_pixel", None),
             "frame": drawn and drawn[1],
             "outputs": outputs,
         }

@@ -19,6 +19,7 @@ SCORED_LABELS = 20
 _VALUE_BYTES, _LABEL_BYTES, _INPUT_BYTES = 32 * 10**6, 16 * 10**6, 8 * 10**6
 _MOST_REASONS, _LONGEST_REASON = 10_000, 300
 _INTERVALS = 5
+_SURVEY_MILLISECONDS = 10_000
 
 VALUE = np.dtype(
     [
@@ -73,17 +74,14 @@ class History:
         self._units = np.zeros(0, _UNIT)
         self.values = Rings(VALUE, _VALUE_BYTES, MOST_VALUES)
         self.labels = Rings(LABEL, _LABEL_BYTES, MOST_LABELS)
-        self.inputs = Rings(np.dtype([("inputs", "f8", (max(inputs, 1),))]), _INPUT_BYTES, min(inputs, 1))
-        self._rings = (self.values, self.labels, self.inputs)
+        self._rings = (self.values, self.labels)
+        self._inputs: Floats | None = np.zeros((0, inputs))
+        """Each unit's newest, for as long as they fit."""
+        self._surveyed = -np.inf
         self._reasons: dict[str, int] = {"": 0}
         self._newest_reasons: dict[int, str] = {}
         self.dropped = 0
         """The units that have made room for others."""
-
-    @property
-    def nbytes(self) -> int:
-        """Of the arrays."""
-        return self._units.nbytes + sum(rings.nbytes for rings in self._rings)
 
     def add_values(
         self,
@@ -102,8 +100,14 @@ class History:
             self._note_reasons(slots, values, reasons)
         self.values.append(slots, values)
         self._units["seen"][slots], self._units["is_here"][slots] = seen, True
-        if inputs is not None:
-            self.inputs.append(slots, inputs)
+        if inputs is not None and self._inputs is not None:
+            self._inputs[slots] = inputs
+
+    def skip(self, key: str, count: int) -> None:
+        """Count values that those added next would overwrite."""
+        if count:
+            slots = self._slots_of([key])
+            self.values.counts[slots] += count
 
     def add_labels(self, keys: Sequence[str], decided: Structs) -> None:
         labels = np.empty(len(decided), LABEL)
@@ -119,18 +123,29 @@ class History:
         is_held = np.fromiter(map(held.__contains__, self.slots), bool, len(slots))
         self._units["is_here"][slots] = is_held | (self._units["seen"][slots] > since)
 
-    def units(self) -> Structs:
-        """By slot, up to date."""
-        units = self._units
-        if len(slots := np.flatnonzero(units["values"] != self.values.counts)):
+    def units(self, now: float, key: str | None = None) -> Structs:
+        """By slot, up to date. With a `key`, the others may be some seconds behind, which spares a large fleet."""
+        units, is_wanted = self._units, np.ones(len(self._units), bool)
+        if key is None or not 0 <= now - self._surveyed < _SURVEY_MILLISECONDS:
+            self._surveyed = now
+        else:
+            is_wanted = np.arange(len(units)) == self.slots.get(key, -1)
+        if len(slots := np.flatnonzero(is_wanted & (units["values"] != self.values.counts))):
             values, exist = self.values.latest(slots, _INTERVALS + 1)
             units["time"][slots], units["quality"][slots] = values["time"][:, -1], values["quality"][:, -1]
             units["interval"][slots] = _medians(np.abs(np.diff(values["time"])), exist[:, :-1])
-            units["values"] = self.values.counts
-        if len(slots := np.flatnonzero(units["labels"] != self.labels.counts)):
+            units["values"][slots] = self.values.counts[slots]
+        if len(slots := np.flatnonzero(is_wanted & (units["labels"] != self.labels.counts))):
             self._score(slots)
-            units["labels"] = self.labels.counts
+            units["labels"][slots] = self.labels.counts[slots]
         return units
+
+    def newest_inputs(self, key: str) -> Floats | None:
+        slot = self.slots.get(key)
+        if slot is None or self._inputs is None or not self.values.counts[slot]:
+            return None
+        inputs: Floats = self._inputs[slot].copy()
+        return inputs
 
     def newest_reason(self, slot: int) -> str | None:
         return self._newest_reasons.get(slot) if self._units["quality"][slot] > 0 else None
@@ -206,6 +221,9 @@ class History:
             self._units = np.concatenate([self._units, np.zeros(size - len(self._units), _UNIT)])
             for rings in self._rings:
                 rings.grow(size)
+            if (inputs := self._inputs) is not None:
+                fit = size * inputs.shape[1] * inputs.itemsize <= _INPUT_BYTES
+                self._inputs = np.pad(inputs, ((0, size - len(inputs)), (0, 0))) if fit else None
         self._units[[self.slots[key] for key in keys]] = _NEW_UNIT
 
 

@@ -1,10 +1,11 @@
 """A model step on the live page: each unit's values and labels, what its inputs do, and its rules or regions."""
 
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from streamcell.monitoring.history import History
 from streamcell.monitoring.panel import Panel
 from streamcell.monitoring.query import Query
 from streamcell.monitoring.region_map import region_map
-from streamcell.monitoring.units import Units, past_of
+from streamcell.monitoring.units import newest_of, past_of
 from streamcell.operators.learning.learner import DEVIATION, REASONS, RULE, VALUE, Floats
 from streamcell.operators.soft_sensor.layered import LayeredStep
 from streamcell.operators.soft_sensor.layouts import joined
@@ -36,11 +37,11 @@ _Taken = tuple[History, float, Served]
 
 
 class ModelPanel(Panel):
-    def __init__(self, step: SampleStep) -> None:
-        self._step, self.name = step, step.state_name
+    def __init__(self, step: SampleStep, is_keyed: bool) -> None:
+        self._step, self.name, self._is_keyed = step, step.state_name, is_keyed
         self._has_rules = step.type_name == "fuzzy"
         self.histories = {output: History(len(step.encoding.owners)) for output in step.outputs}
-        self.backlog = Backlog(self._write, _BACKLOG_NUMBERS)
+        self.backlog = Backlog(self._write, _BACKLOG_NUMBERS * (1 if is_keyed else 8))
         self._descriptions: dict[str, tuple[float, list[dict[str, Any]]]] = {}
         """For each followed key, until when they will do."""
 
@@ -84,7 +85,7 @@ class ModelPanel(Panel):
                 {
                     "target": target,
                     "output": output,
-                    "newest": (newest := Units(self.histories[output], now).newest(key)),
+                    "newest": (newest := newest_of(self.histories[output], key, now)),
                     "past": past_of(self.histories[output], key),
                     "model": models[place] if models else None,
                     "inputs": self._inputs(inputs, (newest or {}).get("reason"), models and models[place]),
@@ -100,11 +101,22 @@ class ModelPanel(Panel):
 
     def _write(self, taken: list[_Taken]) -> None:
         for own in self.histories.values():
-            parts = [(seen, served) for history_, seen, served in taken if history_ is own]
-            if with_rows := [(seen, served) for seen, served in parts if served.keys]:
+            with_rows = [(seen, served) for whose, seen, served in taken if whose is own and served.keys]
+            with_labels = [served for whose, _, served in taken if whose is own and served.label_keys]
+            if not self._is_keyed:
+                # Most of a fast stream would be overwritten at once.
+                sizes = [len(served.keys) for _, served in with_rows]
+                first = _first_kept(sizes, history.MOST_VALUES)
+                own.skip("", sum(sizes[:first]))
+                with_rows = with_rows[first:]
+                del with_labels[
+                    : _first_kept([len(each.labels) for each in with_labels], history.MOST_LABELS)
+                ]
+            if with_rows:
                 self._write_values(own, *zip(*with_rows, strict=True))
-            if keys := list(chain.from_iterable(served.label_keys for _, served in parts)):
-                own.add_labels(keys, joined([served.labels for _, served in parts]))
+            if with_labels:
+                keys = list(chain.from_iterable(served.label_keys for served in with_labels))
+                own.add_labels(keys, joined([served.labels for served in with_labels]))
 
     def _write_values(self, own: History, seen: tuple[float, ...], parts: tuple[Served, ...]) -> None:
         keys: list[str] = []
@@ -122,16 +134,13 @@ class ModelPanel(Panel):
         values["value"], values["deviation"] = answers[:, VALUE], answers[:, DEVIATION]
         values["rule"] = np.fmax(answers[:, RULE], -1) if self._has_rules else -1
         arrivals = (1000 * np.array(seen)).repeat([len(part.keys) for part in parts])
-        own.add_values(keys, arrivals, values, reasons, np.ascontiguousarray(inputs))
+        own.add_values(keys, arrivals, values, reasons, inputs)
 
     def _newest_inputs(self, key: str) -> Floats:
         """The numeric ones, as a table of one row or none."""
-        own, spans = next(iter(self.histories.values())), self._step.encoding.spans
+        inputs, spans = next(iter(self.histories.values())).newest_inputs(key), self._step.encoding.spans
         columns = [spans[name].start for name in self._step.numeric_inputs]
-        if (slot := own.slots.get(key)) is None:
-            return np.empty((0, len(columns)))
-        inputs: Floats = own.inputs.of(slot)["inputs"][:, columns]
-        return inputs
+        return np.empty((0, len(columns))) if inputs is None else inputs[None, columns]
 
     def _inputs(self, inputs: Floats, reason: str | None, model: Any) -> list[dict[str, Any]]:
         """Those that are in doubt first, then those that the model uses."""
@@ -161,3 +170,9 @@ class ModelPanel(Panel):
             return described | {"map": region_map(learner, step, inputs)}
         names = step.features_with(sensor.known).names if step.categories else step.features
         return described | {"rules": list(map(str, learner.rules(names, step.targets[place])))}
+
+
+def _first_kept(sizes: list[int], room: int) -> int:
+    """The first of some batches that has a row among the last `room`."""
+    ends = list(accumulate(sizes))
+    return bisect_right(ends, ends[-1] - room) if ends else 0

@@ -24,10 +24,6 @@ class Rings:
     def depth(self) -> int:
         return int(self._cells.shape[1])
 
-    @property
-    def nbytes(self) -> int:
-        return self._cells.nbytes + self.counts.nbytes
-
     def grow(self, slots: int) -> None:
         depth = min(self.depth, self._nbytes // (slots * self._dtype.itemsize))
         cells = np.zeros((slots, depth), self._cells.dtype)
@@ -42,13 +38,19 @@ class Rings:
         """A slot may come several times."""
         if not (len(slots) and self.depth):
             return
-        order = slots.astype(np.uint16).argsort(kind="stable")  # a radix sort
-        ordered = slots[order]
-        starts = np.flatnonzero(np.diff(ordered, prepend=-1))
-        own, sizes = ordered[starts], np.diff(starts, append=len(slots))
-        numbers = np.arange(len(slots)) + (self.counts[own] - starts).repeat(sizes)
-        places = ordered * self.depth + numbers % self.depth
-        self._cells.put(places, records.view(self._cells.dtype).reshape(-1).take(order))
+        sizes: Any
+        cells = records.view(self._cells.dtype).reshape(-1)
+        if slots[0] == slots[-1] and (slots == slots[0]).all():
+            own, sizes, cells = slots[:1], len(slots), cells[-self.depth :]
+            places = own * self.depth + (self.counts[own] + np.arange(sizes - len(cells), sizes)) % self.depth
+        else:
+            order = slots.astype(np.uint16).argsort(kind="stable")  # a radix sort
+            ordered, cells = slots.take(order), cells.take(order)
+            starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+            own, sizes = ordered[starts], np.diff(starts, append=len(slots))
+            numbers = np.arange(len(slots)) + (self.counts[own] - starts).repeat(sizes)
+            places = ordered * self.depth + numbers % self.depth
+        self._cells.put(places, cells)
         self.counts[own] += sizes
 
     def latest(self, slots: Slots, most: int) -> tuple[NDArray[np.void], NDArray[np.bool_]]:

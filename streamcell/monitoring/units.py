@@ -23,8 +23,8 @@ _FIGURES = ("error", "hold_last_error", "scored", "drift", "is_drifting")
 class Units:
     """One reading of a history, which must not change meanwhile."""
 
-    def __init__(self, history: History, now: float) -> None:
-        self._history, self._units = history, (units := history.units())
+    def __init__(self, history: History, now: float, key: str | None = None) -> None:
+        self._history, self._units = history, (units := history.units(now, key))
         self._here = np.flatnonzero(units["is_here"])
         # A clock that is ahead must not keep a silent unit young.
         self._born = np.minimum(units["time"], units["seen"])
@@ -46,16 +46,12 @@ class Units:
         ranks = np.array([column[slots] for column in (is_exact, *self._badness(query.sort))], float)
         ranks[np.isnan(ranks)] = -1e300
         first = np.lexsort(-ranks[::-1])[: query.rows]
-        rows = zip(self._rows(slots[first]), ranks[:, first].T.tolist(), strict=True)
+        rows = zip(self.rows(slots[first]), ranks[:, first].T.tolist(), strict=True)
         return {
             "rows": [row | {"rank": rank} for row, rank in rows],
             "counts": {"units": len(self._here), "found": len(slots), "dropped": self._history.dropped},
             "states": self._states(),
         }
-
-    def newest(self, key: str) -> dict[str, Any] | None:
-        slot = self._history.slots.get(key)
-        return None if slot is None else self._rows(np.array([slot]))[0]
 
     def _badness(self, sort: str) -> tuple[Any, ...]:
         units = self._units
@@ -83,7 +79,7 @@ class Units:
             "large_error": int(self._has_large_error[self._here].sum()),
         }
 
-    def _rows(self, slots: Slots) -> list[dict[str, Any]]:
+    def rows(self, slots: Slots) -> list[dict[str, Any]]:
         history, units = self._history, self._units[slots]
         values, exist = history.values.latest(slots, 1)
         values, exist = values[:, 0], exist[:, 0]
@@ -100,6 +96,12 @@ class Units:
             **{name: units[name].tolist() for name in ("is_here", *_FIGURES)},
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def newest_of(history: History, key: str, now: float) -> dict[str, Any] | None:
+    """The unit's row of the table."""
+    slot = history.slots.get(key)
+    return None if slot is None else Units(history, now, key).rows(np.array([slot]))[0]
 
 
 def past_of(history: History, key: str) -> dict[str, Any] | None:

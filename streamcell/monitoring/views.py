@@ -46,7 +46,7 @@ class FlowView:
     def __init__(self, flow: Flow, engine: asyncio.AbstractEventLoop) -> None:
         self._flow, self._engine = flow, engine
         self._panels: list[Panel] = [
-            ModelPanel(each) if isinstance(each, SampleStep) else CameraPanel(each)
+            ModelPanel(each, bool(flow.key)) if isinstance(each, SampleStep) else CameraPanel(each)
             for each in (step.operator for step in flow.steps)
             if isinstance(each, SampleStep | FrameStep)
         ]

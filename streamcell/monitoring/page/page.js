@@ -8,7 +8,9 @@ import { bytes, clock, plural } from "./words.js";
 
 const POLL_MILLISECONDS = 1000;
 const FRAME_MILLISECONDS = 400;
-const PATIENCE_MILLISECONDS = 5000;
+const MILLISECONDS_PER_UNIT = 0.3;
+const LONGEST_POLL_MILLISECONDS = 3000;
+const PATIENCE_MILLISECONDS = 8000;
 
 const flows = new Children(byId("flows"));
 let answer = null; // the last view, with the address that it was for and when it came
@@ -58,6 +60,14 @@ function draw() {
   flows.sweep();
 }
 
+// Ranking a large fleet takes the flow's time, so it is asked for less often.
+function pollMilliseconds() {
+  const tables = Object.values(answer?.view.flows ?? {}).flatMap((flow) => flow.tables);
+  const units = tables.reduce((sum, table) => sum + table.counts.units, 0);
+  const usual = document.querySelector(".pictures") ? FRAME_MILLISECONDS : POLL_MILLISECONDS;
+  return Math.min(LONGEST_POLL_MILLISECONDS, Math.max(usual, units * MILLISECONDS_PER_UNIT));
+}
+
 async function load() {
   request?.abort();
   const own = (request = new AbortController());
@@ -101,6 +111,5 @@ byId("zone").textContent = `Times are in this browser's zone, ${Intl.DateTimeFor
 
 for (;;) {
   if (!document.hidden) await (pausedAt || request ? Promise.resolve().then(draw) : load()).catch(reportError);
-  const hasFrames = document.querySelector(".pictures");
-  await new Promise((resume) => setTimeout(resume, hasFrames ? FRAME_MILLISECONDS : POLL_MILLISECONDS));
+  await new Promise((resume) => setTimeout(resume, pollMilliseconds()));
 }

@@ -7,7 +7,7 @@ import pytest
 from streamcell.monitoring.history import LABEL, MOST_UNITS, MOST_VALUES, VALUE, History
 from streamcell.monitoring.query import MOST_ROWS, Query
 from streamcell.monitoring.rings import Rings
-from streamcell.monitoring.units import Units, merged, past_of
+from streamcell.monitoring.units import Units, merged, newest_of, past_of
 from streamcell.stream.quality import BAD_INPUT, EXTRAPOLATING, GOOD, SUSPECT
 
 MINUTE = 60_000
@@ -93,12 +93,12 @@ def test_the_newest_value_has_its_reason_however_many_reasons_there_have_been():
         serve(
             history, ["b"] * 6000, quality=BAD_INPUT, reasons={row: f"{first + row}" for row in range(6000)}
         )
-    units, past = Units(history, NOW), past_of(history, "b")
-    assert (units.newest("a")["reason"], units.newest("b")["reason"]) == ("the first", "29999")
+    past = past_of(history, "b")
+    assert [newest_of(history, key, NOW)["reason"] for key in "ab"] == ["the first", "29999"]
     assert past_of(history, "a")["reasons"] == {}
     assert [past["reasons"][str(code)] for code in past["reason"][-2:]] == ["29998", "29999"]
     serve(history, ["a"])
-    assert Units(history, NOW).newest("a")["reason"] is None
+    assert newest_of(history, "a", NOW)["reason"] is None
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_the_worst_come_first_in_each_order():
     assert order(history, sort="drift", rows=3) == ["drifting", "wrong", "fine"]
     assert order(history, sort="quality", rows=3) == ["silent", "suspect", "far"]
     assert order(history, sort="age", rows=1) == ["silent"]
-    assert Units(history, NOW).newest("wrong")["error"] == pytest.approx(10)
+    assert newest_of(history, "wrong", NOW)["error"] == pytest.approx(10)
 
 
 def test_a_search_ignores_case_and_puts_the_exact_name_first():

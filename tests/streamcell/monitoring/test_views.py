@@ -7,6 +7,7 @@ from PIL import Image
 
 from streamcell.connectors.files.source import FileSource
 from streamcell.connectors.memory import MemorySource
+from streamcell.monitoring.history import MOST_LABELS, MOST_VALUES
 from streamcell.monitoring.views import combined
 from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pictures.picture import Frame
@@ -71,6 +72,17 @@ async def test_a_slow_plant_shows_its_worst_units_and_lab_results_at_their_sampl
     assert list(zip(labels["places"], labels["label"], labels["value"], strict=True)) == [
         (result["time"], result["purity"], served[result["time"]]) for result in results
     ]
+
+
+async def test_of_a_fast_stream_the_latest_values_and_labels_are_kept():
+    flow = flow_of(rbf(dynamics="off"))
+    records = [sample | {"y": None if n % 4 else sample["y"]} for n, sample in enumerate(samples(12_000))]
+    async with watched(flow) as endpoint:
+        await flow.source.pour(records)
+        past = (await output_of(endpoint))["past"]
+    assert past["value"] == flow.steps[0].sink.column("prediction")[-MOST_VALUES:]
+    assert past["places"] == list(range(12_001 - MOST_VALUES, 12_001))
+    assert past["labels"]["label"] == [record["y"] for record in records[::4]][-MOST_LABELS:]
 
 
 async def test_looking_changes_no_result():
