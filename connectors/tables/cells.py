@@ -30,7 +30,7 @@ _NUMBERS = {
 # Most numbers show their mark at a glance: it is not followed by three digits.
 _CLEAR = {mark: re.compile(rf"-?[0-9]+[{mark}](?:[0-9]{{1,2}}|[0-9]{{4,}})") for mark in ".,"}
 _CODE = re.compile(r"[+-]?0[0-9]+|[+-]?[0-9]{21,}")
-_PLAIN_TEXT = re.compile(r"(?![-+0-9.,' eE]*$|(?i:true|false)$)[!-&(-~][ -~]*(?<! )")
+_PLAIN_TEXT = re.compile(r"(?![-+0-9.,' eE()]*$|(?i:true|false)$)[!-&(-~][ -~]*(?<! )")
 _WITH_UNIT = re.compile(
     r"([$€£¥] ?)?([-+\u2212]?[0-9.,' \xa0\u202f]{0,40}[0-9](?:[eE][+-]?[0-9]+)?)"
     r"(\s?(?:[^\W\d_]|[%‰°℃℉$€£¥])\S{0,11})?"
@@ -51,8 +51,10 @@ def text_of(cell: str) -> str:
 
 
 def _as_typed(number: str) -> str:
-    """In ASCII, and with the minus first, which SAP and other ledgers put last."""
+    """In ASCII, and with the minus first, which ledgers put last or spell as brackets."""
     text = number if number.isascii() else number.translate(_TYPED_AS_ASCII)
+    if text.startswith("(") and text.endswith(")"):
+        return f"-{text[1:-1]}"
     return f"-{text[:-1]}" if text.endswith("-") else text
 
 
@@ -166,7 +168,7 @@ def _value(cell: str, mark: Callable[[], Mark], is_text: bool) -> Any:
     text = trimmed(cell)
     if not text:
         return None
-    if is_text and text.endswith("-"):
+    if is_text and text.endswith(("-", ")")):
         return text_of(text)
     spelt = _as_typed(text)
     by_point, by_comma = _NUMBERS["."].fullmatch(spelt), _NUMBERS[","].fullmatch(spelt)

@@ -40,7 +40,7 @@ class FramePiece(Piece):
         numbers = np.empty((len(self), len(names)))
         for place, name in enumerate(names):
             if (series := self._series(name)).dtype.is_numeric():
-                numbers[:, place] = series.to_numpy()
+                numbers[:, place] = series.cast(pl.Float64).to_numpy()
             else:
                 numbers[:, place] = super().numbers([name])[:, 0]
         return self._usable(numbers)
@@ -142,6 +142,8 @@ def _plain_type(kind: Any) -> Any:
         return pl.Struct({field.name: _plain_type(field.dtype) for field in kind.fields})
     if isinstance(kind, pl.List | pl.Array):
         return pl.List(_plain_type(kind.inner))
+    if isinstance(kind, pl.Decimal) and kind.scale == 0:
+        return pl.Int128  # A database's ids come so, and a float would round two to one.
     if isinstance(kind, pl.Decimal | pl.Duration):
         return pl.Float64
     return pl.String if isinstance(kind, pl.Categorical | pl.Enum | pl.Date | pl.Time) else kind

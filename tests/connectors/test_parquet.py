@@ -116,3 +116,13 @@ def test_a_data_frame_is_a_table():
         assert records(Table.of(frame)) == [{"x": 1.5}]
     with pytest.raises(InputError, match="the data frame cannot be read"):
         Table.of({"x": [1, 2], "y": [1, 2, 3]})
+
+
+def test_long_ids_that_a_database_stores_as_decimals_keep_every_digit(tmp_path):
+    ids = [2**53 + 1, 10**20 + 1, None]
+    pl.DataFrame({"lot": pl.Series(ids, dtype=pl.Int128).cast(pl.Decimal(38, 0))}).write_parquet(
+        tmp_path / "t.parquet"
+    )
+    (piece,) = Table(tmp_path / "t.parquet").pieces()
+    assert piece.column("lot") == [record["lot"] for record in piece.records()] == ids
+    assert np.array_equal(piece.numbers(["lot"])[:, 0], np.array(ids, float), equal_nan=True)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamcell.connectors.tables import Table, delimited, text
@@ -139,7 +139,7 @@ def test_a_date_in_one_number_is_never_taken_for_seconds(table):
 
 
 CELLS = st.sampled_from(
-    ["1.5", "-2", "1e3", "", "Bad", "nan", "007", "1.234", "1,5", "4-", "true", " 3", "+.5"]
+    ["1.5", "-2", "1e3", "", "Bad", "nan", "007", "1.234", "1,5", "4-", "(2)", "true", " 3", "+.5"]
 )
 STAMPS = [
     "2024-03-31T01:59:59.9999Z",
@@ -157,6 +157,7 @@ LINES = st.one_of(
 
 
 @settings(max_examples=25)
+@example(["{};A;1.5;007", "{};A;1.5;(2)"], STAMPS[0], ".", "\n")
 @given(
     st.lists(LINES, max_size=3),
     st.sampled_from(STAMPS),

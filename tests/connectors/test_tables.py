@@ -97,6 +97,7 @@ SAVED = {
     "padded after quotes": CLEAN.replace('wet"', 'wet" '),
     "typographic minus": CLEAN.replace("-4", "\u22124"),
     "trailing minus": CLEAN.replace("-4.25", "4.25-"),
+    "negatives in brackets": CLEAN.replace("-4.25", "(4.25)"),
     "decomposed accent": CLEAN.replace("ö", "o\u0308"),
     "sep line": "sep=;\n" + written([NAMES, *ROWS], delimiter=";"),
     "title": "Turbine 3; March, draft\n\n" + CLEAN,
