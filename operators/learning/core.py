@@ -24,6 +24,7 @@ from streamcell.operators.learning.state import Shared, Unit
 from streamcell.operators.learning.states import checked, require
 from streamcell.operators.learning.surface import Pace, Surface
 from streamcell.operators.learning.tuning import Tuning
+from streamcell.operators.learning.unit import copy_of
 from streamcell.operators.simd import aligned_zeros
 
 _MOST_PLAIN, _SPARE_CHANNELS, _SEARCHED_CHANNELS = 256, 8, 64
@@ -72,6 +73,17 @@ class Core:
             model, columns, new_channels(paths), _NO_MOMENTS, _NO_MOMENTS, NO_TIMES, *self._archived()
         )
         self.start(paths)
+
+    def twin(self) -> "Core":
+        """Of a core that has seen nothing. It is several times quicker than making one."""
+        twin, count = object.__new__(Core), len(self.arrays.channels)
+        vars(twin).update(vars(self))
+        twin.archive, twin._version = Archive(count), np.zeros(1)
+        twin.surface = self.kind.new_surface(count, self.surface_budget)
+        own = [copy_of(array) if len(array) else array for array in self.arrays[:6]]
+        twin.arrays = Shared._make([*own, *twin._archived()])
+        twin.model = twin.arrays.model[0]
+        return twin
 
     def start(self, paths: list[Path]) -> None:
         """Forget all but the archive and the autoregression, and take these channels."""

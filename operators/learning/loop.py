@@ -55,8 +55,8 @@ def run(
     while turn < len(turns.units):
         model, unit = turns.models[turn if len(turns.models) > 1 else 0], turns.units[turn]
         shared, own = model.shared, unit.own[0]
-        is_behind = mode == ADVANCE and own.version != model.version[0]
-        if is_behind and own.generation != shared.model[0].generation:
+        is_behind = mode <= VALUES_ONLY and own.version != model.version[0]
+        if is_behind and (mode != ADVANCE or own.generation != shared.model[0].generation):
             return OUTDATED, turn, sample, entry
         if is_behind or mode == RECENTRE:
             recentre(shared, unit, model.surface, model.scratch)

@@ -1,16 +1,11 @@
 """The Python interface of the sample models, written once over one `Learner` per target."""
 
-import copy
 import functools
-import inspect
 import math
-import os
-import struct
-import sys
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,12 +25,10 @@ from streamcell.operators.learning.learner import (
     Learner,
     is_finite,
 )
+from streamcell.operators.learning.model_base import ModelBase
 from streamcell.operators.learning.settings import require_choice, require_number, require_table
 from streamcell.operators.learning.setup import Setup, gain_bounds, range_bounds
-from streamcell.operators.learning.states import MISFITS, require
-from streamcell.operators.learning.tables import Names, as_labels, as_matrix, as_sample, name_of
-from streamcell.operators.learning.waiting import WaitingLabels
-from streamcell.stream import stored
+from streamcell.operators.learning.tables import as_sample
 from streamcell.stream.errors import InputError, shown
 from streamcell.stream.quality import QUALITY_NAMES, WARMING_UP
 
@@ -48,10 +41,10 @@ _FLOATS, _WHOLE = (float, np.floating), (int, np.integer)
 _PROMPT = np.array([[1.0, 0.0, math.nan, math.nan]])  # a schedule: the label of the one sample, after it
 
 
-class SampleModel(ABC):
+class SampleModel(ModelBase):
     """A regressor that learns from tables or from one sample at a time.
 
-    A subclass keeps each of its own keywords as an attribute of the same name, and then calls this constructor.
+    A subclass keeps its own keywords, and then calls this constructor.
 
     Args:
         dynamics: "auto" finds, in a stream, which inputs matter and their dead times and time constants.
@@ -61,9 +54,6 @@ class SampleModel(ABC):
         gains: "+", "-" or [lowest, highest] for some inputs: what their steady-state gain is known to be.
         ramp: The rows over which the change from a label is spread.
     """
-
-    kind: ClassVar[str]  # as stored files and their error messages name it, such as "LocalRBF model"
-    version: ClassVar[int] = 2
 
     def __init__(
         self, dynamics: str, input_range: Table | None, output_range: Any, gains: Table | None, ramp: float
@@ -80,16 +70,6 @@ class SampleModel(ABC):
 
     @abstractmethod
     def new_learner(self, n_inputs: int, setup: Setup | None = None) -> Learner: ...
-
-    @abstractmethod
-    def restore_learner(
-        self, state: dict[str, Any], setup: Setup | None = None, columns: list[int] | None = None
-    ) -> Learner:
-        """The learner that gave `state`, under this model's settings and `setup`, or else its stored one.
-
-        `columns` gives the stored place of each input, or -1 for a new one. Raises `InputError` if the state is
-        not a valid one.
-        """
 
     def setup_for(self, n_inputs: int, names: Sequence[Any] | None) -> Setup:
         def by_place(setting: str, bounds: Callable[[Any], Any]) -> dict[int, Any]:
@@ -131,21 +111,6 @@ class SampleModel(ABC):
     @abstractmethod
     def warm_up(self) -> None:
         """Compile or load every kernel that a stream can reach, refits included."""
-
-    def adopt(
-        self,
-        learners: Sequence[Learner],
-        input_names: Sequence[Any] | None,
-        target_names: Sequence[Any] | None,
-    ) -> Self:
-        """Replace all that is learned with `learners`, one per target."""
-        self.learners = list(learners)
-        self.input_names: Names | None = None if input_names is None else list(input_names)
-        self.target_names: Names | None = None if target_names is None else list(target_names)
-        self._n_inputs = self.learners[0].n_inputs if self.learners else 0
-        self._is_flat = len(self.learners) <= 1  # whether results have no axis for the targets
-        self._waiting = [WaitingLabels.none(learner) for learner in self.learners]
-        return self
 
     # Tables
 
@@ -235,172 +200,7 @@ class SampleModel(ABC):
         else:
             self.predict_learn([as_sample(x)], [y])
 
-    # Files
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything, waiting labels included. The file is replaced whole or not at all."""
-        for name in (*(self.input_names or ()), *(self.target_names or ())):
-            if not _is_storable(name):
-                raise InputError(
-                    f"a file cannot hold the column name {shown(name)}; name the columns with text"
-                )
-        try:
-            stored.save(path, self.kind, self.version, self.__getstate__())
-        except OSError as error:
-            raise InputError(f"cannot write the model {path}: {error.strerror}") from None
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        try:
-            content = stored.load(path, cls.kind, cls.version)
-        except OSError as error:
-            raise InputError(f"cannot read the model {path}: {error.strerror}") from None
-        model = cls.__new__(cls)
-        try:
-            model.__setstate__(content)
-        except MISFITS as error:
-            raise InputError(f"{path} is not a valid {cls.kind}: {error}") from None
-        return model
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            "settings": self.get_params(),
-            "input_names": self.input_names,
-            "target_names": self.target_names,
-            "is_flat": self._is_flat,
-            "learners": [learner.state() for learner in self.learners],
-            "waiting": [vars(waiting) for waiting in self._waiting],
-        }
-
-    def __setstate__(self, content: dict[str, Any]) -> None:
-        type(self).__init__(self, **content["settings"])
-        learners = [self.restore_learner(state) for state in content["learners"]]
-        names = [_hashable(content[key]) for key in ("input_names", "target_names")]
-        self.adopt(learners, *names)
-        self._is_flat &= bool(content["is_flat"])
-        widths = {learner.n_inputs for learner in learners} | {len(self.input_names or ()) or self._n_inputs}
-        require(widths == {self._n_inputs} and len(self._targets) == len(learners), "names")
-        self._waiting = [
-            WaitingLabels.restore(*pair) for pair in zip(content["waiting"], learners, strict=True)
-        ]
-
-    # scikit-learn and River, neither of which is imported unless it is the caller
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _defaults(type(self))}
-
-    def set_params(self, **settings: Any) -> Self:
-        """Change settings, and forget what was learned under the old ones."""
-        if unknown := settings.keys() - self.get_params().keys():
-            raise InputError(f"{type(self).__name__} has no setting {min(unknown)!r}")
-        vars(self).update(vars(self.clone(settings)))
-        return self
-
-    def clone(self, new_params: Mapping[str, Any] | None = None, include_attributes: bool = False) -> Self:
-        """A model with the same settings, but for `new_params`, that has learned nothing unless asked to."""
-        if include_attributes and not new_params:
-            return copy.deepcopy(self)
-        return type(self)(**self.get_params() | dict(new_params or {}))
-
-    def __repr__(self) -> str:
-        changed = (f"{name}={getattr(self, name)!r}" for name in self._changed())
-        return f"{type(self).__name__}({', '.join(changed)})"
-
-    @property
-    def n_features_in_(self) -> int:
-        if not self._n_inputs:
-            raise AttributeError("the model has learned nothing yet")
-        return self._n_inputs
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return bool(self.learners)
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import InputTags, RegressorTags, Tags, TargetTags, TransformerTags
-
-        return Tags(
-            estimator_type="regressor",
-            target_tags=TargetTags(required=True, multi_output=True),
-            transformer_tags=TransformerTags() if hasattr(self, "transform") else None,
-            regressor_tags=RegressorTags(),
-            input_tags=InputTags(allow_nan=True),
-        )
-
-    _supervised = True
-
-    @property
-    def _raw_memory_usage(self) -> int:
-        return sum(learner.nbytes for learner in self.learners)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type[Self]:
-        # River accepts only its own Regressor, and isinstance() reads this first. Registering here works
-        # whether River is imported before or after the model is made.
-        if regressor := getattr(sys.modules.get("river.base"), "Regressor", None):
-            regressor.register(SampleModel)
-        return type(self)
-
-    # Shapes and names
-
-    def _changed(self) -> list[str]:
-        """The settings that differ from their defaults."""
-        return [name for name, usual in _defaults(type(self)).items() if getattr(self, name) != usual]
-
-    def _refuse_idle(self, choice: str, users: Mapping[str, tuple[str, ...]]) -> None:
-        """`users` gives, for some settings, the values of the setting `choice` under which they have any effect."""
-        for name in self._changed():
-            if name in users and getattr(self, choice) not in users[name]:
-                raise InputError(f"{name} needs {choice} {' or '.join(map(repr, users[name]))}")
-
-    def _begin(
-        self,
-        learners: Sequence[Learner],
-        input_names: Names | None,
-        target_names: Names | None,
-        y: Any,
-    ) -> None:
-        self.adopt(learners, input_names, target_names or name_of(y))
-        self._is_flat = target_names is None and np.ndim(y) == 1
-
-    @property
-    def _targets(self) -> Sequence[Hashable]:
-        return self.target_names or range(len(self.learners))
-
-    def _place_of(self, target: Hashable | None) -> int:
-        """Of the learner for a target's name or number. None stands for the only one."""
-        if not self.learners:
-            raise InputError("the model has learned nothing yet")
-        for known in (self._targets, range(len(self.learners)), [None] * (len(self.learners) == 1)):
-            if target in known:
-                return known.index(target)
-        problem = "name a target" if target is None else f"{shown(target)} is not a target"
-        raise InputError(f"{problem}: the model's are {list(self._targets)}")
-
-    def _labels(self, y: Any, rows: int) -> tuple[Floats, Names | None]:
-        labels, names = as_labels(y, self.target_names, rows)
-        if self.learners and labels.shape[1] != len(self.learners):
-            raise InputError(f"the model has {len(self.learners)} target(s), and y has {labels.shape[1]}")
-        return labels, names
-
-    def _inputs(self, X: Any) -> tuple[Floats, Names | None]:
-        inputs, names = as_matrix(X, self.input_names, "input")
-        if self._n_inputs and inputs.shape[1] != self._n_inputs:
-            raise InputError(
-                f"the model has {self._n_inputs} input(s), and X has {inputs.shape[1]}; "
-                "give one row per sample and one column per input"
-            )
-        return inputs, names
-
-    def _row(self, x: Any) -> Floats:
-        if names := self.input_names:
-            row = np.empty((1, len(names)))
-            try:
-                struct.pack_into(f"{len(names)}d", row, 0, *map(x.get, names))  # type: ignore[arg-type]
-            except (AttributeError, TypeError, struct.error):
-                pass  # the general path takes it, or names the cause
-            else:
-                return row
-        return self._inputs([as_sample(x)])[0]
+    # Answers
 
     def _query(self, X: Any, horizon: int = 0) -> list[Floats]:
         inputs, _ = self._inputs(X)
@@ -436,19 +236,3 @@ def r_squared(values: Floats, labels: Floats) -> float:
 def _value(learner: Learner, row: Floats) -> float | None:
     value: float = learner.values(row).item()
     return None if math.isnan(value) else value
-
-
-@functools.cache
-def _defaults(model: type) -> dict[str, Any]:
-    return {name: keyword.default for name, keyword in inspect.signature(model).parameters.items()}
-
-
-def _is_storable(name: Hashable) -> bool:
-    parts = name if isinstance(name, tuple | list) else (name,)
-    return all(isinstance(part, (str, bytes, *_FLOATS, *_WHOLE)) for part in parts)
-
-
-def _hashable(names: list[Any] | None) -> Names | None:
-    """Stored tuples come back as lists."""
-    require(names is None or all(map(_is_storable, names)), "names")
-    return None if names is None else [tuple(name) if isinstance(name, list) else name for name in names]

@@ -20,19 +20,23 @@ def advance_in_turns(learners: Sequence[Any], ends: Any, call: Call, is_fleet: b
     if not isinstance(learners[0], LayeredLearner):
         return _one_by_one(learners, ends, call)
     models = [learner.core.for_kernel() for learner in (learners[:1] if is_fleet else learners)]
-    units = tuple([learner.unit for learner in learners])
+    units, has_repeats = (
+        [learner.unit for learner in learners],
+        is_fleet and len(set(learners)) < len(learners),
+    )
     turn, sample, entry, as_new = 0, 0, 0, -1
     attended: list[int] = []
     while True:
-        turns = ends, tuple(models), units
+        turns = ends, tuple(models), tuple(units)
         stop, turn, sample, entry = loop.run(turns, call, loop.ADVANCE, turn, sample, entry, as_new)
         if stop == loop.FINISHED:
             return attended
         learner = learners[turn]
         entry, as_new = learner.attend(stop, call, entry)
         models[0 if is_fleet else turn] = learner.core.for_kernel()
-        if learner.unit is not units[turn]:
-            units = tuple([learner.unit for learner in learners])
+        if has_repeats and learner.unit is not units[turn]:
+            units = [learner.unit for learner in learners]
+        units[turn] = learner.unit
         if turn not in attended[-1:]:
             attended.append(turn)
 

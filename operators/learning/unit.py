@@ -21,8 +21,12 @@ def new_unit(n_columns: int, n_channels: int, context_width: int) -> Unit:
 
 
 def copied(unit: Unit) -> Unit:
-    # NumPy copies records field by field, which takes far longer than their bytes.
-    return Unit._make(np.ndarray(each.shape, each.dtype, bytearray(each.tobytes())) for each in unit)
+    return Unit._make(map(copy_of, unit))
+
+
+def copy_of(array: Any) -> Any:
+    """`copy` takes records field by field, which is far slower."""
+    return array.repeat(1, 0)
 
 
 @functools.lru_cache(maxsize=64)
@@ -36,9 +40,12 @@ def _blank(n_columns: int, n_channels: int, context_width: int) -> Unit:
 
 
 def resized(ring: Ring, rows: int, size: int) -> Ring:
-    held = np.arange(max(rows - min(len(ring), size), 0), rows)
     other = np.full((size, ring.shape[1]), np.nan, np.float32)
-    other[held % size] = ring[held % len(ring)]
+    if rows == len(ring) <= size:  # as a new unit's is when it grows
+        other[:rows] = ring
+    else:
+        held = np.arange(max(rows - min(len(ring), size), 0), rows)
+        other[held % size] = ring[held % len(ring)]
     return other
 
 

@@ -25,6 +25,11 @@ class Tuning(NamedTuple):
     memory: float = 300.0
     """Over how many labels a new level then becomes the usual one."""
     noise_memory: float = 50.0
+    least_noise: float = 0.01
+    """As a share of the value's usual change between labels. Exact labels would make an alarm of any rounding."""
+    echo: float = 5.0
+    """The power by which steps that keep their sign widen the limits. They tell of it before the level does."""
+    most_echo: float = 0.45
     agreement: float = 0.7
     fewest_labels: int = 4
     fewest_for_noise: int = 12
@@ -32,13 +37,20 @@ class Tuning(NamedTuple):
 
 TUNING = Tuning()
 
-DRIFT = layout(count=float, level=float, past=float, past_weight=float, score=float, is_drifting=bool)
-"""One unit. Its level and its past are measured from the fleet's."""
-FLEET = layout(count=float, units=float, level=float, noise=float, wander=float, push=float, last_gap=float)
+DRIFT = layout(
+    count=float, level=float, past=float, past_weight=float, score=float, last_value=float, last_sign=float,
+    last_offset=float, miss=float, is_drifting=bool,
+)  # fmt: skip
+"""One unit. Its level and its past are measured from the fleet's. `miss` is its largest recent error."""
+FLEET = layout(
+    count=float, units=float, level=float, noise=float, wander=float, push=float, last_gap=float, change=float,
+    echo=float,
+)  # fmt: skip
 """What a unit is compared with. A unit that shares nothing has one of its own, whose level stays at zero."""
-BLANK_DRIFT = blank(DRIFT, count=0, level=0, past=0, past_weight=0, score=0)
-BLANK_FLEET = blank(FLEET, count=0, units=0, level=0, noise=0, wander=1, push=0, last_gap=0)
+BLANK_DRIFT = blank(DRIFT, count=0, level=0, past=0, past_weight=0, score=0, last_sign=0, miss=0)
+BLANK_FLEET = blank(FLEET, count=0, units=0, level=0, noise=0, wander=1, push=0, last_gap=0, change=0, echo=0)
 
+_FEWEST_UNITS = 3  # that have a level in common
 _MEAN_TO_DEVIATION = math.sqrt(math.pi / 2)
 
 
@@ -48,6 +60,8 @@ def follow_drift(unit: Struct, fleet: Struct, labels: Structs, learns: bool) -> 
     for label in labels:
         is_usual = label.outcome in (LEARNED, HELD) or (label.outcome == FROZEN and not learns)
         offset = label.label - label.value + (0.0 if math.isnan(label.offset) else label.offset)
+        if math.isfinite(offset):
+            _note_served(unit, fleet, label)
         if (
             is_usual
             and math.isfinite(offset)
@@ -56,6 +70,22 @@ def follow_drift(unit: Struct, fleet: Struct, labels: Structs, learns: bool) -> 
         ):
             _take(unit, fleet, offset - fleet.level, label.outcome == HELD)
         label.drift, label.is_drifting = unit.score, unit.is_drifting
+
+
+@inner
+def _note_served(unit: Struct, fleet: Struct, label: Struct) -> None:
+    if not math.isnan(unit.last_value):
+        change = math.fabs(label.value - unit.last_value)
+        fleet.change += (change - fleet.change) / min(fleet.count + 1, TUNING.noise_memory)
+    # A model that learns its labels again may part them otherwise into surface and offset. No error led to that
+    # move, so the plant has not made it. In a fleet all units make it, and the fleet's level takes it out.
+    moved, miss = label.offset - unit.last_offset, math.fabs(label.label - label.value)
+    if fleet.units < _FEWEST_UNITS and math.fabs(moved) > TUNING.largest_step * max(
+        miss, unit.miss, fleet.noise
+    ):
+        unit.level, unit.past = unit.level + moved, unit.past + moved
+    unit.miss = max(miss, (1 - TUNING.weight) * unit.miss)
+    unit.last_value, unit.last_offset = label.value, label.offset
 
 
 @inner
@@ -70,19 +100,24 @@ def _take(unit: Struct, fleet: Struct, offset: float, is_held: bool) -> None:
         fleet.units += 1
         return
     step, weight = offset - unit.level, max(tuning.weight, 1 / unit.count)
-    if fleet.count >= 3 and fleet.noise > 0:
-        reach = tuning.largest_step * fleet.noise
-        step = min(max(step, -reach), reach)
+    # Errors that last for several labels move the level further than their size would suggest.
+    wander = max(fleet.wander, (1 - min(max(fleet.echo, 0.0), tuning.most_echo)) ** -tuning.echo)
+    reach = tuning.largest_step * fleet.noise if fleet.count >= 3 and fleet.noise > 0 else math.inf
+    size = _MEAN_TO_DEVIATION * min(abs(step), reach) * math.sqrt(1 - weight / 2)
+    step = math.copysign(min(abs(step), reach * math.sqrt(wander)), step)
     fleet.count += 1
-    size = _MEAN_TO_DEVIATION * abs(step) * math.sqrt(1 - weight / 2)
     fleet.noise += (size - fleet.noise) / min(
         fleet.count, 20 + fleet.count / 5, tuning.noise_memory + 2 * fleet.units
     )
-    seen = unit.level + step
+    fleet.noise = max(fleet.noise, tuning.least_noise * fleet.change)
+    sign = 0.0 if abs(step) < 0.1 * fleet.noise else math.copysign(1.0, step)
+    if abs(unit.score) < tuning.clear:
+        fleet.echo += (sign * unit.last_sign - fleet.echo) / min(fleet.count + 3, tuning.memory)
+    seen, unit.last_sign = unit.level + step, sign
     unit.level += weight * step
     if not fleet.noise > 0:
         return
-    if fleet.units > 2 and not is_new:
+    if fleet.units >= _FEWEST_UNITS and not is_new:
         _follow_fleet(fleet, offset - unit.past)
 
     # Early labels, served by a surface that knew little, count for less.
@@ -99,8 +134,7 @@ def _take(unit: Struct, fleet: Struct, offset: float, is_held: bool) -> None:
         unit.level = unit.past
     variance = weight / (2 - weight) / precision + 1 / unit.past_weight
     squared = (unit.level - unit.past) ** 2 / variance
-    unit.score = (unit.level - unit.past) / math.sqrt(variance * max(fleet.wander, 1.0))
-    # Errors that last for several labels move the level further than their size would suggest.
+    unit.score = (unit.level - unit.past) / math.sqrt(variance * wander)
     memory = min(fleet.count + 100, 2000) * (10 if unit.is_drifting else 1)
     if fleet.count > tuning.past_labels and not is_new:
         fleet.wander += (min(squared, 9 * fleet.wander) - fleet.wander) / memory

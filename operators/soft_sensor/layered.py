@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, StrictBool
 
+from streamcell.operators.learning.layered import LayeredLearner
 from streamcell.operators.learning.learner import OFFSET, Effect, Floats, Learner
 from streamcell.operators.learning.model import SampleModel
 from streamcell.operators.learning.setup import MOST_FORECASTS, Setup, gain_bounds
@@ -54,7 +55,7 @@ class LayeredStep(SampleStep):
         self._setups = [self._setup(target) for target in self.targets]
         self._layout = self._setups[0].layout(len(self.features))
         # A model refuses here what it cannot do.
-        self.template.new_learner(len(self.features), self._setups[0])
+        self._blanks = [self.template.new_learner(len(self.features), setup) for setup in self._setups]
         self._gains_matter = bool(self.gains or "gains" in self.extras)
         self._warned_of: set[str] = set()
         self._next_review = (_FEWEST_LABELS_TO_REVIEW, 0.0)
@@ -172,6 +173,8 @@ class LayeredStep(SampleStep):
     def new_learner(self, target: int) -> Learner:
         if self.model:
             return self._copy_of(self.template, target)
+        if isinstance(blank := self._blanks[target], LayeredLearner):
+            return blank.twin()
         return self.template.new_learner(len(self.features), self._setups[target])
 
     def restore_learner(self, target: int, state: dict[str, Any], columns: Columns = None) -> Learner:

@@ -71,12 +71,12 @@ def verdict(result: Assessment) -> str:
         )
     elif not result.errors.beats(HOLD_LAST):
         opening = f"The model adds nothing of use: holding the last value of {result.target} does as well. "
+    elif result.errors.beats(LINEAR):
+        opening = "The model helps. "
+    elif rmse[LINEAR] < 0.97 * own:
+        opening = "The model helps, but a linear one does better. "
     else:
-        opening = (
-            "The model helps. "
-            if result.errors.beats(LINEAR)
-            else "The model helps, and so would a linear one. "
-        )
+        opening = "The model helps, and so would a linear one. "
     return (
         f"{opening}In the second half, its error is {beside(HOLD_LAST)} hold-last's, {beside(MEAN)} the running "
         f"mean's, and {beside(LINEAR)} a linear model's."

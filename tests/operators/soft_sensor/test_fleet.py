@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from streamcell import FuzzyStep, LocalRBF, MemorySink, RBFStep, load_pipeline
 from streamcell.cli import main
@@ -92,6 +93,28 @@ def test_healthy_units_raise_under_one_alarm_in_a_thousand_labels_wild_ones_incl
         follow_drift(BLANK_DRIFT.copy()[0], BLANK_FLEET.copy()[0], given, True)
         alarms += np.count_nonzero(np.diff(given["is_drifting"].astype(int)) > 0)
     assert alarms < 10
+
+
+@pytest.mark.parametrize("shift", [0.0, 0.2])
+async def test_one_key_drifts_only_if_its_plant_moves(shift):
+    """Exact labels have no noise to measure by, and the model learns these again with another offset."""
+    rows, scores = np.arange(700), MemorySink()
+    a, b = rows % 17 / 17, rows % 23 / 23
+    samples = np.column_stack([a, b, a + b * b + shift * (rows >= 650)]).tolist()
+    step = RBFStep(inputs=["a", "b"], target="y", scores=scores)
+    await run(step, [dict(zip("aby", sample, strict=True)) for sample in samples])
+    flagged = np.flatnonzero(scores.column("drifting"))
+    assert 650 <= flagged[0] < 660 if shift else not len(flagged)
+
+
+def test_errors_that_last_for_some_labels_are_no_drift():
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(100):
+        errors = lfilter([1], [1, -0.85], rng.normal(size=200))
+        given = filled(BLANK_LABEL, 200, label=errors, value=0, offset=0, outcome=LEARNED)
+        follow_drift(BLANK_DRIFT.copy()[0], BLANK_FLEET.copy()[0], given, True)
+        alarms += np.count_nonzero(np.diff(given["is_drifting"].astype(int)) > 0)
+    assert alarms < 20
 
 
 async def test_scores_have_each_label_beside_what_was_served_for_it():
