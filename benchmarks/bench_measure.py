@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import print_table
-from benchmarks.measure_scenes import LOOKS, Look, conveyor, discs, photograph, scatter, strip
+from benchmarks.measure_scenes import LOOKS, Look, conveyor, discs, froth, photograph, scatter, strip
 from streamcell import CircleTool, CounterTool, EdgeTool, ObjectsTool, WidthTool
 
 PEERS = [("Otsu", sigma, 0) for sigma in (1, 2)] + list(
@@ -178,6 +178,14 @@ def processes(rng, count):
         "RMS error of the median bubble, px (target: half of OpenCV's)",
         bubbles,
         lambda grey: ObjectsTool().measure(grey).d50,
+        lambda *case: np.median(sizes) if len(sizes := peer_diameters(*case)) else np.nan,
+    )
+
+    frames = (froth(rng, (240, 320), rng.uniform(18, 40)) for _ in range(count // 5))
+    compare(
+        "RMS error of the median bubble in froth with no ground in sight, px",
+        {"`packed`": [(grey, False, np.median(sizes)) for grey, sizes in frames]},
+        lambda grey: ObjectsTool(packed=True).measure(grey).d50,
         lambda *case: np.median(sizes) if len(sizes := peer_diameters(*case)) else np.nan,
     )
 

@@ -96,10 +96,8 @@ class CameraWatch:
         zones, change, most_change = _compared(seen.thumbnail, self.mean, last)
         is_repeat = change <= 0.03 * seen.resolution and most_change <= seen.resolution
         verdict, patience = self._judge(seen, zones, is_repeat)
-        if relearn is None and self.state != "good" and self._is_back(zones):
-            self.stranger, self.stood = None, 0.0
-        elif relearn is None and self.state == "moved" and self._stands(seen, elapsed):
-            verdict, patience = "moved" if verdict == "good" else verdict, math.inf
+        if relearn is None and self.state != "good":
+            verdict, patience = self._hold_on(seen, zones, verdict, elapsed)
         self._settle(verdict, elapsed)
         if verdict != "frozen":
             self.looks += 1
@@ -112,28 +110,31 @@ class CameraWatch:
         if verdict == "good" == self.state:
             self._learn(seen, zones, elapsed)
         elif self.state != "good":
-            self.lasted = self.lasted + elapsed if patience < math.inf else 0.0
-            if self.lasted > (patience * relearn if relearn else RELEARN if verdict == "moved" else math.inf):
+            # One look of a slow camera cannot show whether its new view stands still.
+            counted = elapsed if relearn else min(elapsed, _VIEW_MEMORY)
+            self.lasted = self.lasted + counted if patience < math.inf else 0.0
+            if self.lasted > patience * (relearn or RELEARN):
                 self._forget_view()
 
-    def _is_back(self, zones: NDArray[np.void]) -> bool:
-        fixed = self.likeness > _FIXED
-        alike = fixed & (zones["likeness"] > 0.5 * self.likeness)
-        return bool(np.count_nonzero(alike) > 0.25 * np.count_nonzero(fixed))
-
-    def _stands(self, seen: Survey, elapsed: float) -> bool:
-        """Whether things stand still where they were not before. Somebody who passes by does not end that."""
+    def _hold_on(
+        self, seen: Survey, zones: NDArray[np.void], verdict: CameraState, elapsed: float
+    ) -> tuple[CameraState, float]:
+        """As `_judge`, where a new view that stands still never becomes normal. A passer-by does not end that."""
         assert self.mean is not None
-        zones = _compared(
-            seen.thumbnail, self.mean, seen.thumbnail if self.stranger is None else self.stranger
-        )[0]
-        standing = np.count_nonzero((zones["recency"] > _FIXED) & (zones["likeness"] < 0.5))
-        self.stood = (
-            min(self.stood + elapsed, RELEARN) if standing >= _LEAST_STANDING else self.stood - elapsed
-        )
+        fixed = self.likeness > _FIXED
+        found_again = np.count_nonzero(fixed & (zones["likeness"] > 0.5 * self.likeness))
+        if self.state != "moved" or found_again > 0.25 * np.count_nonzero(fixed):
+            self.stranger, self.stood = None, 0.0
+            return verdict, math.inf
+        if self.stranger is not None:
+            zones = _compared(seen.thumbnail, self.mean, self.stranger)[0]
+            standing = np.count_nonzero((zones["recency"] > _FIXED) & (zones["likeness"] < 0.5))
+            self.stood = min(self.stood + (elapsed if standing >= _LEAST_STANDING else -elapsed), RELEARN)
         if self.stranger is None or self.stood <= 0:
-            self.stranger, self.stood = seen.thumbnail, 0.0
-        return self.stood > _TO_RAISE
+            self.stranger, self.stood = seen.thumbnail, max(0.0, self.stood)
+        if verdict == "good" and self.stood > _TO_RAISE:
+            verdict = "moved"
+        return verdict, 1 if verdict == "moved" and self.stood < _VIEW_MEMORY else math.inf
 
     def _judge(self, seen: Survey, zones: NDArray[np.void], is_repeat: bool) -> tuple[CameraState, float]:
         """What this look shows, and how many times `relearn` it must last to become normal."""

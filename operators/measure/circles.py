@@ -21,7 +21,7 @@ _ON = 0.9  # cells from a circle
 _SHORTEST_ARC = 5  # cells
 _LEAST_SHOWN = 0.18  # of a disc's outline
 _MOST_LEFT = 0.08  # of a contour, on no circle
-_LEAST_APART = 0.25
+_LEAST_APART = 0.42
 """Of the smaller radius, by which its centre lies outside the larger disc. Otherwise it is a bump on that."""
 _FREE, _TAKEN, _DENT, _HIDDEN = range(4)
 

@@ -100,27 +100,27 @@ def yard(number, shift=0):
     return camera(np.roll(50 + 140 * view, shift, 1), np.random.default_rng(number % 7))
 
 
-async def through(steps, states, frames, first=0):
-    """The last step's records, at a frame each two seconds."""
+async def through(steps, states, frames, first=0, period=2.0):
+    """The last step's records."""
     batch = Batch.of(
-        [record | {"seconds": 2.0 * (first + at)} for at, record in enumerate(records_of(frames))]
+        [record | {"seconds": period * (first + at)} for at, record in enumerate(records_of(frames))]
     )
     for step, state in zip(steps, states, strict=True):
         batch = await step.process(batch, state)
     return batch.records
 
 
-@pytest.mark.parametrize("has_edges", [False, True])
-async def test_a_knocked_camera_stays_suspect_until_it_is_back_or_aimed_again(has_edges):
+@pytest.mark.parametrize(("has_edges", "period"), [(False, 600.0), (True, 5.0)])
+async def test_a_knocked_camera_stays_suspect_until_it_is_back_or_aimed_again(has_edges, period):
     def steps_of(**options):
         return [EdgeStep(relearn="10s")] * has_edges + [MeasureStep(tools={"web": TOOLS["web"]}, **options)]
 
     steps, knocked = steps_of(), [yard(number, 9) for number in range(7)]
     states = [KeyedState(step) for step in steps]
     frames = (
-        [yard(number) for number in range(10)] + knocked * 24 + [enlarged(frame, 1.5) for frame in knocked]
+        [yard(number) for number in range(10)] + knocked * 10 + [enlarged(frame, 1.5) for frame in knocked]
     )
-    records = await through(steps, states, frames)
+    records = await through(steps, states, frames, 0, period)
     assert [record["web_quality"] for record in records] == ["good"] * 10 + ["suspect"] * (len(frames) - 10)
     assert (records[-1]["camera_state"], records[-1]["web_reason"]) == ("moved", "the camera is moved")
     entry, before = dump_entry(steps[-1], "", states[-1][""]), steps[-1].recorded_settings()
@@ -133,6 +133,13 @@ async def test_a_knocked_camera_stays_suspect_until_it_is_back_or_aimed_again(ha
         assert (await through([step], [state], knocked, len(frames)))[-1]["web_quality"] == quality
 
 
+async def test_a_lens_that_is_dirty_for_hours_and_knocked_as_it_is_wiped():
+    step = MeasureStep(tools={"web": TOOLS["web"]})
+    frames = [yard(number) for number in range(10)] + [camera(yard(number), RNG, 3) for number in range(15)]
+    records = await through([step], [KeyedState(step)], frames + [yard(n, 9) for n in range(15)], 0, 600.0)
+    assert [record["camera_state"] for record in records] == ["good"] * 10 + ["blurred"] * 15 + ["moved"] * 15
+
+
 async def test_readings_are_suspect_from_the_first_look_at_a_knock():
     records, _ = await measured(records_of([yard(number, 9 * (number >= 20)) for number in range(22)]))
     assert [(record["camera_state"], record["web_reason"]) for record in records[19:21]] == [
@@ -142,11 +149,12 @@ async def test_readings_are_suspect_from_the_first_look_at_a_knock():
     assert not [name for name in records[-1] if name.startswith("_d")]
 
 
-@pytest.mark.parametrize(("options", "speed"), [({}, 7), ({"relearn": "1m"}, 0)])
+@pytest.mark.parametrize(("options", "speed"), [({}, 5), ({"relearn": "1m"}, 0)])
 async def test_a_belt_that_has_started_becomes_normal_and_so_does_any_view_with_relearn(options, speed):
     step = MeasureStep(tools={"web": TOOLS["web"]}, **options)
-    frames = [yard(number, (9 + speed * number) * (number >= 10)) for number in range(170)]
-    found = [record["camera_state"] for record in await through([step], [KeyedState(step)], frames)]
+    frames = [yard(number, (9 + speed * (number - 10)) * (number >= 10)) for number in range(50)]
+    records = await through([step], [KeyedState(step)], frames, 0, 10.0)
+    found = [record["camera_state"] for record in records]
     assert (found[9], found[10], found[-1]) == ("good", "moved", "good")
 
 
