@@ -14,7 +14,7 @@ class Estimator:
     """A subclass keeps each keyword of its constructor as an attribute of the same name."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _defaults(type(self))}
+        return {name: getattr(self, name) for name in self._defaults()}
 
     def set_params(self, **settings: Any) -> Self:
         """Change settings, and forget what was learned under the old ones."""
@@ -33,9 +33,14 @@ class Estimator:
         changed = (f"{name}={getattr(self, name)!r}" for name in self._changed())
         return f"{type(self).__name__}({', '.join(changed)})"
 
+    @classmethod
+    @functools.cache
+    def _defaults(cls) -> dict[str, Any]:
+        return {name: keyword.default for name, keyword in inspect.signature(cls).parameters.items()}
+
     def _changed(self) -> list[str]:
         """The settings that differ from their defaults."""
-        return [name for name, usual in _defaults(type(self)).items() if getattr(self, name) != usual]
+        return [name for name, usual in self._defaults().items() if getattr(self, name) != usual]
 
     def _refuse_idle(self, choice: str, users: Mapping[str, tuple[str, ...]]) -> None:
         """`users` gives, for some settings, the values of the setting `choice` under which they have any effect."""
@@ -63,8 +68,3 @@ class Estimator:
         if regressor := getattr(sys.modules.get("river.base"), "Regressor", None):
             regressor.register(Estimator)
         return type(self)
-
-
-@functools.cache
-def _defaults(model: type) -> dict[str, Any]:
-    return {name: keyword.default for name, keyword in inspect.signature(model).parameters.items()}

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, StrictBool
 
+from streamcell.operators.learning.core import Kind
 from streamcell.operators.learning.layered import LayeredLearner
 from streamcell.operators.learning.learner import OFFSET, Effect, Floats, Learner
 from streamcell.operators.learning.model import SampleModel
@@ -145,6 +146,12 @@ class LayeredStep(SampleStep):
     def warm_up(self) -> None:
         self.template.warm_up()
         super().warm_up()
+
+    @property
+    def layered_kind(self) -> Kind | None:
+        """None for a published method, which has no layers."""
+        blank = self._blanks[0]
+        return blank.core.kind if isinstance(blank, LayeredLearner) else None
 
     def effects(self, sensor: Sensor, target: int = 0) -> list[InputEffect]:
         """What the model has found of each input."""

@@ -11,17 +11,13 @@ import numpy as np
 from streamcell.operators.learning.learner import ANSWER_WIDTH, DEVIATION, QUALITY, Floats
 from streamcell.operators.soft_sensor.answers import AnswerWriter, Written
 from streamcell.operators.soft_sensor.config_warnings import Watch
-from streamcell.operators.soft_sensor.ids import id_numbers
 from streamcell.operators.soft_sensor.keys import GivenUp, KeyGroups, Turns, turns_by_key, turns_in_order
 from streamcell.operators.soft_sensor.layouts import (
-    BLANK_LABEL,
     BLANK_SAMPLE,
     CONFIRMED,
     NO_LABELS,
     NO_MODEL,
     UNMATCHED,
-    WITH_ID,
-    filled,
     joined,
 )
 from streamcell.operators.soft_sensor.meter import SampleMeter, Served, TargetMeter
@@ -29,6 +25,7 @@ from streamcell.operators.soft_sensor.rounds import Round
 from streamcell.operators.soft_sensor.scores import score_records
 from streamcell.operators.soft_sensor.sensor import Samples, Sensor
 from streamcell.operators.soft_sensor.stored import StoredSensors
+from streamcell.operators.soft_sensor.warm_up import warm_up_sensor
 from streamcell.stream.batch import Batch
 from streamcell.stream.contracts import Reading
 from streamcell.stream.durations import spelled
@@ -155,21 +152,7 @@ class SampleStep(StoredSensors):
         return [name for name in names if name]
 
     def warm_up(self) -> None:
-        """A lot of two samples without a label, another with one, and a query."""
-        common: Any = self.new_state(None) if self.is_shared else None
-        sensor = self._sensor_of(self.new_state(""), common)
-        lot = id_numbers(["1", "1"]) if self._reader.sample_id else np.ones(2)
-        values, meta = (
-            np.tile([np.nan, np.nan, 0, 0], (len(self.targets), 1)),
-            filled(BLANK_SAMPLE, 4, id=lot[0], time=0),
-        )
-        samples = Samples(np.zeros((4, len(self.encoding.owners))), values, meta)
-        label = filled(BLANK_LABEL, bool(sensor.join), label=1, kind=WITH_ID, where=lot[0], arrival=2)
-        done = Round(samples, {}, self.encoding, self.answer_width)
-        for turns in (Turns([""], [0, 2]), Turns([""], [2, 4], label)):
-            done.take(turns, lambda _: [sensor])
-        TargetMeter("", "").count(NO_LABELS, True)
-        sensor.query(samples, np.zeros(4))
+        warm_up_sensor(self._blueprint, self.encoding, bool(self._reader.sample_id))
 
     def on_expiry(self, key: str, state: KeyedState) -> None:
         self.meter.drifting.get(state, set()).discard(key)

@@ -15,6 +15,7 @@ from streamcell.backtesting.contest import Wanted
 from streamcell.backtesting.plan import Plan
 from streamcell.backtesting.result import Backtest, write_report
 from streamcell.backtesting.tables import run_plan
+from streamcell.compiling import announcing_compilation
 from streamcell.stream.errors import InputError
 
 
@@ -75,9 +76,13 @@ def _show(results: list[Backtest], outputs: Outputs, opening: list[str], more: d
 
 @contextmanager
 def _progress() -> Iterator[Callable[[float], None]]:
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        task = progress.add_task("Replaying (a first run compiles the models)", total=None)
-        yield lambda share: progress.update(task, description="Replaying", total=1, completed=share)
+    console = Console(stderr=True)
+    with (
+        announcing_compilation(lambda message: console.print(f"{message.capitalize()}.", style="dim")),
+        Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as progress,
+    ):
+        task = progress.add_task("Replaying", total=None)
+        yield lambda share: progress.update(task, total=1, completed=share)
 
 
 def _as_options(note: str) -> str:
