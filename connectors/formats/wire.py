@@ -69,4 +69,6 @@ def module_of(kind: str) -> Any:
 def cause_of(error: Exception) -> str:
     if isinstance(error, EOFError | IndexError | StopIteration):
         return "it is cut short, or was written with another schema"
+    if isinstance(error, KeyError):
+        return f"it lacks {error!s:.300}"
     return f"{' '.join(str(error).split()) or type(error).__name__:.300}"
