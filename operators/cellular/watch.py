@@ -144,9 +144,9 @@ class CameraWatch:
         count, is_unlike = np.count_nonzero(fixed), zones["likeness"] < 0.5 * self.likeness
         # Less light leaves less detail, but that is no cover while it stands clear of the noise.
         dimming = min(1.0, max(0.1, seen.median / self.median)) if self.median > 0 else 1.0
-        # Compression takes the finest noise away, and leaves that at the thumbnail's own scale.
+        # Compression takes the finest noise away, and leaves that at the thumbnail's scale, or steps of one level.
         coarse = seen.noise(min(seen.step.bit_length() - 2, MOST_HALVINGS))
-        grain = 1.3 * max(seen.noise() * math.sqrt(2 / seen.step), coarse)
+        grain = 1.3 * max(seen.noise() * math.sqrt(2 / seen.step), coarse, seen.resolution)
         is_unknown = np.count_nonzero(is_unlike & fixed) >= 0.75 * count
         usual = sum(self.detail.tolist())
         if is_unknown and sum(detail.tolist()) < min(

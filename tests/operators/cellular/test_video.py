@@ -23,7 +23,7 @@ from streamcell import (
 )
 from streamcell.monitoring.metrics import read_flows
 from streamcell.operators.cellular import video as module
-from streamcell.pictures.picture import Frame, Still
+from streamcell.pictures.picture import Frame, Still, as_jpeg
 from streamcell.stream.entries import dump_entry, load_entry
 from tests.connectors.video.clips import agreement, edge_flow, edge_records, image_file, results, run, scene
 
@@ -83,6 +83,12 @@ def test_faults_in_a_scene_that_never_stands_still_at_one_frame_a_second(fast, f
     ]
     found = states(fast, frames, rate=1)
     assert (set(found[:12]), set(found[14:])) == ({"good"}, {fault})
+
+
+def test_a_capped_lens_whose_noise_is_lost_in_compression(fast):
+    frames = [shot(bubbles(n) if n < 12 else np.full((120, 160), 15), n) for n in range(16)]
+    decoded = [Still(as_jpeg(frame, 60)).pixels() for frame in frames]
+    assert states(fast, decoded, rate=0.1) == ["good"] * 12 + ["blocked"] * 4
 
 
 def test_part_of_the_lens_covered(fast, yard):
