@@ -24,6 +24,7 @@ from streamcell.pictures.picture import Frame, Picture, size_of
 from streamcell.stream.batch import Batch, Record
 from streamcell.stream.flow import Flow
 from streamcell.stream.quality import GOOD, QUALITY_NAMES, SUSPECT
+from streamcell.stream.values import number_of
 
 _WIDTH, _WIDTH_ALONE = 640, 1280
 _BACKLOG_FRAMES = 256
@@ -134,7 +135,7 @@ class CameraPanel(Panel):
             readings = [("density", f"{100 * record['density']:.3g}%")]
         shown = Frame(pixels).rgb(math.ceil(width / shrink), math.ceil(height / shrink))
         return {
-            "number": record.get("frame"),
+            "number": number_of(record.get("frame")),
             "width": width,
             "height": height,
             "state": record[STATE_FIELD],

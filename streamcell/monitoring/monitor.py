@@ -23,7 +23,7 @@ class Monitor:
 
     def __init__(self, pipeline: Pipeline, stop: asyncio.Event) -> None:
         self._flows = pipeline.flows
-        self._stuck_seconds = (pipeline.http or Http()).stuck_seconds
+        self._http = pipeline.http or Http()
         self._stop = stop
         self._engine = asyncio.get_running_loop()
         self._views = {flow.name: FlowView(flow, self._engine) for flow in self._flows}
@@ -33,14 +33,14 @@ class Monitor:
         report = Report(read_flows(self._flows) | read_process())
         delay = max(0.0, time.monotonic() - self._beat_due)
         for flow in self._flows:
-            if (seconds := step_seconds(flow)) > self._stuck_seconds:
+            if (seconds := step_seconds(flow)) > self._http.stuck_seconds:
                 report.stuck.append(f"a step of flow {flow.name} has held one batch for {seconds:.0f} s")
             if not flow.meter.is_ready:
                 doing = "is starting" if flow.meter.is_connected else "cannot reach Kafka"
                 if fault := flow.meter.fault:
                     doing = f"{'waits' if flow.meter.is_connected else doing}: {fault}"
                 report.unready.append(f"flow {flow.name} {doing}")
-        if delay > self._stuck_seconds:
+        if delay > self._http.stuck_seconds:
             report.stuck.append(f"the event loop has been blocked for {delay:.0f} s")
         if self._stop.is_set():
             report.unready = ["stopping"]
@@ -76,7 +76,7 @@ class Monitor:
         beating = asyncio.create_task(self._beat())
         try:
             with ExitStack() as stack:
-                for view in self._views.values():
+                for view in () if self._http.withholds_page else self._views.values():
                     stack.enter_context(view.watching())
                 yield
         finally:

@@ -1,5 +1,7 @@
 """The `[http]` and `[logging]` tables."""
 
+from contextlib import suppress
+from ipaddress import ip_address
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, SecretStr
@@ -26,6 +28,13 @@ class Http:
             raise InputError(
                 f"token must have at least {SHORTEST_TOKEN} characters; `openssl rand -hex 16` makes one"
             )
+
+    @property
+    def withholds_page(self) -> bool:
+        """Whether that is certain before the host's name is looked up."""
+        with suppress(ValueError):
+            return not (self.token or ip_address(self.host).is_loopback)
+        return False
 
 
 @settings

@@ -25,6 +25,7 @@ from streamcell.operators.soft_sensor.step import SampleStep
 from streamcell.stream.flow import Flow
 from streamcell.stream.meters import RECENT_LETTERS, Letter
 from streamcell.stream.task import Task
+from streamcell.stream.values import number_of
 
 log = logging.getLogger("streamcell")
 
@@ -84,7 +85,12 @@ class FlowView:
         done = Future[None]()
         self._engine.call_soon_threadsafe(self._ask, key, done)
         await asyncio.wait([asyncio.wrap_future(done)], timeout=_CHORE_SECONDS)
-        return content | await asyncio.to_thread(self._read, key, query)
+        try:
+            return content | await asyncio.to_thread(self._read, key, query)
+        except Exception:
+            # A worker that fails to answer its supervisor stops.
+            log.exception("the live page cannot show flow %s", flow.name)
+            return content | {"has_failed": True}
 
     def _read(self, key: str | None, query: Query) -> dict[str, Any]:
         self._reconcile()
@@ -175,8 +181,11 @@ def _keys_of(task: Task, step: str) -> frozenset[str]:
 
 
 def _letter(letter: Letter) -> dict[str, Any]:
-    """Text from a damaged file may hold what JSON cannot."""
+    """A damaged file, or a step that sets `_time`, may leave there what JSON cannot hold."""
+    texts = {name: getattr(letter, name) for name in ("id", "reason", "place")}
     return {
-        name: value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
-        for name, value in letter._asdict().items()
+        name: text and text.encode(errors="backslashreplace").decode() for name, text in texts.items()
+    } | {
+        "time": number_of(letter.time),
+        "seen": letter.seen,
     }

@@ -24,6 +24,7 @@ export class FlowSection {
   // Without `hasContent`, the view answers another address than the page now has.
   draw(view, moment, hasContent, isWhole) {
     this.#drawHead(view, moment);
+    if (view.has_failed) this.cards.card("failure", []);
     if (hasContent) {
       for (const table of view.tables) drawUnits(this.cards, this.name, view.key_field, table, moment);
       if (view.unit) this.#drawUnit(view, moment, isWhole);

@@ -1,5 +1,7 @@
+import asyncio
 import base64
 import io
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from PIL import Image
 from streamcell.connectors.files.source import FileSource
 from streamcell.connectors.memory import MemorySource
 from streamcell.monitoring.history import MOST_LABELS, MOST_VALUES
+from streamcell.monitoring.monitor import Monitor
+from streamcell.monitoring.settings import Http
 from streamcell.monitoring.views import combined
 from streamcell.operators.cellular.operator import EdgeStep
 from streamcell.pictures.picture import Frame
@@ -113,6 +117,26 @@ async def test_after_a_restart_a_silent_unit_is_listed_and_a_label_without_a_tim
     assert [(row["key"], row["value"] is None) for row in rows] == [("u1", True), ("u0", False)]
     assert (past["is_timed"], past["places"], past["labels"]["places"]) == (False, [1, 2, 3, 4, 5], [3])
     assert not unknown["is_known"]
+
+
+async def test_an_expired_unit_is_no_longer_listed():
+    flow = flow_of(rbf(), key="unit", time=TimeField(field="t", unit="s"), key_expiry="1h")
+    async with watched(flow) as endpoint:
+        for unit, minutes in (("gone", range(5)), ("stays", range(5, 300))):
+            await flow.source.pour(
+                [{"unit": unit, "t": 1_700_000_000 + 60 * n, "a": n, "b": 1} for n in minutes]
+            )
+        assert [row["key"] for row in (await table_of(endpoint))["rows"]] == ["stays"]
+
+
+@pytest.mark.parametrize(("token", "is_kept"), [(None, False), ("0123456789abcdef", True)])
+async def test_no_history_is_kept_for_a_page_that_is_not_served(token, is_kept):
+    flow = flow_of(rbf())
+    monitor = Monitor(
+        Pipeline(name="plant", flows=[flow], http=Http(host="0.0.0.0", token=token)), asyncio.Event()
+    )
+    async with monitor.running(nullcontext()):
+        assert bool(flow.steps[0].operator.meter.targets[0].watchers) == is_kept
 
 
 async def test_the_worker_that_holds_a_unit_speaks_for_it():
