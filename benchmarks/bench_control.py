@@ -46,21 +46,23 @@ def forecast_error(make: Callable, seeds: range = range(400, 404), rows_ahead: i
 
 
 class LeastSquares:
-    """Fitted once on the step tests, through the true dynamics, and then given a bias update of 0.3."""
+    """Fitted once on the step tests, and then given a bias update of 0.3. It may be told the plant's dynamics."""
 
-    def __init__(self) -> None:
+    def __init__(self, dead_time: int = 0, time_constant: float = 1e-9) -> None:
+        self.dead_time, self.time_constant = dead_time, time_constant
         self.weights, self.bias, self.state, self.waiting, self.row, self.past = None, 0.0, None, [], 0, []
 
     def predict_learn(self, inputs: Floats, labels: Floats, delay: int) -> Floats:
         if self.weights is None:
-            seen = np.column_stack([lagged(column, *LAG) for column in inputs.T] + [np.ones(len(inputs))])
+            columns = [lagged(column, self.dead_time, self.time_constant) for column in inputs.T]
+            seen = np.column_stack([*columns, np.ones(len(inputs))])
             self.weights = np.linalg.lstsq(seen[~np.isnan(labels)], labels[~np.isnan(labels)])[0]
-            self.state, self.past = seen[-1, :-1], list(inputs[-LAG[0] :])
+            self.state, self.past = seen[-1, :-1], list(inputs[len(inputs) - self.dead_time :])
             return seen @ self.weights
         if self.waiting and self.waiting[0][0] <= self.row:
             self.bias += 0.3 * (self.waiting.pop(0)[1] - self.bias)
         self.past.append(inputs[0].copy())
-        self.state = self.state + (1 - np.exp(-1 / LAG[1])) * (self.past.pop(0) - self.state)
+        self.state = self.state + (1 - np.exp(-1 / self.time_constant)) * (self.past.pop(0) - self.state)
         value, self.row = self.state @ self.weights[:-1] + self.weights[-1], self.row + 1
         if not np.isnan(labels[0]):
             self.waiting.append((self.row + delay, labels[0] - value))
@@ -73,10 +75,12 @@ class LeastSquares:
 LAG, EVERY, DELAY, HISTORY = (3, 6.0), 48, 24, 8000
 
 
-def closed_loop(model, seed: int, is_misleading: bool = False) -> tuple[float, float, float]:
+def closed_loop(
+    model, seed: int, is_misleading: bool = False, holds: bool = True
+) -> tuple[float, float, float]:
     """The true quality's RMS error under PI control, the share of time at a limit, and the error before control.
 
-    Impurity is 2 - reflux + 0.6 feed + an unmeasured upset. The controller holds its output on a suspect value.
+    Impurity is 2 - reflux + 0.6 feed + an unmeasured upset. With `holds`, the controller stops on a suspect value.
     """
     random, rows = np.random.default_rng(seed), 2 * HISTORY
     feed, noise, since = (
@@ -103,7 +107,7 @@ def closed_loop(model, seed: int, is_misleading: bool = False) -> tuple[float, f
         reflux[row] = output
         effect[row] = effect[row - 1] + (1 - np.exp(-1 / LAG[1])) * (reflux[row - LAG[0]] - effect[row - 1])
         inputs, label = np.array([[output, read[row]]]), rest[row] - effect[row] + noise[row]
-        is_frozen = read[row] == read[row - 1] and model.qualities(inputs)[0] == "suspect"
+        is_frozen = holds and read[row] == read[row - 1] and model.qualities(inputs)[0] == "suspect"
         error = (
             model.predict_learn(inputs, np.array([label if is_sampled[row] else np.nan]), DELAY)[0]
             - target[row]
@@ -157,11 +161,15 @@ def run(data: Path, models: dict[str, Callable] = MODELS) -> None:
         shares = [f"{np.mean(np.abs(each - 1) < 0.1):.0%}, {np.mean(each <= 0):.0%}" for each in ratios]
         rows.append([f"Gains within 10%, and of the wrong sign; a label per {every} row(s)", *shares])
     rows.append(["Forecast error over that of no change", *map(forecast_error, models.values())])
-    rival = np.mean([closed_loop(LeastSquares(), seed)[0] for seed in range(3)])
-    errors = [np.mean([closed_loop(make(), seed)[0] for seed in range(3)]) for make in models.values()]
-    rows.append(
-        ["Closed-loop error over that with least squares and a bias update", *(e / rival for e in errors)]
-    )
+    rivals = [np.mean([closed_loop(LeastSquares(*lag), seed)[0] for seed in range(3)]) for lag in ((), LAG)]
+    for holds in (True, False):
+        errors = [
+            np.mean([closed_loop(make(), seed, holds=holds)[0] for seed in range(3)])
+            for make in models.values()
+        ]
+        title = f"A loop that {'holds' if holds else 'goes on'} while a value is suspect: error over least squares"
+        shares = ("{:.2f} / {:.2f}".format(*np.divide(error, rivals)) for error in errors)
+        rows.append([f"{title} with a bias update / the same given the true dynamics", *shares])
     loops = [
         np.mean([closed_loop(make(gains={0: [-2, -0.5]}), s, True) for s in range(3)], axis=0)
         for make in models.values()

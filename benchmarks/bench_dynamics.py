@@ -16,6 +16,7 @@ TABLES = [
     "dynamic/exchanger", "dynamic/glass_furnace",
 ]  # fmt: skip
 LAGS = (0, 1, 2, 3, 5, 8, 13, 20, 40)
+SEEDS = range(10, 13)
 TAGS, MODELS = 30, {"`rbf`": LocalRBF, "`fuzzy`": FuzzyApproximator}
 
 
@@ -27,14 +28,17 @@ def among_tags(data: Path, table: str, labels: int, seed: int = 0) -> Plant:
     copies = random.normal(copied, 0.3 * copied.std(axis=0))
     inputs = np.column_stack([inputs, copies, wander(random, len(rows), 0.99, TAGS - inputs.shape[1] - 4)])
     every, noise = len(rows) // labels, 0.05 * truth.std()
-    return Plant(inputs, truth, measured(random, truth, noise, every), noise, every, every)
+    return Plant(
+        inputs, truth, measured(random, truth, noise, every, int(0.38 * seed * every)), noise, every, every
+    )
 
 
-def cases(data: Path, labels: int) -> Iterator[tuple[str, Plant]]:
+def cases(data: Path, labels: int) -> Iterator[tuple[str, list[Plant]]]:
+    """Each seed draws other tags and noise, and labels other rows."""
     for table in TABLES:
-        yield table.split("/")[1], among_tags(data, table, labels)
-    for seed, name in enumerate(("simulated, linear", "simulated, curved")):
-        yield name, dynamic_plant(200 + seed, labels, 40, TAGS, is_curved=bool(seed))[0]
+        yield table.split("/")[1], [among_tags(data, table, labels, seed) for seed in SEEDS]
+    for is_curved, name in enumerate(("simulated, linear", "simulated, curved")):
+        yield name, [dynamic_plant(200 + seed, labels, 40, TAGS, bool(is_curved))[0] for seed in SEEDS]
 
 
 def error_of(values: Floats, plant: Plant) -> float:
@@ -82,10 +86,11 @@ def rivals(plant: Plant) -> dict[str, float]:
 
 def accuracy(data: Path, labels: int) -> None:
     rows = []
-    for name, plant in cases(data, labels):
-        best, rival = min((error, rival) for rival, error in rivals(plant).items())
+    for name, plants in cases(data, labels):
+        found = [rivals(plant) for plant in plants]
+        best, rival = min((geometric_mean(each[rival] for each in found), rival) for rival in found[0])
         ours = [
-            error_of(make().predict_learn(plant.inputs, plant.labels, plant.delay), plant)
+            geometric_mean(error_of(make().predict_learn(p.inputs, p.labels, p.delay), p) for p in plants)
             for make in MODELS.values()
         ]
         rows.append([name, rival, best, *ours, *(error / best for error in ours)])

@@ -31,8 +31,8 @@ def lagged(signal: Floats, dead_time: int, time_constant: float) -> Floats:
     return signal[0] + lfilter([1 - kept], [1, -kept], delayed - signal[0])
 
 
-def measured(random: np.random.Generator, truth: Floats, noise: float, every: int) -> Floats:
-    return np.where(np.arange(len(truth)) % every, np.nan, random.normal(truth, noise))
+def measured(random: np.random.Generator, truth: Floats, noise: float, every: int, first: int = 0) -> Floats:
+    return np.where((np.arange(len(truth)) - first) % every, np.nan, random.normal(truth, noise))
 
 
 def static_plant(
