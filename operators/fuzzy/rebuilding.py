@@ -19,12 +19,14 @@ from streamcell.operators.fuzzy.scaling import (
     to_points,
 )
 from streamcell.operators.fuzzy.training import train
+from streamcell.operators.learning.evidence import best_ridge
 
 _ROWS_FOR_TRAINING = 100_000  # with labels this sparse, there is time to train as `fit` does
 _VISITS_AT_LEAST, _VISITS_PER_ROW, _VISITS_AT_MOST = 4000, 14, 400_000
 _PRICE_OF_DOUBLING = 0.99  # twice the rules must lower the squared error to this share
 _MOST_EVIDENCE = 1000  # rows: with no committee, only the penalties hold planes steady where rows are few
 _RIDGE = 1.0  # on a single plane, in rows
+_FEW_ROWS_PER_INPUT = 20
 _OUTGROWN = 5  # times the span of an input's frame
 _SHORTEST_ERA, _MOST_ERAS = 128, 8
 
@@ -87,7 +89,7 @@ def rebuild(job: dict[str, Any]) -> Built:
     np.random.default_rng(count).shuffle(order)
     known, held = (points[order], targets[order]), (points[is_held], targets[is_held])
 
-    plane = single_rule(fit_plane(*known, _RIDGE))
+    plane = _plane(*known)
     effort = min(_VISITS_AT_LEAST + _VISITS_PER_ROW * job["new_rows"], _VISITS_AT_MOST)
     evidence = min(len(order) ** 2 / (len(order) + 300), _MOST_EVIDENCE)
     size = min(max(2 * len(current), 4), job["max_rules"], len(order) // (2 * inputs.shape[1] + 8))
@@ -103,9 +105,18 @@ def rebuild(job: dict[str, Any]) -> Built:
         open_faint_sides(rules, extremes)
     rules = min(candidates, key=lambda rules: _cost(rules, *held))
     if rules is plane:
-        rules = single_rule(fit_plane(points, targets, _RIDGE))
+        rules = _plane(points, targets)
     rules[:, :, SLOPE] *= unit
     return finish(frame, level, rules, inputs, points)
+
+
+def _plane(points: Array, targets: Array) -> Array:
+    """With nearly as many inputs as labels, a small penalty would fit the noise."""
+    ridge = _RIDGE
+    if len(points) < _FEW_ROWS_PER_INPUT * points.shape[1]:
+        centred = points - points.mean(axis=0, dtype=float)
+        ridge = max(best_ridge(centred, targets - targets.mean(dtype=float), len(points) - 1)[0], ridge)
+    return single_rule(fit_plane(points, targets, ridge))
 
 
 def _cost(rules: Array, points: Array, targets: Array) -> float:

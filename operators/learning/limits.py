@@ -4,7 +4,7 @@ import math
 
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record, Records, record_type
-from streamcell.stream.jit import inlined, inner
+from streamcell.stream.jit import inlined, inner, lean
 
 # `mean` and `variance` are those of the labels less their unit's jump, which lie from `net_low` to `net_high`.
 # `at_lowest` and `at_highest` count the labels that equal those extremes. `floor` and `ceiling` are the user's.
@@ -45,6 +45,12 @@ def widen(labels: Record, channels: Records, point: Floats, label: float, jump: 
         # An input that seldom moves must not outshout the rest.
         spread = max(math.sqrt(channel.variance), 0.1 * (channel.high - channel.low))
         channel.per_spread = 1.0 / spread if spread > 1e-12 * abs(value) + 1e-150 else 0.0
+
+
+@lean
+def widen_all(labels: Record, channels: Records, points: Floats, values: Floats) -> None:
+    for row in range(len(values)):
+        widen(labels, channels, points[row], values[row], 0.0, math.inf)
 
 
 @inlined

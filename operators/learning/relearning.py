@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamcell.operators.learning import loop, plane, regression
+from streamcell.operators.learning import limits, loop, plane, regression
 from streamcell.operators.learning import state as s
 from streamcell.operators.learning.archive import MOST_REACH
 from streamcell.operators.learning.core import NO_AHEAD, NO_DOUBTS, NO_ROWS, NO_TIMES, Core
@@ -118,23 +118,11 @@ def learn_table(core: Core, points: Floats, labels: Floats, progress: Callable[[
 
 
 def learn_planes(core: Core, points: Floats, labels: Floats) -> None:
-    """And the ranges, as `limits.widen` would."""
+    """And the ranges."""
     model, channels, count = core.model, core.arrays.channels, points.shape[1]
-    channels["centre"], channels["variance"] = points.mean(axis=0), points.var(axis=0)
-    channels["low"], channels["high"], channels["origin"] = (
-        points.min(axis=0),
-        points.max(axis=0),
-        channels["centre"],
-    )
-    spread = np.maximum(np.sqrt(channels["variance"]), 0.1 * (channels["high"] - channels["low"]))
-    channels["per_spread"] = 1 / np.where(
-        spread > 1e-12 * np.abs(channels["centre"]) + 1e-150, spread, np.inf
-    )
     seen = model["labels"]
-    seen["count"], seen["mean"], seen["variance"] = len(labels), labels.mean(), labels.var()
-    seen["lowest"] = seen["net_low"] = labels.min()
-    seen["highest"] = seen["net_high"] = labels.max()
-    seen["at_lowest"], seen["at_highest"] = np.sum(labels == labels.min()), np.sum(labels == labels.max())
+    limits.widen_all(seen, channels, np.ascontiguousarray(points), np.ascontiguousarray(labels))
+    channels["origin"] = channels["centre"]
 
     table = np.column_stack([points - channels["centre"], labels - seen["mean"]])
     moments = plane.new_moments(count)

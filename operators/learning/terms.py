@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 
 from streamcell.operators.learning.archive import bin_edges, path_weights
 from streamcell.operators.learning.dynamics import Path
+from streamcell.operators.learning.evidence import best_ridge
 from streamcell.operators.learning.filter_search import coarse_grid
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.refit import Job
@@ -172,10 +173,10 @@ class Regression:
 
     def ridge_cost(self) -> float:
         """Minus twice the logarithm of the evidence for all plain inputs under a common prior."""
-        left, sizes, _ = np.linalg.svd(self.bins[:, :, 0].astype(float), full_matrices=False)
-        shrunk = 1 + np.outer(np.logspace(-2, 5, 15) / (np.mean(sizes**2) + 1e-30), sizes**2)
-        squares = self.total + self.floor - (1 - 1 / shrunk) @ (self.target @ left) ** 2
-        return float(np.min(self.count * np.log(np.maximum(squares, 1e-30)) + np.log(shrunk).sum(axis=1)))
+        plain = self.bins[:, :, 0].astype(float)
+        # A wide table has the same evidence as its leading components, which are far fewer.
+        plain = plain if self.n_columns <= len(plain) else np.linalg.qr(plain.T, mode="r").T
+        return best_ridge(plain, self.target, self.count, self.floor)[1]
 
 
 @functools.lru_cache(maxsize=256)

@@ -57,7 +57,10 @@ async def _check_codec(given: Codec, records: Sequence[Record]) -> None:
         if refused:
             raise ContractBroken(f"record {min(refused)} was not encoded: {refused[min(refused)]}")
         require_same(
-            await decoded(list(values), headers), records, "Encoded and decoded", "Decoding must undo encoding."
+            await decoded(list(values), headers),
+            records,
+            "Encoded and decoded",
+            "Decoding must undo encoding.",
         )
         for row, record in enumerate(records):
             (value,), own, _ = await encode_batch(codec, Batch.of([dict(record)]))

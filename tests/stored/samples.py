@@ -16,6 +16,7 @@ import msgpack
 import numpy as np
 
 import streamcell as sc
+from benchmarks.plants import dynamic_plant
 from streamcell.connectors.state_file import FileStore
 from streamcell.state.models import export_backup
 from tests.kafka.clients import messages
@@ -99,9 +100,13 @@ def main(folder, broker):
     folder.mkdir()
     for name, make in MODELS.items():
         make().fit(GRID, HEIGHTS).save(folder / name)
-    shutil.copy(
-        Path(__file__).parents[2] / "operators/cellular/weights/fast.socenn", folder / "pyramid.socenn"
-    )
+    plant = dynamic_plant(0, 90, 10)[0]
+    for name, model in (("streamed.rbf", sc.LocalRBF()), ("streamed.fuzzy", sc.FuzzyApproximator())):
+        model.predict_learn(plant.inputs[:, :2], plant.labels, plant.delay)
+        model.save(folder / name)
+    weights = Path(__file__).parents[2] / "operators/cellular/weights"
+    shutil.copy(weights / "fast.socenn", folder / "pyramid.socenn")
+    shutil.copy(weights / "accurate.socenn", folder / "coarse.socenn")
     sc.SOCeNN.train("sorpla", seed=1).save(folder / "plane.socenn")
     expected = {path.name: answers_of(path) for path in sorted(folder.iterdir())}
     expected["flow"] = asyncio.run(write_flow_state(folder, broker))

@@ -25,8 +25,9 @@ MODELS = [
 
 def expected(folder, name):
     # Another CPU rounds differently. A model that had lost what it learned would be far further off.
-    # A flow goes on learning, which each release does in its own way. Its target's deviation is 1.6.
-    tolerance = 2 if "socenn" in name else 0.2 if name == "flow" else 0.02
+    tolerance = 2 if "socenn" in name else 0.02
+    if (folder.name, name) == ("format-1", "flow"):
+        tolerance = 0.2  # It goes on learning, and did so by another method. Its target's deviation is 1.6.
     return pytest.approx(json.loads((folder / "expected.json").read_text())[name], abs=tolerance)
 
 

@@ -5,10 +5,18 @@ import pytest
 
 from benchmarks import bench_situations as situations
 from benchmarks.bench_control import closed_loop
-from benchmarks.plants import dynamic_plant, rmse, static_plant
+from benchmarks.plants import dynamic_plant, lagged, measured, rmse, static_plant, wander
 from streamcell import FuzzyApproximator, LocalRBF
-from streamcell.operators.learning.learner import CULPRIT, QUALITY, REASON, REASONS
-from streamcell.stream.quality import SUSPECT
+from streamcell.operators.learning.learner import (
+    CULPRIT,
+    DEVIATION,
+    OFF_PACE,
+    QUALITY,
+    REASON,
+    REASONS,
+    VALUE,
+)
+from streamcell.stream.quality import GOOD, SUSPECT
 
 pytestmark = pytest.mark.parametrize("make", [LocalRBF, FuzzyApproximator])
 
@@ -126,3 +134,83 @@ def test_a_ramp_spreads_a_shift(make):
         steps.append(np.abs(np.diff(errors)).max())
         assert errors[-1] == pytest.approx(0.6, abs=0.1)
     assert steps[1] < 0.1 * steps[0]
+
+
+def good_and_wrong(answers, truth, noise):
+    return np.mean((answers[:, QUALITY] == GOOD) & (np.abs(answers[:, VALUE] - truth) > 10 * noise))
+
+
+def served(learner, inputs, labels, times=None):
+    """Each label is known at once."""
+    rows = np.flatnonzero(~np.isnan(labels))
+    schedule = np.column_stack([rows + 1, rows, labels[rows], np.full(len(rows), np.nan)])
+    return learner.advance(inputs, np.empty((len(inputs), learner.context_width)), schedule, times)
+
+
+def test_rare_upsets_at_an_extreme_of_an_input_are_learned_and_not_dropped_as_wild(make):
+    random = np.random.default_rng(1)
+    inputs = random.normal(size=(6000, 3))
+    inputs[3::400, 1] = random.normal(-4.5, 0.2, 15)
+    truth = 20 + inputs[:, 0] + 12 * (inputs[:, 1] < -4)
+    values = make().predict_learn(inputs, measured(random, truth, 0.1, 10, 3))
+    assert rmse((values - truth)[-1997::400]) < 4
+
+
+def test_dropped_labels_still_show_the_search_a_dead_time(make):
+    random, model = np.random.default_rng(0), make()
+    inputs = random.normal(size=(4000, 14))
+    inputs[1200 - 9 :: 500, 0] = 7
+    truth = 20 + 0.3 * lagged(inputs[:, 0], 9, 0) ** 3 / 10 + 0.1 * lagged(inputs[:, 0], 9, 0)
+    model.predict_learn(inputs, measured(random, truth, 0.6, 20))
+    assert model.effects()[0].dead_time == 9
+
+
+def test_while_an_input_is_frozen_the_value_follows_the_labels(make):
+    plant = static_plant(3, 130)
+    inputs, rows = plant.inputs.copy(), np.arange(len(plant.truth))
+    is_frozen = (rows >= 2000) & (rows < 2300)
+    inputs[is_frozen, 0] = inputs[2000, 0]
+    truth = plant.truth + is_frozen * (0.5 * (inputs[2000, 0] - plant.inputs[:, 0]) + 0.6)
+    answers = served(make().new_learner(4), inputs, plant.labels + truth - plant.truth)
+    assert (answers[2100:2300, QUALITY] == SUSPECT).all()
+    assert rmse((answers[:, VALUE] - truth)[2100:2300]) < 0.06
+    assert rmse((answers[:, VALUE] - truth)[2305:2400]) < 0.03
+
+
+@pytest.mark.parametrize("step", [2, 0.5, 6])
+def test_dead_times_keep_their_length_in_time_when_rows_come_at_another_pace(make, step):
+    random, learner = np.random.default_rng(2), make().new_learner(2)
+    inputs = wander(random, 8000, 0.97, 2)
+    truth = lagged(inputs[:, 0], 18, 0) + 0.5 * inputs[:, 1]
+    rows = np.append(np.arange(2000), 2000 + (step * np.arange(900)).astype(int))
+    labels = np.where(rows < 2000, measured(random, truth[rows], 0.03, 10), np.nan)
+    answers = served(learner, inputs[rows], labels, 60_000.0 * rows)
+    assert good_and_wrong(answers[2000:], truth[rows[2000:]], 0.03) < 0.015
+    assert "no longer come as often" in REASONS[int(answers[2100, REASON])]
+    assert (answers[2400:, QUALITY] == GOOD).mean() > 0.97
+    assert learner.effects()[0].dead_time == 18 / step
+
+
+def test_uneven_scans_are_no_change_of_pace(make):
+    random, (plant, _) = np.random.default_rng(0), dynamic_plant(1, 200, 20)
+    times = np.cumsum(random.exponential(1000, len(plant.truth)))
+    answers = served(make().new_learner(3), plant.inputs, plant.labels, times)
+    assert np.mean(answers[:, REASON] == OFF_PACE) < 0.002
+
+
+def test_the_deviation_after_one_label_is_about_that_label(make):
+    answers = served(make().new_learner(2), np.array([[1.0, 5], [2, 7]]), np.array([30, np.nan]))
+    assert 10 < answers[1, DEVIATION] < 100
+
+
+def test_thirty_labels_of_noise_are_not_taken_for_signal(make):
+    used, errors = [], []
+    for seed in range(3):
+        random, model = np.random.default_rng(seed), make()
+        values = model.predict_learn(
+            wander(random, 700, 0.97, 30), measured(random, np.zeros(700), 1, 20), 20
+        )
+        used += [effect.is_used for effect in model.effects().values()]
+        errors.append(rmse(values[-40:]))
+    assert np.mean(used) <= 0.05
+    assert np.mean(errors) < 0.7
