@@ -5,6 +5,7 @@ import hashlib
 import os
 import pickle
 import re
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -21,9 +22,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _ROOT = Path(__file__).parents[2]
 # The modules from which a kernel can take code or constants.
 _IMPORT = re.compile(
-    r"^from (streamcell\.(?:operators|connectors|stream\.jit|stream\.quality)[\w.]*) import (\([^)]*\)|.*)",
+    r"^from (streamcell\.(?:operators|connectors|stream\.(?:jit|packed|quality))[\w.]*) import (\([^)]*\)|.*)",
     re.MULTILINE,
 )
+_CONFIG_LOCK = threading.Lock()
 
 
 class _Cache(FunctionCache):
@@ -41,21 +43,26 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
     """Compile on first call, without the GIL, and cache on disk. `options` go to `numba.njit`."""
 
     def decorate(function: Function) -> Function:
-        folder = _cache_folder(function.__module__)
         settings: Any = {"nogil": True, "error_model": "numpy", "pipeline_class": OuterCompiler} | options
-        config: Any = numba.config
-        usual, config.CACHE_DIR = config.CACHE_DIR, folder or ""
-        try:
-            compiled: Any = numba.njit(**settings)(function)
-            if settings["pipeline_class"] is InnerCompiler:
-                _ignore_constants(compiled)
-            elif folder:
-                compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
-            return cast(Function, compiled)
-        finally:
-            config.CACHE_DIR = usual
+        compiled: Any = numba.njit(**settings)(function)
+        if settings["pipeline_class"] is InnerCompiler:
+            _ignore_constants(compiled)
+        elif folder := _cache_folder(function.__module__):
+            compiled._cache = _cache_in(folder, function)
+        return cast(Function, compiled)
 
     return decorate
+
+
+def _cache_in(folder: str, function: Callable[..., Any]) -> _Cache:
+    """numba takes the folder from a global, and kernels may be imported by two threads at once."""
+    config: Any = numba.config
+    with _CONFIG_LOCK:
+        usual, config.CACHE_DIR = config.CACHE_DIR, folder
+        try:
+            return _Cache(function)  # type: ignore[no-untyped-call]
+        finally:
+            config.CACHE_DIR = usual
 
 
 def _ignore_constants(dispatcher: Any) -> None:

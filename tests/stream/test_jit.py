@@ -2,7 +2,9 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import pytest
 
 from streamcell.stream import jit, jit_compilers
@@ -56,3 +58,19 @@ def test_a_cache_file_that_a_power_cut_emptied_is_made_again(call, tmp_path, end
     emptied = [path.write_bytes(b"") for path in (tmp_path / "cache").rglob(f"*.{ending}")]
     assert emptied
     assert [call(1), call(1)] == [["1", "0"], ["1", "1"]]
+
+
+def test_kernels_that_threads_define_at_once_each_get_their_own_cache():
+    def define(module):
+        def nothing():
+            pass
+
+        nothing.__module__ = module
+        return jit.kernel()(nothing).stats.cache_path
+
+    modules, before = ["streamcell.stream.cpus", "streamcell.stream.durations"] * 100, numba.config.CACHE_DIR
+    alone = list(map(define, modules))
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(define, modules)) == alone
+    assert alone[0] != alone[1]
+    assert before == numba.config.CACHE_DIR
