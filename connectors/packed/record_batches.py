@@ -160,6 +160,8 @@ def pack(
 
     `headers` are those of every record, encoded.
     """
+    if not len(stamps) == len(keys) == len(values):
+        raise ValueError(f"there are {len(stamps)} times and {len(keys)} keys for {len(values)} messages")
     sizes = keys.lengths + values.lengths + (_MOST_FRAMING_BYTES + len(headers))
     out = np.empty(max(sizes[0], min(room, sizes.sum())), np.uint8)
     columns = keys.data, keys.starts, keys.ends, values.data, values.starts, values.ends

@@ -1,9 +1,11 @@
 """The kernels must read and write Kafka's record batches as aiokafka does."""
 
+import asyncio
 import json
 import random
 from itertools import pairwise
 
+import confluent_kafka
 import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, errors
@@ -117,6 +119,33 @@ def test_the_batches_written_are_byte_for_byte_aiokafkas(is_transactional):
     (our_kind, ours), (their_kind, theirs) = written(1), written(1000)
     assert our_kind != their_kind
     assert ours == theirs
+
+
+def test_columns_of_different_lengths_never_reach_the_kernel():
+    with pytest.raises(ValueError, match="3 times and 1 keys for 1 messages"):
+        ProducerQueue(None, False).add("partition", [b"key"], [b"value"], 16_000, [1, 2, 3])
+
+
+@pytest.mark.parametrize("compression", ["gzip", "snappy", "lz4", "zstd"])
+async def test_librdkafkas_batches_are_read_with_their_headers_and_nulls(brokers, name, worker, compression):
+    def send():
+        options = {"bootstrap.servers": ",".join(brokers), "compression.type": compression, "linger.ms": 1000}
+        producer = confluent_kafka.Producer(options)
+        for x in range(300):
+            value = None if x == 150 else json.dumps({"x": x}).encode()
+            producer.produce(f"{name}-in", value, keys[x % 3], headers=[("trace", b"a" * x), ("no", None)])
+        assert producer.flush(60) == 0
+
+    keys = [None, b"", b"key"]
+    await create_topic(brokers, f"{name}-in", 1)
+    await asyncio.to_thread(send)
+    async with running(worker(Double(), source={"format": "json"}, sink={"format": "json"})):
+        found = await messages(brokers, f"{name}-out", 299)
+        (letter,) = await records(brokers, f"{name}.f.dead", 1)
+    assert (letter["_id"], letter["reason"]) == (f"{name}-in:0:150", "the message has no value")
+    assert [(message.key, orjson.loads(message.value)["double"]) for message in found] == [
+        (keys[x % 3], 2 * x) for x in range(300) if x != 150
+    ]
 
 
 @pytest.mark.parametrize("stamps", ["CreateTime", "LogAppendTime"])
