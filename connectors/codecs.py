@@ -56,7 +56,7 @@ async def encode_batch(
     if is_whole and type(codec) is JSONCodec:
         # orjson refuses binary values, which spares looking for them.
         with suppress(TypeError):
-            return Encoded(_all_to_json(batch.to_records()), None, {})
+            return Encoded(_all_to_json(batch.fields.records()), None, {})
     return await encode_records(codec, written_records(batch, fields, rename))
 
 
@@ -175,8 +175,10 @@ def written_records(
     """As a sink writes them. A field whose name another is given stays, as `input_<name>`."""
     if fields and all(len(batch.rows_with(name)) == len(batch) for name in fields):
         names = list(map((rename or {}).get, fields, fields))
-        return [dict(zip(names, row, strict=True)) for row in zip(*map(batch.raw, fields), strict=True)]
-    records = narrow(batch.to_records(), fields)
+        return [
+            dict(zip(names, row, strict=True)) for row in zip(*map(batch.fields.column, fields), strict=True)
+        ]
+    records = narrow(batch.fields.records(), fields)
     if not rename:
         return records
     new = {name: f"input_{name}" for name in rename.values()} | dict(rename)

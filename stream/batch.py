@@ -13,7 +13,7 @@ from streamcell.stream.quality import QUALITY_NAMES, SUSPECT
 from streamcell.stream.rows import Record as Record
 from streamcell.stream.rows import Selection, taken
 from streamcell.stream.validity import Validity
-from streamcell.stream.values import has_field, number_of
+from streamcell.stream.values import has_field, number_of, unshared
 
 Places = NDArray[np.intp]
 _NO_PLACES: Places = np.empty(0, np.intp)
@@ -142,16 +142,16 @@ class Batch:
     def to_records(self) -> list[Record]:
         """The records as dicts of the caller's own."""
         self._note(self.qualities)
-        return self.fields.records()
+        return self.fields.own_records()
 
     def record(self, row: int) -> Record:
         self._note(self.qualities)
-        return self.fields.take([row]).records()[0]
+        return self.fields.take([row]).own_records()[0]
 
     def raw(self, name: str) -> list[Any]:
         """A field of every record as it came; None where it is missing."""
         self._note([name])
-        return self.fields.column(name)
+        return unshared(self.fields.column(name))
 
     def column(self, name: str) -> list[Any]:
         """The same, but None for each number that the flow's `missing` or `quality` rules out."""
@@ -206,7 +206,9 @@ class Batch:
     # Writing
 
     def add(self, name: str, values: Iterable[Any]) -> None:
-        """Set a field in every record. In an array, numbers that are not finite become None."""
+        """Set a field in every record. In an array, what is masked or not finite becomes None."""
+        if isinstance(values, np.ma.MaskedArray):  # most of NumPy drops a mask in silence
+            values = values.filled(np.nan) if values.dtype.kind == "f" else values.tolist()
         # The caller may use its array again, or keep it in its state.
         self.fields.add(name, values.copy() if isinstance(values, np.ndarray) else values)
         self.inherit([name])

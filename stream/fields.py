@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamcell.stream.rows import Record, RecordRows, Rows, Selection, floats_in, listed, rows_with, taken
-from streamcell.stream.values import column_of, numbers_of, unshared
+from streamcell.stream.values import column_of, numbers_of, unshared_within
 
 ABSENT: Any = object()
 
@@ -47,10 +47,14 @@ class Fields:
     def open(self) -> list[Record]:
         if self.opened is None:
             # The rows come again if a step raises, and an earlier step's sink may not have written them yet.
-            self.opened, self.added = unshared(self.records()), {}
+            self.opened, self.added = self.own_records(), {}
         return self.opened
 
+    def own_records(self) -> list[Record]:
+        return unshared_within(self.records())
+
     def records(self) -> list[Record]:
+        """New dicts, whose nested values are for reading only."""
         if self.opened is not None:
             return list(map(dict.copy, self.opened))
         records = self.rows.records()
@@ -115,7 +119,7 @@ class Fields:
         return Fields(self.rows.take(rows), added, None if self.opened is None else taken(self.opened, rows))
 
     def copy(self) -> "Fields":
-        return Fields(self.rows, self.added.copy(), None if self.opened is None else unshared(self.records()))
+        return Fields(self.rows, self.added.copy(), None if self.opened is None else self.own_records())
 
     @staticmethod
     def joined(parts: Sequence["Fields"]) -> "Fields":

@@ -51,23 +51,32 @@ def is_nested_deeper(value: object, levels: int) -> bool:
     return True
 
 
-def unshared(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Replace the dicts and lists within these records by copies, so that a change to one reaches no other record."""
-    if _CONTAINERS.isdisjoint(map(type, chain.from_iterable(map(dict.values, records)))):
-        return records
-    for record in records:
-        # Without recursion, and each once, for a value may be nested deeply or hold itself.
-        waiting: list[Any] = [record]
-        copies: dict[int, Any] = {}
-        while waiting:
-            outer = waiting.pop()
-            for place, value in outer.items() if type(outer) is dict else enumerate(outer):
-                if type(value) in _CONTAINERS:
-                    if id(value) not in copies:
-                        copies[id(value)] = value.copy()
-                        waiting.append(copies[id(value)])
-                    outer[place] = copies[id(value)]
-    return records
+def unshared(values: list[Any]) -> list[Any]:
+    """With copies of the dicts and lists among these, so that a change within one reaches nothing else."""
+    if _CONTAINERS.isdisjoint(map(type, values)):
+        return values
+    return [_deep_copy(value) if type(value) in _CONTAINERS else value for value in values]
+
+
+def unshared_within(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The same for records that are new dicts already."""
+    is_flat = _CONTAINERS.isdisjoint(map(type, chain.from_iterable(map(dict.values, records))))
+    return records if is_flat else unshared(records)
+
+
+def _deep_copy(value: Any) -> Any:
+    """Without recursion, and each part once, for a value may be nested deeply or hold itself."""
+    copies = {id(value): value.copy()}
+    waiting = [copies[id(value)]]
+    while waiting:
+        outer = waiting.pop()
+        for place, inner in outer.items() if type(outer) is dict else enumerate(outer):
+            if type(inner) in _CONTAINERS:
+                if id(inner) not in copies:
+                    copies[id(inner)] = inner.copy()
+                    waiting.append(copies[id(inner)])
+                outer[place] = copies[id(inner)]
+    return copies[id(value)]
 
 
 def numbers_of(records: Sequence[dict[str, Any]], names: Sequence[str]) -> NDArray[np.float64]:

@@ -54,7 +54,12 @@ class TagValues:
     def untagged(self, batch: Batch) -> dict[int, str]:
         if not self._tag or None not in (tags := batch.raw(self._tag)):
             return {}
-        listed = {row for path in self._lists for row, own in enumerate(batch.raw(path)) if type(own) is list}
+        listed = {
+            row
+            for path in self._lists
+            for row, own in enumerate(batch.fields.column(path))
+            if type(own) is list
+        }
         reason = f"the message has no tag in the field {self._tag!r}"
         return {row: reason for row, tag in enumerate(tags) if tag is None and row not in listed}
 
@@ -115,7 +120,7 @@ class TagValues:
                 found[row].append((name, (times[row], None, flags.fault(given[row]), GOOD)))
 
     def _add_entries(self, batch: Batch, path: str, found: Found) -> None:
-        listed = [(row, own) for row, own in enumerate(batch.raw(path)) if type(own) is list]
+        listed = [(row, own) for row, own in enumerate(batch.fields.column(path)) if type(own) is list]
         pairs = [(row, entry) for row, own in listed for entry in own if type(entry) is dict]
         if not pairs:
             return

@@ -221,3 +221,13 @@ def test_whole_numbers_over_64_bits_are_not_rounded(form):
     (record,) = decode([b'{"unit":12345678901234567890123}'], "json")
     (written,), _ = encode([record], form)
     assert str(decode([written], form)[0]["unit"]) == "12345678901234567890123"
+
+
+@pytest.mark.parametrize("form", CODECS)
+@pytest.mark.parametrize("values", [[1.0, -999.0, 3.0], [1, -999, 3]])
+def test_a_masked_number_is_null(form, values):
+    codec = CODECS[form]()
+    batch = batch_over(codec.rows(encode([{"a": 1}] * 3, form)[0]), [])
+    batch.add("v", np.ma.masked_equal(values, -999))
+    assert [record["v"] for record in decode(list(codec.appended(batch)), form)] == [1, None, 3]
+    np.testing.assert_array_equal(batch.numbers(["v"])[:, 0], [1, np.nan, 3])
