@@ -81,7 +81,8 @@ class PackedRows(Rows):
 
     @property
     def nbytes(self) -> int:
-        return int(self.messages.lengths.sum())
+        # The buffer also has what came between the messages, such as Kafka's headers.
+        return len(self) and int(self.messages.ends.max() - self.messages.starts.min())
 
     def take(self, rows: Selection) -> "PackedRows":
         index = rows if isinstance(rows, slice) else np.asarray(rows, np.intp)

@@ -12,6 +12,7 @@ from aiokafka import AIOKafkaProducer, errors
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
+from streamcell.connectors.codecs import JSONCodec
 from streamcell.connectors.kafka.fetches import unread
 from streamcell.connectors.kafka.producer_queue import ProducerQueue
 from streamcell.connectors.packed import loading
@@ -70,6 +71,13 @@ def test_a_fetch_is_read_from_its_position_whatever_its_batches(seed):
     assert [message[:4] for part in parts for message in part] == expected
     assert end == offsets[-1] + 1
     assert all(len(part) <= most and sum(len(m.value or b"") for m in part[:-1]) < 20_000 for part in parts)
+
+
+def test_kept_rows_count_all_of_the_fetch_that_they_hold_on_to():
+    rows = [(offset, 5, bytes(10_000), b'{"x":1}') for offset in range(50)]
+    (fetched,), _ = read_all(batch_of(rows, compression=4), 0, 1000)
+    values = fetched.columns[3]
+    assert 0.9 * values.data.nbytes < JSONCodec().rows(values).for_keeping().nbytes <= values.data.nbytes
 
 
 def test_a_damaged_batch_is_refused_with_or_without_a_right_checksum():
