@@ -56,8 +56,7 @@ class Checkpoint:
     identity: dict[str, Any]
     """The settings that the state depends on."""
     positions: dict[PartitionName, int] = field(default_factory=dict)
-    marks: dict[str, Any] = field(default_factory=dict)
-    """Where each sink had got to."""
+    sink_positions: dict[str, Any] = field(default_factory=dict)
     order: NDArray[np.uint16] | None = None
     """For each record since the last commit, its partition's place in `positions`. None makes this a snapshot."""
     entries: int = 0
@@ -79,6 +78,7 @@ class Checkpoint:
             "positions": [[*name, offset] for name, offset in self.positions.items()],
             "order": None if self.order is None else zlib.compress(self.order.astype("<u2").tobytes(), 1),
         }
+        content["marks"] = content.pop("sink_positions")
         return stored.pack("checkpoint", FORMAT_VERSION, content)
 
     @classmethod
@@ -88,7 +88,7 @@ class Checkpoint:
         if content["order"] is not None:
             content["order"] = np.frombuffer(zlib.decompress(content["order"]), "<u2")
         content["set_aside"] = list(map(tuple, content.get("set_aside", ())))
-        return cls(**content)
+        return cls(sink_positions=content.pop("marks"), **content)
 
 
 @dataclass

@@ -2,9 +2,7 @@
 
 from streamcell.stream.checkpoint import Checkpoint, Entry, TaskState
 from streamcell.stream.contracts import TaskContext
-from streamcell.stream.edits import StateMisfit as StateMisfit
-from streamcell.stream.edits import check_fit as check_fit
-from streamcell.stream.edits import partitions_changed as partitions_changed
+from streamcell.stream.edits import check_fit
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow
 from streamcell.stream.state import States

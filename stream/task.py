@@ -20,8 +20,7 @@ from streamcell.stream.guard import MOST_FAILURES_IN_A_ROW
 from streamcell.stream.merge import Order
 from streamcell.stream.outputs import Outputs
 from streamcell.stream.parts import released
-from streamcell.stream.processor import LARGEST_BATCH as LARGEST_BATCH
-from streamcell.stream.processor import Processor, Result
+from streamcell.stream.processor import LARGEST_BATCH, Processor, Result
 from streamcell.stream.recovery import load_state
 from streamcell.stream.startup import TRIAL_RECORDS, StartupCheck
 from streamcell.stream.state import MemoryBudget, States
@@ -107,7 +106,7 @@ class Task:
         self.merge = processor.merge
         self.startup = StartupCheck(context, last.has_started)
         self.outputs = Outputs(context, self.startup)
-        await self.outputs.open(stack, last.marks)
+        await self.outputs.open(stack, last.sink_positions)
         self.committer = Committer(context, identity, self.states, processor, self.outputs, self.startup)
         for commit in commits[1:]:
             await processor.recover(commit)

@@ -29,10 +29,10 @@ from streamcell.connectors.kafka.topic_watch import TopicWatch
 from streamcell.connectors.kafka.trial import Rights, Trial
 from streamcell.stream.checkpoint import Checkpoint, Entry, NoStore, TaskState
 from streamcell.stream.contracts import TaskContext
+from streamcell.stream.edits import check_fit
 from streamcell.stream.errors import StreamcellError
 from streamcell.stream.flow import Flow
 from streamcell.stream.outputs import DEAD_LETTER_FIELDS
-from streamcell.stream.recovery import check_fit
 from streamcell.stream.state import MemoryBudget
 from streamcell.stream.threads import cancel_all, unless_stopped
 from streamcell.stream.worker import Backend

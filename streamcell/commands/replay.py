@@ -17,7 +17,7 @@ def replay(
 ) -> None:
     """Send a flow's dead letters back as they first came. Each is sent once, however often this is run."""
     from streamcell.config import load_pipeline
-    from streamcell.connectors.kafka.reading import replay_dead_letters
+    from streamcell.connectors.kafka.replay import replay_dead_letters
     from streamcell.connectors.kafka.settings import FlowNames
 
     pipeline = load_pipeline(config)

@@ -35,7 +35,7 @@ def tail(
     from streamcell.connectors.codecs import as_text
     from streamcell.connectors.formats.any_format import AnyFormat
     from streamcell.connectors.formats.registered import opened_briefly
-    from streamcell.connectors.kafka.reading import read_topic
+    from streamcell.connectors.kafka.topic_reader import read_topic
     from streamcell.stream.codec import codec_of
 
     kafka = with_registry(kafka_from(brokers, config), registry, format)

@@ -15,11 +15,10 @@ from streamcell.stream.checkpoint import (
     TaskState,
     is_internal,
 )
-from streamcell.stream.edits import identity_after
+from streamcell.stream.edits import check_fit, identity_after
 from streamcell.stream.entries import dump_entry, dumped_in
 from streamcell.stream.errors import InputError
 from streamcell.stream.flow import Flow
-from streamcell.stream.recovery import check_fit
 from streamcell.stream.worker import Backend, warm_up
 
 _BACKUP = "state backup"
@@ -135,7 +134,8 @@ def lay_out(
     flow: Flow, old: list[Checkpoint], positions: dict[PartitionName, int], tasks: int
 ) -> list[TaskState]:
     """Tasks without models, each with its share of the positions."""
-    marks, has_started = old[0].marks if old else {}, any(checkpoint.has_started for checkpoint in old)
+    sinks = old[0].sink_positions if old else {}
+    has_started = any(checkpoint.has_started for checkpoint in old)
     topic_ids = {topic: id_ for checkpoint in old for topic, id_ in checkpoint.topic_ids.items()}
     states = []
     for number in range(tasks):
@@ -147,7 +147,7 @@ def lay_out(
         states.append(
             TaskState(
                 commits=[
-                    Checkpoint(flow.identity(tasks), own, marks, has_started=has_started, topic_ids=topic_ids)
+                    Checkpoint(flow.identity(tasks), own, sinks, has_started=has_started, topic_ids=topic_ids)
                 ]
             )
         )

@@ -7,10 +7,10 @@ from streamcell.connectors.kafka.publish import PARTITIONERS
 from streamcell.state.models import caught_up, drop_log, joint_positions, lay_out, rewrite
 from streamcell.stream.checkpoint import NoStore, PartitionName
 from streamcell.stream.contracts import TaskContext
-from streamcell.stream.edits import identity_after
+from streamcell.stream.edits import check_fit, identity_after
 from streamcell.stream.errors import InputError, StreamcellError
 from streamcell.stream.flow import Flow, FlowInput
-from streamcell.stream.recovery import InputLost, check_fit
+from streamcell.stream.recovery import InputLost
 from streamcell.stream.worker import Backend, warm_up
 
 

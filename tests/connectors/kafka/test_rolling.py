@@ -6,29 +6,15 @@ from streamcell import Flow, Kafka, KafkaSink, KafkaSource, Pipeline, Step
 from streamcell.state import models, positions
 from tests.connectors.kafka.helpers import backend_of, run_until
 from tests.kafka.clients import create_topic, eventually, produce, records, running
+from tests.stream.rig import count, step
 from tests.stream.trace import Trace, by_x, samples, traces
-
-
-class Added(Trace):
-    added_fields = ("count",)
-
-    async def process(self, batch, state):
-        counts = []
-        for key in batch.keys:
-            state[key]["count"] = state[key].get("count", 0) + 1
-            counts.append(state[key]["count"])
-        batch.add("count", counts)
-        return batch
-
-    def new_state(self, key):
-        return {}
 
 
 @pytest.fixture
 def revision(brokers, name):
     def make(is_new, **flow):
         steps = [Step(Trace(), KafkaSink(topic=f"{name}-out"))]
-        steps += [Step(Added(), KafkaSink(topic=f"{name}-added"))] * is_new
+        steps += [Step(step(count), KafkaSink(topic=f"{name}-added"))] * is_new
         flows = [Flow("f", KafkaSource(topic=f"{name}-in"), steps, key="unit", **flow)]
         return Pipeline(name=name, flows=flows, kafka=Kafka(brokers=brokers, session_seconds=3))
 
@@ -63,7 +49,7 @@ async def test_a_rolling_update_that_adds_a_step_kills_no_worker_and_loses_nothi
     added = await records(brokers, f"{name}-added")
     for unit in range(30):
         own = [record for record in added if record["unit"] == unit]
-        assert [record["count"] for record in own] == list(range(1, len(own) + 1))
+        assert [record["n"] for record in own] == list(range(1, len(own) + 1))
         assert [record["x"] for record in own] == list(range(unit, 600, 30))[-len(own) :]
 
 
@@ -77,5 +63,5 @@ async def test_a_step_outlasts_a_rollback_and_the_state_commands(brokers, name, 
     assert await models.reset_models(backend_of(revision(False, one_task=True)), None, "0") == 2
     await produce(brokers, f"{name}-in", inputs[20:], key="unit")
     await run_until(revision(True, one_task=True), brokers, name, 30)
-    counts = {record["x"]: record["count"] for record in await records(brokers, f"{name}-added")}
+    counts = {record["x"]: record["n"] for record in await records(brokers, f"{name}-added")}
     assert [counts[x] for x in range(20, 30)] == [1] + [2] * 9

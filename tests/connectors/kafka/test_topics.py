@@ -8,7 +8,7 @@ from aiokafka.protocol.admin import DeleteGroupsRequest
 
 from streamcell.connectors.kafka import open_transactions, state_log, supervisor
 from streamcell.connectors.kafka.admin import NO_EXPIRY, Admin, open_admin
-from streamcell.connectors.kafka.reading import replay_dead_letters
+from streamcell.connectors.kafka.replay import replay_dead_letters
 from streamcell.connectors.kafka.source import KafkaSource
 from streamcell.state import models, positions
 from streamcell.stream.checkpoint import Checkpoint, Entry

@@ -12,7 +12,7 @@ from streamcell.config import load_pipeline
 from streamcell.connectors.kafka import backend, login, store
 from streamcell.connectors.kafka.admin import NO_EXPIRY, open_admin
 from streamcell.connectors.kafka.publish import publish
-from streamcell.connectors.kafka.reading import replay_dead_letters
+from streamcell.connectors.kafka.replay import replay_dead_letters
 from streamcell.connectors.kafka.resources import describe_resources
 from streamcell.connectors.kafka.settings import SASL, TLS
 from streamcell.connectors.kafka.tokens import MskIam

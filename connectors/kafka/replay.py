@@ -1,43 +1,21 @@
-"""Reading a topic outside any flow: to look at it, or to send its dead letters back."""
+"""Sends a flow's dead letters back to its input."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from streamcell.connectors.codecs import decode_either
-from streamcell.connectors.kafka.admin import Admin, open_admin
-from streamcell.connectors.kafka.clients import offset_range, open_consumer, read_range, translated
+from streamcell.connectors.kafka.admin import open_admin
+from streamcell.connectors.kafka.clients import open_consumer, read_range
 from streamcell.connectors.kafka.ledger import REPLAYED, enter, read_ledger
 from streamcell.connectors.kafka.producer_queue import open_producer_queue
 from streamcell.connectors.kafka.publish import Publisher
 from streamcell.connectors.kafka.settings import FlowNames, Kafka, OnKafka
 from streamcell.connectors.kafka.source import partition_of
-from streamcell.stream.errors import InputError
+from streamcell.connectors.kafka.topic_reader import offsets_of
 from streamcell.stream.flow import FlowInput
-
-
-async def read_topic(
-    kafka: Kafka, topic: str, last: int | None, follow: bool
-) -> AsyncGenerator[list[ConsumerRecord], None]:
-    """From each partition's `last` records, or from its start."""
-    async with open_admin(kafka) as admin, open_consumer(kafka, fetch_max_wait_ms=100) as consumer:
-        present = await _offsets(admin, consumer, topic)
-        for partition, offsets in present.items():
-            if last is None:
-                async for messages in read_range(consumer, partition, offsets):
-                    if messages:
-                        yield messages
-            elif last and (messages := await _last_messages(consumer, partition, offsets, last)):
-                yield messages
-        consumer.assign(list(present))
-        for partition, offsets in present.items():
-            consumer.seek(partition, offsets.stop)
-        with translated(f"read {topic}"):
-            while follow:
-                for messages in (await consumer.getmany(timeout_ms=1000)).values():
-                    yield messages
 
 
 async def replay_dead_letters(
@@ -56,7 +34,7 @@ async def replay_dead_letters(
             if isinstance(flow_input.source, OnKafka):
                 topic = to if to and flow_input.role == "samples" else flow_input.source.topic
                 sender.routes[flow_input.source.topic] = flow_input, await Publisher.to(topic, admin, queue)
-        present = await _offsets(admin, consumer, names.dead_topic)
+        present = await offsets_of(admin, consumer, names.dead_topic)
         await admin.ensure_lasting(names.ledger_topic, 1)
         dead_id = (await admin.describe([names.dead_topic]))[names.dead_topic].id
         known_id, ends = (await read_ledger(kafka, names)).get(REPLAYED, (None, []))
@@ -103,23 +81,3 @@ class _Sender:
         self._sent.add(letter["_id"])
         refused = await publisher.send([letter["key"]], [letter["data"]], partition, timestamp)
         return f"left, because {refused[0]}" if refused else f"sent to {publisher.topic}"
-
-
-async def _offsets(admin: Admin, consumer: AIOKafkaConsumer, topic: str) -> dict[TopicPartition, range]:
-    if not (count := await admin.partition_count(topic)):
-        raise InputError(f"there is no topic {topic!r}")
-    return await offset_range(consumer, [TopicPartition(topic, number) for number in range(count)])
-
-
-async def _last_messages(
-    consumer: AIOKafkaConsumer, partition: TopicPartition, offsets: range, count: int
-) -> list[ConsumerRecord]:
-    """Transaction markers and aborted records take offsets too, so look further back until there are enough."""
-    window = 2 * count
-    while True:
-        found = [
-            message async for part in read_range(consumer, partition, offsets[-window:]) for message in part
-        ]
-        if len(found) >= count or window >= len(offsets):
-            return found[-count:]
-        window *= 4
