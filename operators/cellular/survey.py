@@ -94,8 +94,13 @@ def _calm(roughness: Floats) -> float:
 
 def _softness(edges: Floats, roughness: Floats) -> float:
     heights, sigmas = edges.reshape(2, -1).tolist()
-    least = max(0.4 * max(heights), 4 * _calm(roughness))
-    strong = sorted([sigma for height, sigma in zip(heights, sigmas, strict=True) if height > least])
+    least, noise = 0.4 * max(heights), _calm(roughness)
+    # The largest step of noise alone looks like a very sharp edge, and would pass for an empty scene's focus.
+    strong = sorted(
+        sigma
+        for height, sigma in zip(heights, sigmas, strict=True)
+        if height > max(least, (4 if sigma > 0.6 else 7) * noise)
+    )
     return strong[int(_SHARP * len(strong))] if strong else math.nan
 
 

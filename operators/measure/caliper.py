@@ -20,17 +20,17 @@ from streamcell.operators.measure.following import (
     place_error,
     sample_strip,
 )
-from streamcell.operators.measure.sampling import allocating, is_plain
+from streamcell.operators.measure.sampling import SOFTEST, allocating, is_plain
 from streamcell.operators.simd import load_one
 from streamcell.stream.jit import inlined, inner, kernel
 
 Doubles = NDArray[np.float64]
 
 Edges = tuple[Doubles, int]
-"""Each one's place and rise, in two rows, and the span that found them."""
+"""Each one's place, its rise and whether it crosses the band, in three rows; and the span that found them."""
 
 FIRST, LAST, STRONGEST, PAIR = range(4)
-FOUND, NO_EDGE, NONE_FACING, NO_SECOND, UNCLEAR = range(5)
+FOUND, NO_EDGE, NONE_FACING, NO_SECOND, UNCLEAR, TOO_SHORT = range(6)
 
 _SPANS = (2, 4, 8, 16)
 _BITS = 16
@@ -40,6 +40,10 @@ _SURE, _CERTAIN = 5.5, 12.0  # deviations of the noise
 _STRONG, _WEAK = 0.45, 0.25
 """Of the line's largest rise: what an edge needs if it is `_SURE`, and if it has a calm side."""
 _FLANK = 16  # pixels beyond the reach of an edge, which show its noise
+_SIDE = 3 / 7  # of the band, from its middle to that of its outermost seventh
+_STEEPEST, _BEND = 2.0, 0.3
+"""Of that distance: how far along the line an edge may lie at each side, and at both in the same direction."""
+_AT_SIDES = 0.4  # of the steepest strip's rise
 _RISEN = 0.72
 """A span is long enough if it sees this share of the rise that any does."""
 
@@ -60,8 +64,12 @@ def read_caliper(
     Its rise has that `sign`, or either if that is 0. A pair's second edge has the opposite.
     """
     edges, first, last = _find_edges(samples, gains, line, least_rise, is_relative), -1, -1
-    rises = edges[0][1]
+    rises, crosses = edges[0][1], edges[0][2]
+    if len(rises) and not crosses.any():
+        return TOO_SHORT, 0.0, 0.0
     for index, rise in enumerate(rises):
+        if not crosses[index]:
+            continue
         if sign * rise >= 0 and (
             first < 0 or pick == LAST or (pick == STRONGEST and abs(rise) > abs(rises[first]))
         ):
@@ -89,9 +97,9 @@ def _find_edges(samples: Samples, gains: Floats, line: Line, least_rise: float, 
         if count >= 2 * span + 2:
             tops[index], noises[index] = _filter(sums, span, rises[index])
     is_clear = tops > np.maximum(_SURE * noises, least_rise)
-    edges = np.empty((2, count))
+    edges = np.empty((3, count))
     if not is_clear.any():
-        return np.empty((2, 0)), 0
+        return np.empty((3, 0)), 0
     # The shortest span that will do keeps edges apart, but one that is barely clear would miss the weaker ones.
     index, most = 0, (tops * is_clear).max()
     while not (is_clear[index] and tops[index] >= _RISEN * most):
@@ -107,8 +115,41 @@ def _find_edges(samples: Samples, gains: Floats, line: Line, least_rise: float, 
         size = abs(rise[at])
         if size > weak and _is_peak(rise, at, span) and (size > sure or _is_beside_calm(rise, at, span)):
             edges[0, found], edges[1, found] = at - 0.5, rise[at]
+            least = _AT_SIDES * _steepest_strip(sums, at, span) - 3 * noise
+            edges[2, found] = _crosses_band(samples, gains, line, at, span, rise[at], least)
             found += 1
     return edges[:, :found].copy(), span
+
+
+@inner
+def _steepest_strip(sums: Doubles, at: int, span: int) -> float:
+    first, last = _haar(sums[0], at - span, span), _haar(sums[2], at - span, span)
+    return max(abs(first), abs(last), abs(3 * _haar(sums[1], at - span, span) - first - last))
+
+
+@allocating
+def _crosses_band(
+    samples: Samples, gains: Floats, line: Line, at: int, span: int, rise: float, least: float
+) -> bool:
+    """Whether the band's middle and sides rise by the `least`, at any slant but nearly in line. A crumb's do not."""
+    aside = _SIDE * line[5]
+    reach, bend = int(_STEEPEST * aside) + span, int(_BEND * aside) + 1
+    start, width = float(at - reach - span), (1 - 2 * _SIDE) * line[5]
+    profile, spare = np.empty(2 * (reach + span)), np.empty(2 * (reach + span))
+    is_risen = np.empty((3, 2 * reach + 1), np.bool_)
+    for side in range(3):
+        sample_strip(samples, gains, line, start, (side - 1) * aside, width, 0.0, profile, spare)
+        for place in range(2 * reach + 1):
+            step = 0.0
+            for index in range(place, place + span):
+                step += profile[index + span] - profile[index]
+            is_risen[side, place] = math.copysign(1, rise) * step > least * span
+    for place in range(2 * reach + 1):
+        opposite = 2 * reach - place
+        for other in range(max(0, opposite - 2 * bend), min(2 * reach, opposite + 2 * bend) + 1):
+            if is_risen[0, place] and is_risen[2, other]:
+                return bool(is_risen[1, reach - bend : reach + bend + 1].any())
+    return False
 
 
 @allocating
@@ -250,7 +291,7 @@ def _locate(samples: Samples, gains: Floats, line: Line, edges: Edges, index: in
         for at in range(len(whole)):
             whole[at] += strips[strip, at] / 3
     place, softness = inflection(whole, rough - start, widest, rise)
-    if not abs(place + start - rough) <= span:
+    if not (abs(place + start - rough) <= span and softness < SOFTEST):
         return math.nan
     # Texture beside an edge makes it look soft to a wide filter, and less so to the next.
     for _ in range(2):

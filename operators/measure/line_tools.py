@@ -21,7 +21,8 @@ _REASONS = {
     caliper.NO_EDGE: "no edge on the line",
     caliper.NONE_FACING: "no {} edge on the line",
     caliper.NO_SECOND: "no second edge on the line",
-    caliper.UNCLEAR: "an edge is too unclear to place",
+    caliper.UNCLEAR: "an edge is too soft or unclear to place",
+    caliper.TOO_SHORT: "no edge crosses the whole band; for a small feature, narrow `band`",
 }
 
 

@@ -16,7 +16,7 @@ from streamcell.operators.cellular.simd import BLOCK
 from streamcell.operators.measure.circles import find_discs
 from streamcell.operators.measure.ground import Ground, find_ground, mark_objects
 from streamcell.operators.measure.outlines import SMALLEST, Objects, is_round, measure_outlines
-from streamcell.operators.measure.sampling import View
+from streamcell.operators.measure.sampling import FAINTEST_STEPS, SOFTEST, View
 from streamcell.operators.measure.splitting import BORDER, cut_necks, shapes
 from streamcell.pictures.regions import Region
 from streamcell.stream.errors import InputError
@@ -30,6 +30,9 @@ _CERTAIN = 8.0  # the same, for one with under half of the usual contrast
 _FEW_CELLS = 4000  # of all contours, for which each gets a point
 _SHARP = 0.6  # of the least difference that counts, across an outline
 _SEEN, _SEEN_WHEN_PARTED, _SEEN_WHEN_ROUND = 0.75, 0.55, 0.3  # shares of an outline that must show
+_SOFT, _SWELL = 2.5, 1.5
+"""Glare has an outline of more pixels' blur, and goes on rising within it by so many times the outline's rise."""
+_RAYS_SEE = 0.7  # of a blur that is wider than they are long
 
 _local = threading.local()
 
@@ -104,6 +107,7 @@ def find_objects(
         is_beside_cut = np.all((cut_boxes[0] <= firsts) & (firsts <= cut_boxes[1]), axis=2).any(axis=1)
         own["is_cut"] |= is_beside_cut & ~is_round(own)
     is_real = _has_sharp_outline(found, np.arange(len(found)) >= len(whole), ground)
+    is_real &= np.abs(found["rise"]) > (0 if least else FAINTEST_STEPS * view.raster.step)
     is_real &= found["diameter"] * math.sqrt(math.prod(view.scales)) >= SMALLEST
     return Objects(found.compress(is_real), points)
 
@@ -122,7 +126,9 @@ def _has_sharp_outline(
     least_rise = max(least_rise, min(_CERTAIN * ground.deviation, ground.contrast / 2))
     least_seen = np.where(is_parted, np.where(is_round(found), _SEEN_WHEN_ROUND, _SEEN_WHEN_PARTED), _SEEN)
     least_seen[found["is_cut"]] = _SEEN_WHEN_CUT
-    return np.asarray((np.abs(found["rise"]) > least_rise) & (found["seen"] >= least_seen))
+    is_glare = (found["blur"] > _SOFT) & (found["swell"] * found["rise"] > _SWELL * found["rise"] ** 2)
+    is_glare |= found["blur"] > _RAYS_SEE * SOFTEST
+    return np.asarray((np.abs(found["rise"]) > least_rise) & (found["seen"] >= least_seen) & ~is_glare)
 
 
 def _cut_boxes(contours: _Contours, is_wanted: NDArray[np.bool_], shape: tuple[int, ...]) -> tuple[Any, Any]:

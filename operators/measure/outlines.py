@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamcell.operators.cellular.frames import Floats, Samples
 from streamcell.operators.measure.circles import fit_circle
-from streamcell.operators.measure.sampling import View, sample_ray
+from streamcell.operators.measure.sampling import View, grey_between, sample_ray
 from streamcell.pictures.regions import Region
 from streamcell.stream.jit import inner, lean
 
@@ -22,7 +22,19 @@ OBJECT = np.dtype(
     [
         *(
             (name, np.float64)
-            for name in ("x", "y", "diameter", "area", "width", "height", "rise", "seen", "unround")
+            for name in (
+                "x",
+                "y",
+                "diameter",
+                "area",
+                "width",
+                "height",
+                "rise",
+                "blur",
+                "swell",
+                "seen",
+                "unround",
+            )
         ),
         ("is_cut", np.bool_),
         ("is_circle", np.bool_),
@@ -30,9 +42,10 @@ OBJECT = np.dtype(
         ("stop", np.intp),
     ]
 )
-"""In the pixels in which tools are placed. `area` is what shows of it; `rise` the change of grey into it, `seen` the
-share of its outline that has an edge, `unround` that outline's RMS distance from a circle; `start` and `stop` are
-its points. One that `is_circle` has its whole size and its centre, even if it is cut."""
+"""In the pixels in which tools are placed. `area` is what shows of it; `rise` the change of grey into it, `blur` that
+change's sigma, `swell` the change from its outline to its middle, `seen` the share of its outline that has an edge,
+`unround` that outline's RMS distance from a circle; `start` and `stop` are its points. One that `is_circle` has its
+whole size and its centre, even if it is cut."""
 
 SMALLEST = 5.0
 """The diameter, in the frame's pixels, below which nothing is an object."""
@@ -40,6 +53,7 @@ SMALLEST = 5.0
 MOST_POINTS = 96
 _FEWEST_POINTS = 12
 _REACH = 4  # samples each way along a normal
+_PASSES, _FAR = 3, 1.5  # the latter in samples
 _FAINT, _UNCROWDED = 0.4, 0.75  # of an outline's usual slope
 _LEAST_ARC = 0.4  # of a cut circle
 
@@ -58,7 +72,8 @@ class Objects(NamedTuple):
 
 
 def is_round(found: NDArray[np.void]) -> NDArray[np.bool_]:
-    return np.asarray(found["unround"] < 0.5 + 0.015 * found["diameter"])
+    """Noise moves a soft outline further."""
+    return np.asarray(found["unround"] < np.maximum(0.5, 0.35 * found["blur"]) + 0.015 * found["diameter"])
 
 
 def measure_outlines(
@@ -124,7 +139,11 @@ def _measure(
             own.is_cut = _spread(contours[spans[index, 0] : spans[index, 1]], region, coarse[:count])
         else:
             _spread_around(discs[index - len(spans)], region, coarse[:count])
-        own.rise, variance = _refine(samples, gains, coarse[:count], pitch, rays, slopes, points)
+        # The mask of a small, soft object reaches far beyond its outline, which the first rays then barely meet.
+        for _ in range(_PASSES):
+            own.rise, variance = _refine(samples, gains, coarse[:count], pitch, rays, slopes, points)
+            if not _shrink(coarse[:count], slopes[1], _FAR * pitch):
+                break
         weights, is_parted, shown, used = slopes[0, :count], index >= first_parted, 0, 0
         for point in range(count):
             own.is_cut |= _inset(points[point, 0], points[point, 1], region) < 0
@@ -140,11 +159,22 @@ def _measure(
                     max(points[point, axis], region[axis] - 0.5), region[axis] + region[axis + 2] - 0.5
                 )
                 points[point, axis] = (inside + 0.5) / scales[axis] - 0.5
-        own.seen = shown / count
-        _size(own, points, weights, variance / (scales[0] * scales[1]), is_parted, used / count)
+        own.seen, own.blur = shown / count, math.sqrt(variance / (scales[0] * scales[1]))
+        _size(own, points, weights, is_parted, used / count)
+        x, y = (own.x + 0.5) * scales[0] - 0.5, (own.y + 0.5) * scales[1] - 0.5
+        own.swell = grey_between(samples, gains, x, y) - rays[:count, _REACH + 1].sum() / count
         if own.is_cut and own.is_circle:
-            x, y = (own.x + 0.5) * scales[0] - 0.5, (own.y + 0.5) * scales[1] - 0.5
             own.is_cut = _inset(x, y, region) < own.diameter / 2 * max(scales[0], scales[1])
+
+
+@inner
+def _shrink(coarse: Doubles, shifts: Doubles, least: float) -> bool:
+    """Move the points inwards by their mean shift, if that is at `least` so far."""
+    shift = shifts[: len(coarse)].sum() / len(coarse)
+    for point in range(len(coarse) * (shift < -least)):
+        for axis in range(2):
+            coarse[point, axis] += shift * coarse[point, 2 + axis]
+    return bool(shift < -least)
 
 
 @inner
@@ -156,8 +186,8 @@ def _inset(x: float, y: float, region: Region) -> float:
 
 
 @inner
-def _size(own: Any, points: Doubles, weights: Doubles, variance: float, is_parted: bool, used: float) -> None:
-    own.x, own.y, area = _polygon(points)
+def _size(own: Any, points: Doubles, weights: Doubles, is_parted: bool, used: float) -> None:
+    (own.x, own.y, area), variance = _polygon(points), own.blur**2
     # Blur draws any closed outline in by pi times its variance.
     own.area = area + math.pi * variance
     own.diameter = 2 * math.sqrt(own.area / math.pi)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamcell.operators.cellular.frames import grey
 from streamcell.operators.measure.outlines import OBJECT, SMALLEST, Objects
-from streamcell.operators.measure.sampling import LEAST_STEPS, View
+from streamcell.operators.measure.sampling import FAINTEST_STEPS, View
 from streamcell.operators.measure.splitting import BORDER, cut_basins
 from streamcell.pictures.regions import Region
 
@@ -35,8 +35,9 @@ def find_packed(view: View, region: Region, sign: int, least: float | None) -> O
     # Above the light's level lie highlights, of which one object may have several.
     relief = sign * (smooth - cv2.blur(smooth, (max(1, round(_LIT * min(size))),) * 2))
     floor, ceiling = np.percentile(relief[::2, ::2], (1, 60)).tolist()
+    faintest = 0 if least else FAINTEST_STEPS * view.raster.step
     least = 0.7 * least if least else max(_SEAM * (ceiling - floor), _CLEAR * noise)
-    if ceiling - floor <= max(least, LEAST_STEPS * view.raster.step):
+    if ceiling - floor <= max(least, faintest):
         return Objects.none()
     relief = np.clip((relief - ceiling) / (ceiling - floor), -1.5, 0)
     # A seam with a gap still parts two objects, by the neck that it leaves.

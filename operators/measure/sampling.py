@@ -17,6 +17,10 @@ from streamcell.stream.jit_compilers import InnerCompiler
 Point = tuple[float, float]
 LEAST_STEPS = 6
 """In a whole-numbered format, a rise of fewer levels may be rounding or compression."""
+FAINTEST_STEPS = 2 * LEAST_STEPS
+"""Compression turns a belt's texture into patches with sharp outlines, which differ by up to so many levels."""
+SOFTEST = 10.0
+"""The sigma in pixels beyond which a change of grey is a shadow or glare, and no edge."""
 _BITS = 20  # after the point
 _NO_SAMPLES: Any = None
 

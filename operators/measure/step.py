@@ -42,6 +42,12 @@ TOOLS = {
     "counter": CounterTool,
 }
 _DOUBT = "_doubt"  # a field, only while the step works on the record
+_DOUBTS = {
+    "moved": "the camera may have moved",
+    "blocked": "the camera may be blocked",
+    "blurred": "the camera may be blurred",
+}
+"""After one odd look. The state waits for more, but a hand before the lens spoils the first reading."""
 _MOST_QUICK = 4  # frames
 
 
@@ -140,6 +146,7 @@ class MeasureStep(FrameStep):
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         batch = await self._fill_all(batch, state)
         records = batch.records
+        faults = batch.suspect
         batch.mark_suspect(
             {row: doubt for row, record in enumerate(records) if (doubt := record.pop(_DOUBT, None))}
         )
@@ -150,8 +157,8 @@ class MeasureStep(FrameStep):
                     qualities.append(GOOD)
                     continue
                 is_null = record[reason] is not None
-                # A fault of the camera is the better reason for finding nothing.
-                record[reason] = batch.suspect.get(row, record[reason])
+                # A fault of the camera is the better reason for finding nothing, but a mere doubt is not.
+                record[reason] = faults.get(row) or record[reason] or batch.suspect.get(row)
                 qualities.append(BAD_INPUT if is_null else SUSPECT if record[reason] else GOOD)
                 record[quality] = QUALITY_NAMES[qualities[-1]]
             batch.qualities.update(dict.fromkeys(outputs, np.array(qualities, np.intp)))
@@ -206,8 +213,8 @@ class MeasureStep(FrameStep):
         history.is_told = not self.is_first and record.get(STATE_FIELD, "good") != "good"
         if not history.is_told:
             record[STATE_FIELD] = watch.state
-        if watch.verdict == "moved":
-            record[_DOUBT] = "the camera may have moved"
+        if doubt := _DOUBTS.get(watch.verdict):
+            record[_DOUBT] = doubt
 
     def _marks(self, view: View, readings: dict[str, Reading], state: str) -> Iterator[Mark]:
         if state != "good":

@@ -149,6 +149,29 @@ async def test_readings_are_suspect_from_the_first_look_at_a_knock():
     assert not [name for name in records[-1] if name.startswith("_d")]
 
 
+async def test_blur_is_told_though_the_scene_was_often_empty():
+    step, rng = MeasureStep(tools={"web": TOOLS["web"]}), np.random.default_rng(0)
+    for _ in range(10):
+        frames = [
+            scene(),
+            scene(),
+            camera(np.full((120, 240), 50), rng),
+            camera(np.full((120, 240), 50), rng),
+        ]
+        records = await through([step], [KeyedState(step)], frames + [scene(n) for n in (1, 1, 1, 1, 1, 3)])
+        assert records[-1]["web_reason"] == "the camera is blurred"
+
+
+@pytest.mark.parametrize("fault", ["blocked", "blurred"])
+async def test_a_reading_is_suspect_while_something_passes_the_lens(fault):
+    step, frames = MeasureStep(tools={"web": TOOLS["web"]}), [yard(number) for number in range(24)]
+    hand = np.where(np.arange(240) > 40, 20, frames[20])
+    frames[20] = camera(hand, RNG, 0) if fault == "blocked" else camera(frames[20], RNG, 3)
+    records = await through([step], [KeyedState(step)], frames, 0, 0.2)
+    assert [record["web_quality"] for record in records] == ["good"] * 20 + ["suspect"] + ["good"] * 3
+    assert (records[20]["camera_state"], records[20]["web_reason"]) == ("good", f"the camera may be {fault}")
+
+
 @pytest.mark.parametrize(("options", "speed"), [({}, 5), ({"relearn": "1m"}, 0)])
 async def test_a_belt_that_has_started_becomes_normal_and_so_does_any_view_with_relearn(options, speed):
     step = MeasureStep(tools={"web": TOOLS["web"]}, **options)
@@ -262,7 +285,7 @@ async def test_readings_join_process_tags_and_a_faulty_camera_holds_nothing():
     assert not flow.dead_letters.records
     assert rows.sink.column("speed") == [7] * 14
     positions = rows.sink.column("web_position")
-    assert [number for number, position in enumerate(positions) if position is None] == [4, *range(9, 14)]
+    assert [number for number, position in enumerate(positions) if position is None] == [4, *range(8, 14)]
     assert (
         rows.sink.records[-1]["web_position_reason"] == "web_position is in doubt, as the camera is blurred"
     )

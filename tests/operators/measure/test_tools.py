@@ -1,9 +1,11 @@
 import doctest
+import io
 import pickle
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage, special
 
 from benchmarks.edge_scenes import belt, camera, plates
@@ -11,6 +13,7 @@ from benchmarks.measure_scenes import LOOKS, conveyor, discs, froth, photograph,
 from streamcell import CircleTool, CounterTool, EdgeTool, InputError, ObjectsTool, WidthTool
 from streamcell.operators.measure import area_tools, line_tools
 from streamcell.operators.measure.splitting import _chamfer
+from tests.connectors.video.clips import image_file
 
 ACROSS = {"start": (10, 60), "end": (310, 60)}
 PLAIN = LOOKS["Bright on dark"]
@@ -84,6 +87,36 @@ def test_a_dull_outline_counts_although_the_part_glints(rng):
     frame = bars(rng, (80, 40), (150, 110), (160, -110), (240.5, -40))
     frame[:, 90:230] = camera(frame[:, 90:230] + belt(rng, (120, 140), 18), rng, 0, 0)
     assert WidthTool(**ACROSS).measure(frame).width == pytest.approx(160.5, abs=0.15)
+
+
+@pytest.mark.parametrize("diameter", [5, 9, 14])
+def test_a_crumb_in_the_band_is_no_edge_unless_the_band_is_narrowed(rng, diameter):
+    crumb, web = discs([(50, 60, diameter)], (120, 320)), np.arange(320) > 120
+    alone, beside = (photograph(cover, PLAIN, rng) for cover in (crumb, crumb + web))
+    assert EdgeTool(**ACROSS).measure(beside).position == pytest.approx(110.5, abs=0.1)
+    assert "no edge crosses the whole band" in WidthTool(**ACROSS).measure(alone).reason
+    assert WidthTool(**ACROSS, band=3).measure(alone).width == pytest.approx(diameter, abs=0.7)
+
+
+@pytest.mark.parametrize("tool", [EdgeTool(**ACROSS), WidthTool(**ACROSS), ObjectsTool(), CircleTool()])
+@pytest.mark.parametrize("radius", [35, 60])
+def test_a_lamps_glare_on_an_empty_belt_is_not_measured(rng, tool, radius):
+    down, across = np.indices((120, 320))
+    frame = camera(80 + 150 * np.exp(-((across - 160) ** 2 + (down - 60) ** 2) / radius**2), rng)
+    assert set(tool.measure(frame).values()) == {None}
+
+
+def test_what_compression_makes_of_an_empty_belt_is_no_object(rng):
+    part = discs([(100, 60, 40)], (120, 320))
+    empty = image_file(photograph(0 * part, PLAIN, rng), "JPEG", quality=15)
+    assert ObjectsTool().measure(np.asarray(Image.open(io.BytesIO(empty)))).count is None
+    faint = camera(90 + 10 * part, rng, noise=0.5)
+    assert ObjectsTool(min_contrast=10).measure(faint).d50 == pytest.approx(40, abs=0.3)
+
+
+def test_a_small_soft_disc_is_round_and_keeps_its_size(rng):
+    frames = [photograph(discs([(80, 80, 11)], (160, 160)), LOOKS["Soft"], rng) for _ in range(40)]
+    assert rms([CircleTool().measure(frame).diameter - 11 for frame in frames]) < 0.5
 
 
 def test_a_narrow_gap_and_a_line_along_the_border(rng):
