@@ -49,11 +49,12 @@ export function drawCamera(cards, flow, view, step, pageMoment) {
     newest?.reason ?? [],
   ]);
   if (step.type === "measure") {
-    tableCard(cards, [...names, "readings"], "Measurements", "choose one to chart it", ["Field", "Value", "Quality", "Reason"], rows);
+    tableCard(cards, [...names, "readings"], "Measurements", "choose one to chart it", ["Field", "Value", "Quality", "Reason"], rows, "whole");
   }
   if (step.is_first && latest("camera_frames_total", flow) !== undefined) {
     tableCard(cards, [...names, "connection"], "Connection", view.camera_problem ?? "", ["", ""], connectionOf(flow, view), "facts");
   }
   if (charted.past) drawDoubts(cards, names, charted.past);
-  drawSeries(cards, [...names, charted.output], charted.output, step.name, charted, moment);
+  const words = step.type === "measure" ? spelled.get(charted.output) : undefined;
+  drawSeries(cards, [...names, charted.output], charted.output, step.name, { ...charted, words }, moment);
 }

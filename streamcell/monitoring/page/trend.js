@@ -5,7 +5,8 @@ import { axis, colour, numberTicks, plotIn, upAxis } from "./plots.js";
 import { pointsOf, valueRange, wholeRange } from "./points.js";
 import { clock, number, precise, spaced } from "./words.js";
 
-const HINT = "Point, touch or use ← → to read a value. Drag, pinch or use + − to zoom. Page Up and Down go to lab results.";
+const HINT = "Point, touch or use ← → to read a value. Drag, pinch or use + − to zoom.";
+const LAB_HINT = `${HINT} Page Up and Down go to lab results.`;
 const DAY = "\n{YYYY}-{MM}-{DD}";
 // For each size of step, in milliseconds: the tick's text, and what it gains when the year, month or day changes.
 const TIME_TICKS = [
@@ -28,7 +29,7 @@ export class Trend {
   constructor(parent, name) {
     this.parts = stamp("trend");
     parent.replaceWith(this.parts.root);
-    this.parts.plot.setAttribute("aria-label", `Chart of ${name}. ${HINT}`);
+    this.parts.plot.setAttribute("aria-label", `Chart of ${name}. ${LAB_HINT}`);
     this.#listen();
   }
 
@@ -69,7 +70,7 @@ export class Trend {
     const bound = { width: 0, points: { show: false } };
     return plotIn(this.parts.plot, {
       ms: 1,
-      padding: [8, 24, 0, 0],
+      padding: [8, 34, 0, 0],
       cursor: { x: false, y: false, points: { show: false }, drag: { setScale: false, dist: 6 }, bind: { dblclick: () => null } },
       scales: { x: { time: isTimed, auto: false }, y: { auto: false } },
       axes: [axis({ values: isTimed ? TIME_TICKS : numberTicks, gap: 9, size: isTimed ? 44 : 28, space: 84, label: isTimed ? undefined : "record" }), upAxis()],
@@ -121,7 +122,8 @@ export class Trend {
     const point = this.#points.find(({ place }) => place === this.#place);
     const name = (place) => (this.#past.is_timed ? clock(place) : `record ${number(Math.round(place), 12)}`);
     this.parts.readout.classList.toggle("muted", !point);
-    if (!point) return write(this.parts, { readout: this.#zoom ? `From ${name(this.#zoom[0])} to ${name(this.#zoom[1])}` : HINT });
+    const hint = this.#past.labels.places.length ? LAB_HINT : HINT;
+    if (!point) return write(this.parts, { readout: this.#zoom ? `From ${name(this.#zoom[0])} to ${name(this.#zoom[1])}` : hint });
     const { value, spread, quality, reason, labels } = point;
     const served = `${precise(value, spread)}${spread ? ` ± ${number(spread, 2)}` : ""}, ${spaced(quality ?? "")}${reason ? `: ${reason}` : ""}`;
     const results = labels.map(({ label, outcome }) => `lab result ${number(label, 7)}${outcome === "learned" ? "" : ` (${spaced(outcome)})`}`);

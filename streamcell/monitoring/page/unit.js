@@ -25,7 +25,8 @@ function whenOf(newest, moment) {
   return `${age(ageOf(newest, moment))} old, of ${clock(newest.time)}${isAtOnce ? "" : `; it ${came}`}`;
 }
 
-export function drawSeries(cards, names, title, subtitle, { newest, past }, moment, figures = []) {
+// `words` spell the value with its unit, where that is known.
+export function drawSeries(cards, names, title, subtitle, { newest, past, words }, moment, figures = []) {
   const card = cards.card("series", names, (made) => {
     made.trend = new Trend(made.trend, title);
     made.destroy = () => made.trend.destroy();
@@ -33,7 +34,7 @@ export function drawSeries(cards, names, title, subtitle, { newest, past }, mome
   write(card, {
     title,
     subtitle,
-    value: precise(newest?.value, newest?.deviation),
+    value: words ?? precise(newest?.value, newest?.deviation),
     spread: newest?.deviation && newest.value !== null ? `± ${number(Z_95 * newest.deviation, 2)}` : "",
     when: whenOf(newest, moment),
     reason: newest?.reason ?? "",
@@ -83,7 +84,8 @@ function drawInputs(cards, names, step, { target, inputs, model }) {
     ...heads.map((head, at) => (effect ? effect[head] || "–" : at ? [] : element("span", "muted", "unused"))),
   ]);
   const more = step.input_count > inputs.length ? `${inputs.length} of ${plural(step.input_count, "input")}` : "";
-  const subtitle = model ? more : "the model is not in memory, and shows with the unit's next record";
+  const none = model?.effects && !heads.length ? "the lab results show no effect of any input yet" : "";
+  const subtitle = model ? none || more : "the model is not in memory, and shows with the unit's next record";
   tableCard(cards, [...names, "inputs"], `What moves ${target}`, subtitle, ["Input", "Newest", ...heads], rows);
 }
 

@@ -322,7 +322,7 @@ async def test_an_rtsp_camera_shows_its_picture_state_and_measurements_until_it_
             await expect(width).to_have_text(re.compile(r"(39\.9|40\.0)\d* mmgood"))
             await page.get_by_role("link", name="strip_position").click()
             await expect(card(page, "strip_position").locator(".reading strong")).to_have_text(
-                re.compile(r"^(59\.|60\.)")
+                re.compile(r"^(59|60)\.\d+ mm$")
             )
             await page.set_viewport_size(PHONE["viewport"])
             assert await cut_off(page) == []

@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import io
+import time
 from contextlib import nullcontext
 
 import numpy as np
@@ -76,6 +77,23 @@ async def test_a_slow_plant_shows_its_worst_units_and_lab_results_at_their_sampl
     assert list(zip(labels["places"], labels["label"], labels["value"], strict=True)) == [
         (result["time"], result["purity"], served[result["time"]]) for result in results
     ]
+
+
+@pytest.mark.slow
+async def test_among_10000_units_the_worst_or_any_other_is_found_within_a_second():
+    flow = flow_of(rbf(share=True), key="unit")
+    records = [own | {"y": own["y"] + 9 * (own["unit"] == "u9876")} for own in samples(30_000, units=10_000)]
+    async with watched(flow) as endpoint:
+        for first in range(0, len(records), 2000):
+            await flow.source.pour(records[first : first + 2000])
+        # The process's own time, which others on the machine do not add to.
+        start = time.process_time()
+        table, found = await table_of(endpoint), await table_of(endpoint, search="u123")
+        shown = await output_of(endpoint, "u1234")
+        assert time.process_time() - start < 1
+    assert (table["counts"]["units"], table["rows"][0]["key"]) == (10_000, "u9876")
+    assert (found["counts"]["found"], found["rows"][0]["key"]) == (11, "u123")
+    assert shown["past"]["labels"]["label"] == [own["y"] for own in records[1234::10_000]]
 
 
 async def test_of_a_fast_stream_the_latest_values_and_labels_are_kept():
