@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.io import loadmat
 
-from streamcell.operators.jit import kernel
+from streamcell.stream.jit import kernel
 
 Mask = NDArray[np.bool_]
 TOLERANCE = 0.0075  # of the image's diagonal

@@ -31,7 +31,7 @@ _POOR, _FORESEEN = (
 )  # a share of the labels' squares that is left; of a wild label's size that is predicted
 
 # Minus twice the logarithms of priors and of odds.
-_FILTER_CHARGE, _DEAD_TIME_CHARGE, _CURVE_CHARGE = 4.0, 3.0, 5.0
+_FILTER_CHARGE, _DEAD_TIME_CHARGE, _LIKENESS_CHARGE, _CURVE_CHARGE = 4.0, 3.0, 10.0, 5.0
 _TIE, _CLEAR, _PLAUSIBLE = 1.0, 2.0, 5.0
 
 
@@ -89,11 +89,6 @@ def _paths(terms: list[Term]) -> list[Path]:
     return sorted({path for term in terms for path in term})
 
 
-def _filter_charge(path: Path) -> float:
-    """A dead time that is long beside its lag is one of very many."""
-    return _FILTER_CHARGE + _DEAD_TIME_CHARGE * math.log1p(path.dead_time / (3 + path.time_constant / 2))
-
-
 class _Search:
     def __init__(self, job: Job, is_taken: NDArray[np.bool_]) -> None:
         self.data = Regression(job, is_taken)
@@ -129,11 +124,17 @@ class _Search:
         if size + 4 > count:
             return math.inf
         charge = 2 * math.log(self.data.n_columns) * len({path.column for path in paths})
-        charge += sum(_filter_charge(path) for path in paths if not path.is_plain) + size * max(
+        charge += sum(self._filter_charge(path) for path in paths if not path.is_plain) + size * max(
             math.log(count), _LEAST_GAIN * count
         )
         charge += _CURVE_CHARGE * sum(len(term) > 1 for term in terms)
-        return count * math.log(self.squares(terms)) + self._charge * charge * (1 + 2 * size / (count - size))
+        charge *= self._charge * (1 + 2 * size / (count - size))
+        return float(count * math.log(self.squares(terms)) + charge)
+
+    def _filter_charge(self, path: Path) -> float:
+        """A dead time that is long beside its lag is one of very many. One that changes little needs clear proof."""
+        length = math.log1p(path.dead_time / (3 + path.time_constant / 2))
+        return _FILTER_CHARGE + _DEAD_TIME_CHARGE * length + _LIKENESS_CHARGE * self.data.likeness(path) ** 4
 
     # The moves
 
@@ -270,6 +271,6 @@ class _Search:
         place = int(ties[len(ties) // 2]) if ties[-1] - ties[0] < len(ties) else place
         best = Path(path.column, int(found[place, 1]), found[place, 2].item())
         likely = found[costs < costs[place] + _PLAUSIBLE, 1]
-        if plain < costs[place] + self._charge * _filter_charge(best):
+        if plain < costs[place] + self._charge * self._filter_charge(best):
             best = Path(path.column)
         return best, float(likely.min()), float(likely.max())

@@ -106,24 +106,27 @@ def _fit(
         unexplained -= residual * residual / variance
     inverse_diagonal(factor, count, variances)
 
-    unit, used, common = (1.0 / scales[count] if scales[count] else 0.0), 0.0, 0.0
+    unit, used, squares = (1.0 / scales[count] if scales[count] else 0.0), 0.0, 0.0
     for index in range(count):
         channel = channels[index]
         ridge = noise / (labels * channel.priors[which]) + 1e-11
-        share = min(max(1.0 - ridge * variances[index], 1e-6), 1.0) if scales[index] else 1e-6
+        # The share of its slope that the data determine.
+        column[index] = share = min(max(1.0 - ridge * variances[index], 1e-6), 1.0) if scales[index] else 1e-6
         used, unexplained = used + share, unexplained - ridge * slopes[index] ** 2
-        channel.priors[which] = slopes[index] ** 2 / share
-        common += min(channel.priors[which], 1.0) / count
+        squares += min(slopes[index] ** 2, share)
         channel.slopes[which] = slopes[index] * scales[index] * unit
         error = math.sqrt(noise * variances[index] / (labels * share)) * scales[index] * unit
         channel.slope_errors[which] = error if scales[index] else math.inf
-    # While labels are few, no input is ruled out and no fit is believed exact.
-    youth = 2.0 / (labels + 2.0)
-    for channel in channels:
-        floor = (tuning.slope_pooling + youth) * common + youth * youth / count
-        channel.priors[which] = min(channel.priors[which], 100.0) + floor
-    left = max(unexplained, 0.0) * labels / max(labels - used, 1.0)
-    plane.unexplained[which] = min(left + 0.3 * youth**4 + 1e-14, 1.0)
+    # With about as many channels as labels, priors of their own would fit anything. So they lean on a common one,
+    # no input is ruled out, and no fit is believed exact.
+    crowding = min(count / labels, 1.0)
+    pooling, doubt, belief = tuning.crowded_pooling * crowding**2, 2.0 * crowding**4, 5.0 * crowding
+    common = (squares + belief / count) / (used + 2.0 * belief)  # at first, that half is explained
+    for index in range(count):
+        own = (slopes[index] ** 2 + pooling * common) / (column[index] + pooling)
+        channels[index].priors[which] = min(own, 100.0) + tuning.slope_pooling * common * used / count + 1e-12
+    left = (max(unexplained, 0.0) * labels + 0.5 * doubt) / (max(labels - used, 1.0) + doubt)
+    plane.unexplained[which] = min(left + 1e-14, 1.0)
     plane.noise[which] = plane.unexplained[which] * unit * unit
 
 

@@ -61,7 +61,7 @@ class Regression:
         self.edges, self.grid = bin_edges(self.reach, self.n_columns), coarse_grid(self.reach, self.n_columns)
         self.whiten = Whitening(intervals)
         self.count = self.whiten.count
-        self._channels: dict[Path, Floats] = {}
+        self._channels: dict[Path, NDArray[Any]] = {}
         self._white: dict[Term, Floats] = {}
 
     def choose_noise(self, terms: list[Term]) -> bool:
@@ -82,6 +82,11 @@ class Regression:
             self._channels[path] = self.snapshots[:, path.column] @ path_weights(self.edges, path)
         return self._channels[path]
 
+    def likeness(self, path: Path) -> float:
+        """The share of a channel's variance that its plain input explains."""
+        filtered, plain = self.white((path,)), self.white((Path(path.column),))
+        return float((filtered @ plain) ** 2 / ((filtered @ filtered) * (plain @ plain) + 1e-300))
+
     def product(self, term: Term) -> Any:
         if len(term) == 1:
             return self.channel(term[0])
@@ -92,7 +97,7 @@ class Regression:
             self._white[term] = self.whiten(self.product(term)).astype(float)
         return self._white[term]
 
-    def _table(self, terms: list[Term], row: Any) -> Floats:
+    def _table(self, terms: list[Term] | list[Path], row: Any) -> Floats:
         return np.array(list(map(row, terms))).reshape(-1, len(self._labels))
 
     def fit(self, terms: list[Term]) -> Fit:
@@ -175,7 +180,7 @@ class Regression:
         """Minus twice the logarithm of the evidence for all plain inputs under a common prior."""
         plain = self.bins[:, :, 0].astype(float)
         # A wide table has the same evidence as its leading components, which are far fewer.
-        plain = plain if self.n_columns <= len(plain) else np.linalg.qr(plain.T, mode="r").T
+        plain = plain if self.n_columns <= len(plain) else np.linalg.qr(plain.T).R.T
         return best_ridge(plain, self.target, self.count, self.floor)[1]
 
 
@@ -214,7 +219,9 @@ def _squares(table: NDArray[Any]) -> Any:
     return np.einsum("n...,n...->...", table, table)
 
 
-def _gains(products: NDArray[Any], norms: NDArray[Any]) -> Any:
+def _gains(products: NDArray[Any], norms: NDArray[Any]) -> Floats:
     """From the candidates' products with a basis and, last, the residual. One that the basis repeats gains nothing."""
     left = norms - _squares(products[:-1])
-    return np.divide(products[-1] ** 2, left, out=np.zeros(left.shape), where=left > 1e-4 * norms + 1e-12)
+    gains = np.zeros(left.shape)
+    np.divide(products[-1] ** 2, left, out=gains, where=left > 1e-4 * norms + 1e-12)
+    return gains

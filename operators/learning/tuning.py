@@ -68,6 +68,8 @@ class Tuning:
     plane_memory: float = 2000.0
     slope_pooling: float = 0.02
     """The share of the slopes' common prior variance that even an idle input keeps."""
+    crowded_pooling: float = 0.7
+    """With no more labels than channels, the weight of the common prior in each slope's own."""
 
     # Offset
     mix_memory: float = 600.0

@@ -23,6 +23,7 @@ _FIRST_SEARCH, _FIRST_DENSE_SEARCH, _LONGEST_INTERVAL = 28, 256, 20_000
 _MOST_DENSE_LABELS, _HUNTING_LABELS = 400, 150
 _FIRST_EFFECTS, _FIRST_FLEET_REFIT = 32, 64
 
+_PROMPT_ROWS = 2.5  # between labels, with their delay
 _POOR = 0.02  # of the labels' variance
 # Up to which the surface keeps the inputs that the search passes over.
 _FEW_COLUMNS, _FEW_DENSE_COLUMNS = 12, 64
@@ -129,7 +130,7 @@ class Upkeep:
 
     def _is_prompt(self, unit: Unit) -> bool:
         """Whether labels follow their rows so closely that the autoregression stands in for the dynamics."""
-        return bool(self._core.model["spacing"] + unit.own[0]["delay"] <= self._core.kind.tuning.dense_rows)
+        return bool(self._core.model["spacing"] + unit.own[0]["delay"] < _PROMPT_ROWS)
 
     def _is_hunting(self, unit: Unit) -> bool:
         """While labels are few and much is unexplained, each of them may be the one that shows a dead time."""
