@@ -26,7 +26,7 @@ from streamcell.operators.learning.state import Shared, Unit
 from streamcell.operators.learning.surface import STEADY_VALUE, VARIANCE
 from streamcell.stream.jit import inlined, inner
 
-_FEWEST_TESTED = 5
+_FEWEST_TESTED, _GROWN = 5, 200  # labels
 _MOST_ABSURD = 10  # labels in a row, after which the target has really changed its scale
 
 
@@ -92,7 +92,9 @@ def receive(
             screening.confirmed += rate * ((error / before > 0.4) - screening.confirmed)
     run.labels[slot], run.errors[slot], run.deviations[slot] = label, error, deviation
     run.spans[slot], run.is_far[slot], run.set_aside[slot] = span, is_far, 0.0
-    run.is_upset[slot] = not is_far and _is_upset(shared, queued[s.POINT :], label, error, is_surprise)
+    is_upset = not is_far and _is_upset(shared, queued[s.POINT :], label, error, is_surprise)
+    # Two wild labels in a row must not vouch for each other.
+    run.is_upset[slot] = is_upset and (not slot or run.is_upset[slot - 1] or run.is_far[slot - 1])
     run.waiting, own.held, run.dispute = slot + 1.0, own.held + 1.0, 0.0
 
     is_unconfirmed = queued[s.DOUBT] > 0.0 and own.row - queued[a.ROW] < CONFIRMING_ROWS
@@ -194,10 +196,14 @@ def _release(model: Record, own: Record, count: int) -> None:
             continue
         error, deviation = run.errors[slot], run.deviations[slot]
         label = run.labels[slot]
-        limit = max(model.tuning.clip * deviation, 0.05 * math.sqrt(model.labels.variance))
+        is_rare = model.screening.surprise_rate < model.tuning.common_surprises
+        # One label among few does most harm, and a young model's errors overstate the noise.
+        youth = is_rare * max(1.0 - (model.labels.count / _GROWN) ** 2, 0.0)
+        limit = deviation * (model.tuning.clip + youth * (model.tuning.first_clip - model.tuning.clip))
+        limit = max(limit, 0.05 * math.sqrt(model.labels.variance))
         if run.is_far[slot] or (abs(error) > limit and not _is_familiar(model, own, run.labels[slot])):
             run.labels[slot] = math.nan
-        elif abs(error) > limit and model.screening.surprise_rate < model.tuning.common_surprises:
+        elif abs(error) > limit and is_rare:
             run.labels[slot] = run.labels[slot] if model.labels.variance == 0.0 else math.nan
             model.screening.surprise_rate += 1.0 / min(model.screening.tested + 100.0, 1000.0)
         elif abs(error) > limit and model.labels.variance > 0.0:

@@ -34,9 +34,11 @@ class Tuning:
     """A label this far from its prediction waits for the next."""
     wander_share: float = 1.05
     """The usual error is at least this share of the offset's own wandering."""
+    first_clip: float = 4.0
     clip: float = 7.0
     common_surprises: float = 0.015
-    """A lone surprise beyond `clip` is dropped. Where this share of labels surprise, it is cut to that size."""
+    """A lone surprise beyond `clip`, or at first `first_clip`, is dropped. Where this share of labels surprise, it
+    is cut to `clip`."""
     dispute: float = 8.0
     """A waiting label this far makes the value suspect."""
     familiar_margin: float = 0.25
