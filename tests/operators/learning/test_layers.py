@@ -205,7 +205,7 @@ def test_the_deviation_after_one_label_is_about_that_label(make):
 
 def test_thirty_labels_of_noise_are_not_taken_for_signal(make):
     used, errors = [], []
-    for seed in range(3):
+    for seed in range(10):
         random, model = np.random.default_rng(seed), make()
         values = model.predict_learn(
             wander(random, 700, 0.97, 30), measured(random, np.zeros(700), 1, 20), 20
