@@ -103,7 +103,7 @@ class _ObjectUnread(Unread):
     def __init__(self, batches: Batches, position: int, most_bytes: int, width: int) -> None:
         super().__init__(batches, position, most_bytes)
         self._width = width
-        self._fields_of = attrgetter(*Message._fields[:width])
+        self._fields_of = attrgetter(*list(Message.__annotations__)[:width])
         self._records: Iterator[Any] | None = None
         self._usual_bytes = most_bytes
 
