@@ -41,7 +41,9 @@ def agreement(result: Assessment) -> str:
     labels = joined([found.labels.thinned for found in keys])
     span = extent(labels["label"], labels["value"])
     labels = joined([labels[:: math.ceil(len(labels) / _MOST_DOTS)].copy(), worst_misses(result)[0]])
-    chart = Chart(span, span, round_ticks(*span, 4), "square")
+    # Two or three, which fit at any width and still give a scale.
+    ticks = round_ticks(*span, 5)
+    chart = Chart(span, span, ticks[:: 1 + (len(ticks) > 3)], "square")
     chart.line(np.array(span), np.array(span), "ideal")
     chart.dots(labels["label"], labels["value"], "model")
     return chart.html("Predicted against actual")

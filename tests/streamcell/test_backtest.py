@@ -535,6 +535,7 @@ def test_the_report_reads_on_a_phone_and_prints_every_unit(backtest, tmp_path):
         boxes = [label.bounding_box() for label in page.locator(".chart span:visible").all()]
         assert len(boxes) > 25
         assert all(box["x"] >= 0 and box["x"] + box["width"] <= 390 and box["height"] >= 12 for box in boxes)
+        assert page.locator(".square .x span:visible").count() >= 2
         last = page.get_by_role("cell", name="feed-pump-23", include_hidden=True)
         assert not last.is_visible()
         page.emulate_media(media="print")
