@@ -33,6 +33,7 @@ _SEEN, _SEEN_WHEN_PARTED, _SEEN_WHEN_ROUND = 0.75, 0.55, 0.3  # shares of an out
 _SOFT, _SWELL = 2.5, 1.5
 """Glare has an outline of more pixels' blur, and goes on rising within it by so many times the outline's rise."""
 _RAYS_SEE = 0.7  # of a blur that is wider than they are long
+_MOSTLY_SOFT = 2.0  # the area of all contours, over that of the sharp ones
 
 _local = threading.local()
 
@@ -109,7 +110,15 @@ def find_objects(
     is_real = _has_sharp_outline(found, np.arange(len(found)) >= len(whole), ground)
     is_real &= np.abs(found["rise"]) > (0 if least else FAINTEST_STEPS * view.raster.step)
     is_real &= found["diameter"] * math.sqrt(math.prod(view.scales)) >= SMALLEST
-    return Objects(found.compress(is_real), points)
+    readings = [Objects(found.compress(is_real), points)]
+    if not sign and found["area"].sum() > _MOSTLY_SOFT * _area(readings[0]):
+        # A halo or a shadow may have swallowed an object of the other kind.
+        readings += [find_objects(view, region, own, splits, least, is_for_circle) for own in (1, -1)]
+    return max(readings, key=_area)
+
+
+def _area(objects: Objects) -> float:
+    return float(objects.found["area"].sum())
 
 
 def _appended(cells: NDArray[np.int32], more: Sequence[Any]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:

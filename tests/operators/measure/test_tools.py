@@ -114,6 +114,16 @@ def test_what_compression_makes_of_an_empty_belt_is_no_object(rng):
     assert ObjectsTool(min_contrast=10).measure(faint).d50 == pytest.approx(40, abs=0.3)
 
 
+@pytest.mark.parametrize("aside", [0, 12])
+def test_a_part_is_found_within_its_halo_or_shadow(rng, aside):
+    part = discs([(160, 120, 80)], (240, 320))
+    ground = 110 - 90 * ndimage.gaussian_filter(discs([(160 + aside, 120 + aside, 100)], (240, 320)), 12)
+    frame = camera(ground + part * (220 - ground), rng)
+    objects = ObjectsTool().measure(frame)
+    assert (objects.count, objects.d50) == (1, pytest.approx(80, abs=0.3))
+    assert CircleTool().measure(frame).diameter == pytest.approx(80, abs=0.3)
+
+
 def test_a_small_soft_disc_is_round_and_keeps_its_size(rng):
     frames = [photograph(discs([(80, 80, 11)], (160, 160)), LOOKS["Soft"], rng) for _ in range(40)]
     assert rms([CircleTool().measure(frame).diameter - 11 for frame in frames]) < 0.5
