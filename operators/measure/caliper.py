@@ -41,9 +41,10 @@ _STRONG, _WEAK = 0.45, 0.25
 """Of the line's largest rise: what an edge needs if it is `_SURE`, and if it has a calm side."""
 _FLANK = 16  # pixels beyond the reach of an edge, which show its noise
 _SIDE = 3 / 7  # of the band, from its middle to that of its outermost seventh
-_STEEPEST, _BEND = 2.0, 0.3
+_STEEPEST, _BEND = 4.0, 0.3
 """Of that distance: how far along the line an edge may lie at each side, and at both in the same direction."""
 _AT_SIDES = 0.4  # of the steepest strip's rise
+_STEEP = 0.6  # pixels along the line, for each across
 _RISEN = 0.72
 """A span is long enough if it sees this share of the rise that any does."""
 
@@ -144,11 +145,13 @@ def _crosses_band(
             for index in range(place, place + span):
                 step += profile[index + span] - profile[index]
             is_risen[side, place] = math.copysign(1, rise) * step > least * span
-    for place in range(2 * reach + 1):
-        opposite = 2 * reach - place
-        for other in range(max(0, opposite - 2 * bend), min(2 * reach, opposite + 2 * bend) + 1):
-            if is_risen[0, place] and is_risen[2, other]:
-                return bool(is_risen[1, reach - bend : reach + bend + 1].any())
+    # The band's mean of a slanted edge may peak anywhere between its two ends.
+    for one in range(2 * reach + 1):
+        for other in range((2 * reach + 1) * is_risen[0, one]):
+            if is_risen[2, other] and min(one, other) - bend <= reach <= max(one, other) + bend:
+                middle = (one + other) // 2
+                if is_risen[1, max(0, middle - bend) : middle + bend + 1].any():
+                    return True
     return False
 
 
@@ -284,12 +287,16 @@ def _locate(samples: Samples, gains: Floats, line: Line, edges: Edges, index: in
     reach = int(4 * widest + span) + 1 + _FLANK
     start, strips = int(rough) - reach, np.zeros((4, 2 * reach + 2))
     whole, space = strips[3], np.empty(FOLLOWING_ROOM)
+    _sample_strips(samples, gains, line, float(start), 0.0, strips, space)
     for strip in range(3):
-        sample_strip(
-            samples, gains, line, float(start), (strip - 1) * band / 3, band / 3, 0.0, strips[strip], space
-        )
-        for at in range(len(whole)):
-            whole[at] += strips[strip, at] / 3
+        space[strip] = inflection(strips[strip], rough - start, widest, rise)[0]
+    # An edge at a steep slant is smeared in the band's mean, unless the band is sheared to follow it.
+    shear = (space[2] - space[0]) / (2 * band / 3)
+    if abs(shear) > _STEEP and abs(space[1] + start - rough) <= span:
+        rough = start + space[1]
+        _sample_strips(samples, gains, line, float(start), shear, strips, space)
+    else:
+        shear = 0.0
     place, softness = inflection(whole, rough - start, widest, rise)
     if not (abs(place + start - rough) <= span and softness < SOFTEST):
         return math.nan
@@ -307,8 +314,20 @@ def _locate(samples: Samples, gains: Floats, line: Line, edges: Edges, index: in
     # A bend that stands clear of the noise has pulled the band's mean aside by three quarters of itself.
     if abs(bend) > max(0.03, 9 * error):
         return float(start + place - 0.75 * bend)
-    slant = (after - before) / (2 * band / 3)
+    slant = shear + (after - before) / (2 * band / 3)
     if may_widen and error > PRECISE and abs(slant) < 1:
         widths = 0.7 * width, width, min(1.6 * width, max(width, room / 5))
         return follow_edge(samples, gains, line, start + place, slant, widths, error, space)
     return float(start + place)
+
+
+@inner
+def _sample_strips(
+    samples: Samples, gains: Floats, line: Line, start: float, shear: float, strips: Doubles, space: Doubles
+) -> None:
+    """The profiles of the band's thirds, and their mean."""
+    third = line[5] / 3
+    for strip in range(3):
+        sample_strip(samples, gains, line, start, (strip - 1) * third, third, shear, strips[strip], space)
+    for at in range(strips.shape[1]):
+        strips[3, at] = (strips[0, at] + strips[1, at] + strips[2, at]) / 3

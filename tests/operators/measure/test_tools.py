@@ -89,6 +89,15 @@ def test_a_dull_outline_counts_although_the_part_glints(rng):
     assert WidthTool(**ACROSS).measure(frame).width == pytest.approx(160.5, abs=0.15)
 
 
+@pytest.mark.parametrize("degrees", [20, 45, 56, 63])
+def test_an_edge_that_crosses_the_line_at_a_slant(rng, degrees):
+    down, across = np.indices((120, 320))
+    away = (across - 150.4) * np.cos(np.radians(degrees)) - (down - 60) * np.sin(np.radians(degrees))
+    for _ in range(8):
+        frame = photograph(np.clip(0.5 + away, 0, 1), PLAIN, rng)
+        assert EdgeTool(**ACROSS).measure(frame).position == pytest.approx(140.4, abs=0.15)
+
+
 @pytest.mark.parametrize("diameter", [5, 9, 14])
 def test_a_crumb_in_the_band_is_no_edge_unless_the_band_is_narrowed(rng, diameter):
     crumb, web = discs([(50, 60, diameter)], (120, 320)), np.arange(320) > 120
