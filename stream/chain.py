@@ -209,9 +209,10 @@ class Chain:
         before, verdict = len(rejections), None if trip.makers is None else _verdict_on(trip.makers, batch)
         # A step that says what it reads also says what quality its results have.
         batch.ledger.read = set() if batch.qualities and not hasattr(stage.operator, "fields_read") else None
-        if batch.fields.opened is not None:
-            # An earlier step may have kept these dicts in its state, or put parts of its state in them.
-            batch.fields = batch.fields.copy()
+        for part in (batch, batch.labels):
+            if part and part.fields.opened is not None:
+                # An earlier step may have kept these dicts in its state, or put parts of its state in them.
+                part.fields = part.fields.copy()
         try:
             made: Any = await stage.operator.process(batch, stage.state)
             if not isinstance(made, Batch):

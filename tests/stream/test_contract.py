@@ -514,3 +514,21 @@ async def test_a_later_step_cannot_reach_a_record_that_an_earlier_one_keeps():
     made = await ran([step(remember), step(scale)], [{"x": row} for row in range(12)])
     assert made.out.column("before")[1:] == [["_id", "_time", "before", "unit", "x"]] * 11
     assert made.out.column("unit") == [{"factor": 10}] * 12
+
+
+async def test_nor_can_it_reach_a_label_that_an_earlier_one_keeps():
+    def remember(batch, state):
+        batch.add("last", [state[""].get("label", {}).get("y")] * len(batch))
+        for label in batch.labels.records if batch.labels else ():
+            state[""]["label"] = label
+        return batch
+
+    def spoil(batch, state):
+        for label in batch.labels.records if batch.labels else ():
+            label["y"] = -1
+        return batch
+
+    samples = MemorySource([{"t": 1_700_000_000 + row} for row in range(30)], 1)
+    labels = FlowInput(MemorySource([{"t": 1_700_000_002, "y": 7}]), time="t")
+    made = await ran([step(remember), step(spoil)], samples, time="t", labels=labels)
+    assert made.out.column("last")[-1] == 7
