@@ -13,6 +13,7 @@ from streamcell import LocalRBF
 
 WITHOUT = {
     "Jumps": {"restless_runs": 0},
+    "The chart for small shifts": {"shift_signal": math.inf},
     "Upsets": {"upset_ranges": 0},
     "Dropping a lone surprise": {"common_surprises": 0},
     "The wandering offset as the least error": {"wander_share": 0},
@@ -40,6 +41,7 @@ def errors(data: Path, make: Callable) -> list[float]:
     return [
         *found,
         situations.shift_left(sensor, 60, 10),
+        situations.shift_left(sensor, 300, 3),
         *(situations.harm(sensor, each, 60) for each in faults),
     ]
 
@@ -63,5 +65,7 @@ def run(data: Path) -> None:
         "exchanger, 30 tags",
     ]
     print_table(
-        "The error without each heuristic", ["Without", *tables, "Shift", "Wild labels", "Spike"], rows
+        "The error without each heuristic",
+        ["Without", *tables, "Shift", "Small shift", "Wild labels", "Spike"],
+        rows,
     )

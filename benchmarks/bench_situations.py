@@ -80,6 +80,15 @@ def spike(value: float) -> Callable[[Plant, int], tuple[Plant, int]]:
     return spoil
 
 
+def broken_input(reading: float, is_noisy: bool) -> Callable[[Plant, int], tuple[Plant, int]]:
+    def spoil(plant: Plant, at: int) -> tuple[Plant, int]:
+        inputs, rows = plant.inputs.copy(), slice(at * plant.every, (at + 8) * plant.every)
+        inputs[rows, 0] = reading * (1 + 0.01 * is_noisy * inputs[rows, 3] / 100)
+        return plant._replace(inputs=inputs), at + 8
+
+    return spoil
+
+
 def shutdown(plant: Plant, at: int) -> tuple[Plant, int]:
     inputs, labels, rows = (
         plant.inputs.copy(),
@@ -105,6 +114,8 @@ FAULTS = {
     "Two labels of -9999": (wild_labels(2, lambda label: -9999), (0, 30, 300)),
     "An input 8 deviations off": (spike(88), (2, 30, 300)),
     "An input of 3.4e38": (spike(3.4e38), (0, 2, 300)),
+    "An input at -9999 for eight labels": (broken_input(-9999, False), (30, 300)),
+    "An input near full scale for eight labels": (broken_input(850, True), (30, 300)),
     "A shutdown, with 12 labels of 0": (shutdown, (30, 300)),
     "An idle input starts": (idle_input_starts, (30, 300)),
 }

@@ -30,6 +30,8 @@ FIRST_ROWS = 8  # which are judged together, as they have no history
 TAP_STAGES = 8
 _FEWEST_MOVES = 20  # before which nothing is known of how long an input rests
 _LARGEST_FLOAT32 = 3e38
+# Of a leap: in any units, and in the input's own size.
+_ABSURD_SIZE, _ABSURD_SIZES, _STILL_SIZES = 1e18, 1e9, 1e4
 
 # What all units share about an input column. `effect` is how far it moves the value, in usual errors.
 # At 0 it does not matter, and its faults are bridged in silence. `surprises` is the share of recent labels that
@@ -124,9 +126,10 @@ def admit(
         check.still = check.is_resting = check.agreeing = 0.0
     step, local_step = abs(value - check.trusted), abs(value - check.previous)
     check.previous = value
-    if fault == FROZEN:
+    if fault == FROZEN or (step > limit and _is_error_code(check, step)):
+        _reject_leaps(check, ring, slot, at, row)
         ring[slot, at], check.last_fault = math.nan, row
-        return fault
+        return fault or SPIKE
     if step > limit:
         check.leaps[int(check.leaping)] = value
         check.leaping += 1.0
@@ -144,6 +147,16 @@ def admit(
         check.largest_step = max(check.largest_step * (1.0 - 1.0 / tuning.step_memory), step)
     ring[slot, at], check.trusted = _short(value), value
     return NO_REASON
+
+
+@inlined
+def _is_error_code(check: Record, step: float) -> bool:
+    """A leap that no plant makes; or one to a dead stop, of an input that never rests. Waiting cannot confirm it."""
+    size = abs(check.trusted) + check.largest_step
+    if step > _ABSURD_SIZE and step > _ABSURD_SIZES * size:
+        return True
+    is_restless = check.moves >= _FEWEST_MOVES and check.longest_rest < check.still
+    return bool(check.still and (is_restless or step > _STILL_SIZES * size > 0.0))
 
 
 @inlined

@@ -18,6 +18,7 @@ from streamcell.operators.learning.audit import are_plausible
 from streamcell.operators.learning.checks import new_checks
 from streamcell.operators.learning.core import NO_AHEAD, NO_DOUBTS, NO_ROWS, NO_TIMES, Core, Kind
 from streamcell.operators.learning.learner import Doubts, Effect, Floats
+from streamcell.operators.learning.offset import unsettle
 from streamcell.operators.learning.setup import Layout, Setup
 from streamcell.operators.learning.state import Call
 from streamcell.operators.learning.states import require
@@ -53,6 +54,7 @@ class LayeredLearner(AttendedUnit):
         relearning.adopt_table(self.core, self.unit)
         self._own["held"] = held
         effects.note_effects(self.core, self.unit)
+        unsettle(self._own["levels"])
         self.upkeep.skip_youth()
 
     # What it has learned
@@ -187,6 +189,7 @@ class LayeredLearner(AttendedUnit):
             own[name] = fresh.own[0][name]
         own["row"] = own["first_row"] = max(own["row"], core.model["tick"])
         own["levels"]["last_row"], own["segment"] = -math.inf, own["segment"] + bool(own["learned"])
+        unsettle(own["levels"])
         own["pause_row"] = own["row"] + len(fresh.ring)
         fresh.filters["smoothed"] = self.unit.filters["smoothed"]
         self.take(

@@ -42,6 +42,11 @@ def start_mix(mix: Record) -> None:
     mix["shares"] = mix["steady_shares"] = _FIRST_SHARES
 
 
+def unsettle(levels: Record) -> None:
+    """For a stream that may have another offset: the levels so far count as a single label."""
+    levels["count"], levels["is_settling"] = min(levels["count"], 1), levels["count"] > 0
+
+
 def trust_surface(mix: Record, squared_error: float) -> None:
     """Serve the surface as it is, until labels show something better."""
     is_other = np.arange(CANDIDATES) != ON_SURFACE
@@ -113,6 +118,15 @@ def surface_share(mix: Record) -> float:
     for speed in range(SPEEDS):
         share += mix.steady_shares[ON_SURFACE + speed]
     return share
+
+
+@inlined
+def mean_gain(mix: Record) -> float:
+    """The share of a label's error that the steady value takes."""
+    gain = 0.0
+    for speed in range(SPEEDS):
+        gain += GAINS[speed] * (mix.steady_shares[ON_PLANE + speed] + mix.steady_shares[ON_SURFACE + speed])
+    return gain
 
 
 @inlined

@@ -17,7 +17,7 @@ from typing import Any
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import limits, offset
 from streamcell.operators.learning import state as s
-from streamcell.operators.learning.checks import CONFIRMING_ROWS, weigh_rest
+from streamcell.operators.learning.checks import CONFIRMING_ROWS, UNKNOWN_EFFECT, weigh_rest
 from streamcell.operators.learning.dynamics import SPEEDS, point_at
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record
@@ -27,6 +27,7 @@ from streamcell.operators.learning.surface import STEADY_VALUE, VARIANCE
 from streamcell.stream.jit import inlined, inner
 
 _FEWEST_TESTED, _GROWN = 5, 200  # labels
+_SURE, _BROKEN_RANGES = 5.0, 10.0  # standard errors; an input's ranges
 _MOST_ABSURD = 10  # labels in a row, after which the target has really changed its scale
 
 
@@ -60,6 +61,9 @@ def receive(
     own.serial = -1.0
     error, deviation, noise, is_far = _test(shared, unit, surface, queued, label, scratch)
     is_surprise = abs(error) > tuning.surprise * deviation
+    run.belied = (run.belied + 1.0) * (is_far and _belies(shared, own, queued[s.POINT :], label))
+    if 0.0 < run.belied <= model.labels.count:
+        return a.IGNORED
     if queued[s.DOUBT] > a.SPIKE:
         # Such a row teaches only where its label bears it out.
         is_borne_out = not (is_surprise or is_far or deviation == math.inf)
@@ -139,6 +143,21 @@ def _test(
     if is_far and shared.columns[int(shared.channels[channel].column)].is_indicator:
         is_far, own.wants_refit = False, 1.0
     return error, math.sqrt(usual * usual + added), noise, is_far
+
+
+@inner
+def _belies(shared: Shared, own: Record, point: Floats, label: float) -> bool:
+    """Whether a label is as usual although an input that is known to matter reads far out, as a broken one does."""
+    labels = shared.model[0].labels
+    for index in range(len(shared.channels) if _is_familiar(shared.model[0], own, label) else 0):
+        channel = shared.channels[index]
+        ranges, effect = limits.overshoot(channel, point[index]), shared.columns[int(channel.column)].effect
+        slope = abs(channel.slopes[1]) * (abs(channel.slopes[1]) > _SURE * channel.slope_errors[1])
+        if ranges * slope * (channel.high - channel.low) > 2.0 * (labels.highest - labels.lowest):
+            return True
+        if ranges > _BROKEN_RANGES and effect > 1.0 and effect != UNKNOWN_EFFECT:
+            return True
+    return False
 
 
 @inner

@@ -38,20 +38,12 @@ SETTINGS = record_type(
 # `slow_variance` is that of a label about the lasting surface and a unit's `slow_level`.
 # `variance` is that of a label about the steady value, where the surface is as sure as usual. `first_variance` is
 # the same for a unit's first label. `runs` counts recent runs of surprises, and `confirmed` is the share of
-# surprises that the next label bore out, of `followed_up`.
+# surprises that the next label bore out, of `followed_up`. `tracking_variance` is that of a unit's `tracking`, over
+# what independent errors would give.
 SCREENING = record_type(
-    "tested",
-    "variance",
-    "slow_variance",
-    "slow_autocovariance",
-    "surprise_rate",
-    "firsts",
-    "first_variance",
-    "mean_jump",
-    "runs",
-    "confirmed",
-    "followed_up",
-)
+    "tested", "variance", "slow_variance", "slow_autocovariance", "surprise_rate", "firsts", "first_variance",
+    "mean_jump", "runs", "confirmed", "followed_up", "tracking_variance",
+)  # fmt: skip
 
 # `serial` counts all changes to the surface. The loop returns to its caller when
 # `labels.count` reaches `pause`. `spacing` is the rows between a unit's labels. `archived` labels are in the
@@ -63,9 +55,10 @@ MODEL = record_type(
 )  # fmt: skip
 
 # Labels that wait, of which the first `ready` are decided. A label of NaN is one to drop. While `is_provisional`,
-# the unit's levels include the waiting ones, and `saved` holds those from before.
+# the unit's levels include the waiting ones, and `saved` holds those from before. `belied` counts the labels in a row
+# that show a far input to be wrong. Once they outnumber all that were learned, the input is believed.
 RUN = record_type(
-    "waiting", "ready", "is_provisional", "dispute", "absurd", "last_label",
+    "waiting", "ready", "is_provisional", "dispute", "absurd", "belied", "last_label",
     "idle", "idle_label", "idle_tolerance", "was_idle",
     labels=QUEUE, errors=QUEUE, deviations=QUEUE, spans=QUEUE, is_far=QUEUE, is_upset=QUEUE, set_aside=QUEUE,
 )  # fmt: skip
@@ -74,11 +67,12 @@ NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 # In a fleet, `misfit` is the recent mean square of its errors, in usual ones.
 # `bump` is added to the value and falls by `bump_rate` in each unit of time. `last_value` is the last row's, without
 # it. Rows before `jump_row` were served before the last jump was known. The loop returns at row `pause_row`.
-# `bias` is what the labels say is missing while an input is frozen or out of range.
+# `bias` is what the labels say is missing while an input is frozen or out of range. `tracking` is its smoothed
+# error, in usual ones.
 UNIT = record_type(
     "number", "row", "first_row", "learned", "held", "recent", "segment", "jump_row", "previous_jump", "delay",
     "pause_row", "wants_refit", "version", "generation", "offset_base",
-    "misfit", "slow_level", "slow_error", "has_taps",
+    "misfit", "slow_level", "slow_error", "tracking", "has_taps",
     "bump", "bump_rate", "bias", "last_value", "serial",
     clock=CLOCK, run=RUN, levels=LEVELS, saved=LEVELS, taps=TAP_STAGES,
 )  # fmt: skip

@@ -17,6 +17,7 @@ from streamcell.operators.learning.surface import DRIFTING_PART, STEADY_VALUE, V
 from streamcell.stream.jit import inlined, inner
 
 _MISS_SPEED = 2  # of the level after which a surface is told what it missed
+_TRACKING_GAIN = 0.25
 
 
 @inlined
@@ -85,6 +86,8 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
             work[1],
         )
 
+    if not (is_jump or model.settings.is_fleet):
+        _track(model, own)
     plane.observe(
         model.plane, shared.plane_moments, unit.filters, levels, point, label, tuning.plane_memory, work[0]
     )
@@ -117,6 +120,24 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
     model.serial += 1.0
     stated = mask(shared, point, scratch[s.MASKED])
     return teach(surface, scratch[s.MASKED], context[s.TICK], label - jump - stated, miss, novelty)
+
+
+@inlined
+def _track(model: Record, own: Record) -> None:
+    """A shift too small for any one label to show, by an EWMA chart (Roberts, 1959). The levels then start again."""
+    screening, tuning = model.screening, model.tuning
+    error = min(max(own.run.errors[0] / own.run.deviations[0], -tuning.surprise), tuning.surprise)
+    own.tracking += _TRACKING_GAIN * (error - own.tracking) if error == error else 0.0
+    # Errors that last would move the chart by themselves, so its limits follow its own past.
+    square = own.tracking**2 * (2.0 - _TRACKING_GAIN) / _TRACKING_GAIN
+    limit = tuning.shift_signal**2 * max(screening.tracking_variance, 1.0)
+    screening.tracking_variance += 0.01 * (square - screening.tracking_variance)
+    is_calm = model.labels.count >= tuning.warm_labels and screening.runs < tuning.restless_runs
+    is_slow = model.spacing >= 2.0 and offset.mean_gain(model.mix) < _TRACKING_GAIN / 2
+    if square > limit and is_calm and is_slow:
+        own.levels.count, own.levels.is_settling, own.tracking = 0.0, 1.0, 0.0
+        own.previous_jump, own.segment = own.levels.errors[0], own.segment + 1.0
+        screening.runs += 1.0
 
 
 @inlined

@@ -53,6 +53,8 @@ class Tuning:
     """What a jump counts for among those runs."""
     jump_size: float = 2.5
     """A jump is this many times the wandering of the offset; more as that wandering lasts from label to label."""
+    shift_signal: float = 3.5
+    """Errors that lean to one side by this many of their usual leanings are a jump too."""
     upset_spreads: float = 2.3
     rare_spreads: float = 4.5
     """A surprise is an upset of the plant if an input is `rare_spreads` from its mean; or `upset_spreads` from it,

@@ -34,6 +34,10 @@ def test_a_shift_is_followed_within_four_labels(make, noises):
     assert situations.shift_left(situations.layered(make), 150, noises, range(0, 4, 2)) < 0.25
 
 
+def test_so_is_one_too_small_for_any_single_label_to_show(make):
+    assert situations.shift_left(situations.layered(make), 300, 3, range(0, 9, 3)) < 0.4
+
+
 @pytest.mark.parametrize("start", ["fit", "file"])
 def test_a_shift_is_followed_after_fit_and_from_a_file(make, start, tmp_path):
     plant, later = static_plant(4, 300, every=1), static_plant(8, 5)
@@ -53,6 +57,17 @@ def test_a_fault_does_no_lasting_harm(make, fault):
 @pytest.mark.parametrize("fault", ["A label of 3.4e38", "Two labels of -9999", "An input of 3.4e38"])
 def test_nor_does_one_among_the_first_labels(make, fault):
     assert situations.harm(situations.layered(make), situations.FAULTS[fault][0], 0, range(2, 6)) < 1.5
+
+
+@pytest.mark.parametrize("code", [-9999, 1e20, 3.4e38])
+def test_an_error_code_that_lasts_is_never_taken_for_a_reading(make, code):
+    plant = static_plant(2, 130)
+    inputs = plant.inputs.copy()
+    inputs[2000:2200, 0] = code
+    answers = served(make().new_learner(4), inputs, plant.labels)
+    assert (answers[2000:2200, QUALITY] == SUSPECT).all()
+    assert (answers[2000:2200, CULPRIT] == 0).all()
+    assert rmse((answers[:, VALUE] - plant.truth)[2220:]) < plant.noise
 
 
 def test_an_idle_input_that_starts_is_learned(make):
