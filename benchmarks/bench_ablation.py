@@ -14,6 +14,7 @@ from streamcell import LocalRBF
 WITHOUT = {
     "Jumps": {"restless_runs": 0},
     "The chart for small shifts": {"shift_signal": math.inf},
+    "No jump at a new set point": {"step_errors": 0},
     "Upsets": {"upset_ranges": 0},
     "Dropping a lone surprise": {"common_surprises": 0},
     "The wandering offset as the least error": {"wander_share": 0},

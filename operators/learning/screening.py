@@ -15,7 +15,7 @@ import math
 from typing import Any
 
 from streamcell.operators.learning import learner as a
-from streamcell.operators.learning import limits, offset
+from streamcell.operators.learning import limits, offset, set_points
 from streamcell.operators.learning import state as s
 from streamcell.operators.learning.checks import CONFIRMING_ROWS, UNKNOWN_EFFECT, weigh_rest
 from streamcell.operators.learning.dynamics import SPEEDS, point_at
@@ -147,17 +147,22 @@ def _test(
 
 @inner
 def _belies(shared: Shared, own: Record, point: Floats, label: float) -> bool:
-    """Whether a label is as usual although an input that is known to matter reads far out, as a broken one does."""
-    labels = shared.model[0].labels
+    """Whether a label is as usual although an input that is known to matter reads far out, as a broken one does.
+
+    A transmitter breaks alone. Where several inputs are far out, the plant has moved.
+    """
+    labels, far_source, is_belied = shared.model[0].labels, -1.0, False
     for index in range(len(shared.channels) if _is_familiar(shared.model[0], own, label) else 0):
         channel = shared.channels[index]
-        ranges, effect = limits.overshoot(channel, point[index]), shared.columns[int(channel.column)].effect
+        ranges, column = limits.overshoot(channel, point[index]), shared.columns[int(channel.column)]
+        if ranges > shared.model[0].tuning.far_ranges:
+            if 0.0 <= far_source != column.source:
+                return False
+            far_source = column.source
         slope = abs(channel.slopes[1]) * (abs(channel.slopes[1]) > _SURE * channel.slope_errors[1])
-        if ranges * slope * (channel.high - channel.low) > 2.0 * (labels.highest - labels.lowest):
-            return True
-        if ranges > _BROKEN_RANGES and effect > 1.0 and effect != UNKNOWN_EFFECT:
-            return True
-    return False
+        is_belied |= ranges * slope * (channel.high - channel.low) > 2.0 * (labels.highest - labels.lowest)
+        is_belied |= ranges > _BROKEN_RANGES and 1.0 < column.effect != UNKNOWN_EFFECT
+    return is_belied
 
 
 @inner
@@ -281,6 +286,8 @@ def _conclude(shared: Shared, unit: Unit, noise: float) -> int:
     if is_far:
         own.wants_refit, own.jump_row = 1.0, own.row
         own.levels.count, own.segment = 0.0, own.segment + 1.0
+    elif set_points.explains(shared, unit, first, end):
+        return a.LEARNED  # The surface learns them.
     elif _is_jump(model, own, first, end):
         jump = _start_jump(unit, first, end)
         # A plant that goes back to where it was gets its old offset, which more labels stand behind.
@@ -342,7 +349,7 @@ def presume(shared: Shared, unit: Unit) -> None:
         return
     if end >= 2 and _is_run(run, end - 2, model.tuning):
         first = end - 2
-        if _is_jump(model, own, first, end):
+        if _is_jump(model, own, first, end) and not set_points.explains(shared, unit, first, end):
             _start_jump(unit, first, end)
     elif run.is_upset[end - 1] or (
         _chance_to_last(model) > 0.5 and _is_familiar(model, own, run.labels[end - 1])

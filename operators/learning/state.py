@@ -39,10 +39,10 @@ SETTINGS = record_type(
 # `variance` is that of a label about the steady value, where the surface is as sure as usual. `first_variance` is
 # the same for a unit's first label. `runs` counts recent runs of surprises, and `confirmed` is the share of
 # surprises that the next label bore out, of `followed_up`. `tracking_variance` is that of a unit's `tracking`, over
-# what independent errors would give.
+# what independent errors would give. `step_variance` is that of the first label after each of the inputs' `steps`.
 SCREENING = record_type(
     "tested", "variance", "slow_variance", "slow_autocovariance", "surprise_rate", "firsts", "first_variance",
-    "mean_jump", "runs", "confirmed", "followed_up", "tracking_variance",
+    "mean_jump", "runs", "confirmed", "followed_up", "tracking_variance", "steps", "step_variance",
 )  # fmt: skip
 
 # `serial` counts all changes to the surface. The loop returns to its caller when
@@ -72,7 +72,7 @@ NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 UNIT = record_type(
     "number", "row", "first_row", "learned", "held", "recent", "segment", "jump_row", "previous_jump", "delay",
     "pause_row", "wants_refit", "version", "generation", "offset_base",
-    "misfit", "slow_level", "slow_error", "tracking", "has_taps",
+    "misfit", "slow_level", "slow_error", "tracking", "is_at_rest", "has_taps",
     "bump", "bump_rate", "bias", "last_value", "serial",
     clock=CLOCK, run=RUN, levels=LEVELS, saved=LEVELS, taps=TAP_STAGES,
 )  # fmt: skip

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from streamcell.operators.learning import learner as a
-from streamcell.operators.learning import limits, offset, pace, plane, transients
+from streamcell.operators.learning import limits, offset, pace, plane, set_points, transients
 from streamcell.operators.learning import state as s
 from streamcell.operators.learning.checks import CONFIRMING_ROWS, past
 from streamcell.operators.learning.dynamics import SPEEDS
@@ -71,6 +71,7 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
     steady_candidates(shared, unit, point, found, candidates, scratch)
     if model.labels.count and not is_jump:
         _note_error(model, own, found, candidates[offset.ON_PLANE + 1])
+        set_points.note_error(shared, unit)
     if row >= own.jump_row and not (math.isnan(context[a.SERVED]) or math.isnan(context[s.LOG_AGE])):
         _score(shared, context, label, work)
     if len(shared.drift_covariances) and own.learned and levels.count:

@@ -53,6 +53,9 @@ class Tuning:
     """What a jump counts for among those runs."""
     jump_size: float = 2.5
     """A jump is this many times the wandering of the offset; more as that wandering lasts from label to label."""
+    step_spreads: float = 0.5
+    step_errors: float = 6.0
+    """Just after an input has stepped by `step_spreads`, a jump must be `step_errors` of those usual at such steps."""
     shift_signal: float = 3.5
     """Errors that lean to one side by this many of their usual leanings are a jump too."""
     upset_spreads: float = 2.3

@@ -19,6 +19,7 @@ POINT = layout(row=float, time=float, value=float, deviation=float, label=float,
 """A row as it was served, with its label if that was scored."""
 _SUMS = layout(count=float, squared=float, absolute=float, fourth=float, lead_squared=float)
 """Of one contender's errors. The lead is by how much its squared error exceeds that of the model under test."""
+_MOMENTS = layout(count=float, mean=float, scatter=float)
 _MISSES = 10
 
 
@@ -104,6 +105,17 @@ class Errors:
 
 
 @kernel()
+def _add_labels(moments: Structs, points: Structs) -> None:
+    """One at a time (Welford, 1962), so that the result does not depend on the batches."""
+    own = moments[0]
+    for place in range(len(points)):
+        shift = points[place].label - own.mean
+        own.count += 1.0
+        own.mean += shift / own.count
+        own.scatter += shift * (points[place].label - own.mean)
+
+
+@kernel()
 def _add(bins: Structs, bin_rows: int, points: Structs, served: Floats) -> None:
     for place in range(len(points)):
         label = points[place].label
@@ -146,8 +158,7 @@ class Findings:
         self.keys: dict[str, KeyFindings] = {}
         self.trace_size = trace_size
         self._covered = self._with_interval = 0
-        self._mean = self._scatter = 0.0
-        self._scored = 0
+        self._labels = np.zeros(1, _MOMENTS)
 
     def of(self, key: str) -> KeyFindings:
         if key not in self.keys:
@@ -157,7 +168,7 @@ class Findings:
 
     @property
     def label_deviation(self) -> float:
-        return math.sqrt(self._scatter / self._scored)
+        return math.sqrt(self._labels[0]["scatter"] / self._labels[0]["count"])
 
     @property
     def coverage(self) -> float | None:
@@ -181,10 +192,7 @@ class Findings:
         misses = np.abs(points["value"] - labels)
         self._covered += int(np.count_nonzero(misses <= INTERVAL * points["deviation"]))
         self._with_interval += int(np.count_nonzero(np.isfinite(points["deviation"])))
-        shift, share = labels.mean() - self._mean, len(labels) / (self._scored + len(labels))
-        self._scatter += len(labels) * labels.var() + shift**2 * self._scored * share
-        self._mean += shift * share
-        self._scored += len(labels)
+        _add_labels(self._labels, points)
         if self.trace_size:
             own.labels.add(points)
             is_warm = points["quality"] < WARMING_UP

@@ -1,6 +1,5 @@
 """A backtest's table as blocks of columns, and what was wrong with its rows."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -108,8 +107,6 @@ class TableRows:
                 row = int(kept[gaps.argmax()])
                 value = piece.column(name)[row]
                 why = "is empty" if value is None else f"has {shown(value)}"
-                if re.fullmatch(r"\([0-9., ]+\)", str(value)):
-                    why += ", which may be negative or only uncertain; save negative numbers with a minus"
                 trouble.note(int(gaps.sum()), f"data row {piece.first + row + 1:,} {why}")
 
 

@@ -202,7 +202,9 @@ def test_a_held_value_and_bad_rows_are_reported(backtest):
     assert "1 row(s) could not be read; data row 10: the time field 'when' is 'yesterday'" in printed
     assert "set --repeats to learn" in printed
     frame.loc[7, "b"] = "(0.25)"
-    assert "save negative numbers with a minus" in backtest(frame[:100])
+    in_brackets = backtest(frame[:400], "--json")
+    frame.loc[7, "b"] = -0.25
+    assert in_brackets == backtest(frame[:400], "--json")
 
 
 async def test_the_printed_step_starts_from_the_saved_model(backtest, tmp_path):

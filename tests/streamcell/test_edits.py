@@ -91,6 +91,7 @@ EDITS = {
         "size": [([256, 192], {})],
         "tools": [({"strip": {"type": "edge", "from": [2, 40], "to": [70, 40]}}, {})],
         "mm_per_pixel": [(0.25, {})],
+        "aimed": [("again", {})],
     },
     "rbf": MODEL_EDITS | {"solver": [("hdh", {})], "max_megabytes": [(1.0, {})]},
     "fuzzy": MODEL_EDITS | {"method": [("net2", {})], "max_rules": [(1, {})]},
@@ -116,7 +117,7 @@ EDITS = {
 # These hold sinks, and bear on no state.
 NOT_STORED = {"scores"}
 # These change no result in so few records. The models' own parameters are compared instead.
-NO_NEW_RESULT = {"name", "max_megabytes", "relearn"}
+NO_NEW_RESULT = {"name", "max_megabytes", "relearn", "aimed"}
 QUICK = {
     ("rbf", "learn"),
     ("rbf", "max_megabytes"),

@@ -38,6 +38,16 @@ def test_so_is_one_too_small_for_any_single_label_to_show(make):
     assert situations.shift_left(situations.layered(make), 300, 3, range(0, 9, 3)) < 0.4
 
 
+def test_the_error_at_a_new_set_point_is_no_shift_but_a_shift_there_is_followed(make):
+    random, model = np.random.default_rng(2), make()
+    inputs = random.normal(random.uniform(-1, 1, (150, 3)).repeat(20, axis=0), 0.05)
+    labels = random.normal(2 * inputs[:, 0] + inputs[:, 1] ** 2 + np.sin(2 * inputs[:, 2]), 0.05)
+    usual = model.predict_learn(inputs, labels)
+    assert model.learners[0].unit.own["segment"] <= 2
+    shifted = make().predict_learn(inputs, labels + (np.arange(3000) >= 2400))
+    assert (shifted - usual)[2404] == pytest.approx(1, abs=0.25)
+
+
 @pytest.mark.parametrize("start", ["fit", "file"])
 def test_a_shift_is_followed_after_fit_and_from_a_file(make, start, tmp_path):
     plant, later = static_plant(4, 300, every=1), static_plant(8, 5)
