@@ -28,6 +28,7 @@ from streamcell.stream.jit import inlined, inner
 
 _FEWEST_TESTED, _GROWN = 5, 200  # labels
 _SURE, _BROKEN_RANGES = 5.0, 10.0  # standard errors; an input's ranges
+_RESTING_END = 0.1  # of an input's range
 _MOST_ABSURD = 10  # labels in a row, after which the target has really changed its scale
 
 
@@ -149,14 +150,16 @@ def _test(
 def _belies(shared: Shared, own: Record, point: Floats, label: float) -> bool:
     """Whether a label is as usual although an input that is known to matter reads far out, as a broken one does.
 
-    A transmitter breaks alone. Where several inputs are far out, the plant has moved.
+    A transmitter breaks alone. Where several inputs are far out, the plant has moved. And an input that has mostly
+    rested at one end of its range has shown neither how far it goes nor what it does.
     """
     labels, far_source, is_belied = shared.model[0].labels, -1.0, False
     for index in range(len(shared.channels) if _is_familiar(shared.model[0], own, label) else 0):
         channel = shared.channels[index]
         ranges, column = limits.overshoot(channel, point[index]), shared.columns[int(channel.column)]
         if ranges > shared.model[0].tuning.far_ranges:
-            if 0.0 <= far_source != column.source:
+            to_end = min(channel.centre - channel.low, channel.high - channel.centre)
+            if 0.0 <= far_source != column.source or to_end < _RESTING_END * (channel.high - channel.low):
                 return False
             far_source = column.source
         slope = abs(channel.slopes[1]) * (abs(channel.slopes[1]) > _SURE * channel.slope_errors[1])

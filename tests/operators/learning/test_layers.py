@@ -80,6 +80,15 @@ def test_an_error_code_that_lasts_is_never_taken_for_a_reading(make, code):
     assert rmse((answers[:, VALUE] - plant.truth)[2220:]) < plant.noise
 
 
+def test_an_input_that_has_barely_stirred_is_believed_when_it_goes_far(make):
+    random = np.random.default_rng(1)
+    inputs, dose = random.normal(size=(200, 2)), np.zeros(200)
+    dose[[20, 40]], dose[70:] = 1, random.uniform(5, 10, 130)
+    labels = random.normal(inputs.sum(axis=1) + 2 * np.tanh(2 * dose), 0.1)
+    values = make().predict_learn(np.column_stack([inputs, dose]), labels)
+    assert rmse((values - labels)[90:130]) < 0.5
+
+
 def test_an_idle_input_that_starts_is_learned(make):
     plant, end = situations.idle_input_starts(static_plant(0, 140), 100)
     errors = make().predict_learn(plant.inputs, plant.labels, plant.delay) - plant.truth
