@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from streamcell.operators.learning.learner import Floats
 
 _FEWEST_FOR_INPUTS = 8  # labels
+MOST_MOVED = 0.75  # of a label's size. A zero or an error code differs by more.
 _CHANCE = 1e-4  # that a sound table loses a row to the deletion test
 
 
@@ -15,13 +16,17 @@ def wild_rows(points: Floats, labels: Floats, is_unchecked: NDArray[np.bool_]) -
     """One or two labels that lie very far from the rest, or from the rest's plane.
 
     The rows that `is_unchecked` came before their inputs had a history, and are judged by those too.
+    Where label and inputs are both far out, the plant was at another operating point, and the row stays.
     """
-    is_wild = _lone_extremes(labels[:, None])[:, 0]
+    is_wild, usual = _lone_extremes(labels[:, None])[:, 0], np.sort(labels)[len(labels) // 2]
+    is_elsewhere = is_wild & (np.abs(labels - usual) < MOST_MOVED * np.maximum(np.abs(labels), abs(usual)))
+    if is_elsewhere.any():
+        is_elsewhere &= _lone_extremes(points, 0.25).any(axis=1)
     if len(labels) >= _FEWEST_FOR_INPUTS:
         is_wild |= is_unchecked & _lone_extremes(points).any(axis=1)
-    if not is_wild.any() and len(labels) >= points.shape[1] + 5:
+    if not (is_wild & ~is_elsewhere).any() and len(labels) >= points.shape[1] + 5:
         is_wild[_deletions(points, labels)] = True
-    return is_wild
+    return is_wild & ~is_elsewhere
 
 
 def are_plausible(labels: Floats) -> NDArray[np.bool_]:
@@ -32,12 +37,12 @@ def are_plausible(labels: Floats) -> NDArray[np.bool_]:
     return np.array((labels >= low - reach) & (labels <= high + reach))
 
 
-def _lone_extremes(table: Floats) -> NDArray[np.bool_]:
+def _lone_extremes(table: Floats, scale: float = 1.0) -> NDArray[np.bool_]:
     ordered, is_wild = np.sort(table, axis=0), np.zeros(table.shape, bool)
     for below, above in ((1, 0), (0, 1), (2, 0), (1, 1), (0, 2)):
         if (rest := len(table) - below - above) >= 3:
             low, high = ordered[below], ordered[-1 - above]
-            reach = np.where(high > low, (4 + 300 / rest**2) * (high - low), np.inf)
+            reach = np.where(high > low, scale * (4 + 300 / rest**2) * (high - low), np.inf)
             is_wild |= (table < low - reach) | (table > high + reach)
     return is_wild
 

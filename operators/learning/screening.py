@@ -17,6 +17,7 @@ from typing import Any
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import limits, offset, set_points
 from streamcell.operators.learning import state as s
+from streamcell.operators.learning.audit import MOST_MOVED
 from streamcell.operators.learning.checks import CONFIRMING_ROWS, UNKNOWN_EFFECT, weigh_rest
 from streamcell.operators.learning.dynamics import SPEEDS, point_at
 from streamcell.operators.learning.learner import Floats
@@ -219,7 +220,7 @@ def _release(model: Record, own: Record, count: int) -> None:
     """The first `count` waiting labels are no run."""
     run = own.run
     for slot in range(int(run.ready), count):
-        if run.is_upset[slot]:
+        if run.is_upset[slot] or (run.is_far[slot] and _is_revisited(model, own, run.labels[slot])):
             continue
         error, deviation = run.errors[slot], run.deviations[slot]
         label = run.labels[slot]
@@ -242,6 +243,20 @@ def _release(model: Record, own: Record, count: int) -> None:
         if math.isnan(run.labels[slot]) and not (run.is_far[slot] or model.settings.is_fleet):
             run.set_aside[slot] = label if _may_be_upset(model, label) else 0.0
     run.ready = count
+
+
+@inlined
+def _is_revisited(model: Record, own: Record, label: float) -> bool:
+    """Counts lone far labels at one new level. The third shows a grade that the plant only visits briefly."""
+    run, mean = own.run, model.labels.mean
+    if _is_familiar(model, own, label) or abs(label - mean) > MOST_MOVED * max(abs(label), abs(mean)):
+        return False
+    run.visits = run.visits * (abs(label - run.visited) < 0.5 * abs(label - mean)) + 1.0
+    run.visited = label
+    if run.visits < CONFIRMING_ROWS or model.settings.is_fleet:
+        return False
+    run.visits, own.wants_refit, own.jump_row = 0.0, 1.0, own.row
+    return True
 
 
 @inlined

@@ -83,10 +83,24 @@ def test_an_error_code_that_lasts_is_never_taken_for_a_reading(make, code):
 def test_an_input_that_has_barely_stirred_is_believed_when_it_goes_far(make):
     random = np.random.default_rng(1)
     inputs, dose = random.normal(size=(200, 2)), np.zeros(200)
-    dose[[20, 40]], dose[70:] = 1, random.uniform(5, 10, 130)
+    dose[[1, 3]], dose[70:] = 1, random.uniform(12, 30, 130)
     labels = random.normal(inputs.sum(axis=1) + 2 * np.tanh(2 * dose), 0.1)
     values = make().predict_learn(np.column_stack([inputs, dose]), labels)
     assert rmse((values - labels)[90:130]) < 0.5
+
+
+@pytest.mark.parametrize("first_visit", [2, 100])
+def test_a_far_grade_that_is_visited_for_one_label_at_a_time_is_learned(make, first_visit):
+    random, label = np.random.default_rng(0), np.arange(200 * 20) // 20
+    inputs = random.normal(size=(len(label), 3))
+    is_away = (label >= first_visit) & (label % 5 == 2)
+    inputs[is_away, 0] += 60
+    truth = 200 + 2 * inputs[:, 0] + inputs[:, 1] - 0.01 * inputs[:, 0] ** 2
+    labels = np.where(np.arange(len(label)) % 20 == 10, random.normal(truth, 0.1), np.nan)
+    values, deviations = make().predict_learn(inputs, labels, return_std=True)
+    errors, is_later = values - truth, label > first_visit + 25
+    assert rmse(errors[is_away & is_later & (label < first_visit + 50)]) < 3
+    assert (np.abs(errors) < 1.96 * deviations)[~is_away & is_later].mean() > 0.9
 
 
 def test_an_idle_input_that_starts_is_learned(make):

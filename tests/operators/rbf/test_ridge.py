@@ -187,15 +187,12 @@ def test_any_number_of_inputs(n_inputs):
     assert rmse(LocalRBF().predict_learn(X, y)[500:], y[500:]) < 0.1 * y.std()
 
 
-@pytest.mark.parametrize("scale", [1e-60, 1e60])
+# A power of two leaves every digit as it is. Rounding can tip the choice between candidates that do equally well.
+@pytest.mark.parametrize("scale", [2.0**-200, 2.0**200])
 def test_extreme_units(scale):
     X, y = friedman(500)
-    differences = (LocalRBF().predict_learn(X * scale, y / scale) * scale - LocalRBF().predict_learn(X, y))[
-        1:
-    ]
-    # The noise is 1. Rounding can tip the choice between candidates that do equally well.
-    assert rmse(differences, 0) < 0.05
-    assert np.abs(differences).max() < 0.5
+    scaled = LocalRBF().predict_learn(X * scale, y / scale) * scale
+    np.testing.assert_allclose(scaled[1:], LocalRBF().predict_learn(X, y)[1:], atol=1e-9)
 
 
 def test_a_constant_label_is_returned():
