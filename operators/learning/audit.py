@@ -26,7 +26,7 @@ def wild_rows(points: Floats, labels: Floats, is_unchecked: NDArray[np.bool_]) -
         is_wild |= is_unchecked & _lone_extremes(points).any(axis=1)
     if not (is_wild & ~is_elsewhere).any() and len(labels) >= points.shape[1] + 5:
         is_wild[_deletions(points, labels)] = True
-    return is_wild & ~is_elsewhere
+    return np.array(is_wild & ~is_elsewhere)
 
 
 def are_plausible(labels: Floats) -> NDArray[np.bool_]:
