@@ -71,7 +71,8 @@ def describe(core: Core, unit: Unit) -> list[Effect]:
     effects, best = np.nan_to_num(measure_effects(core, unit)), int(model["plane"]["noise"].argmin())
     gains = core.at_points(unit, labelled_points(core, 40), loop.GAINS)[:, 1:].mean(axis=0)
     of_channel, labels = columns[channels["column"].astype(int)], max(model["plane"]["equations"], 1)
-    noise = math.sqrt(model["plane"]["noise"][best] / labels)
+    # The plane forgets, so its standard errors stop shrinking.
+    noise = math.sqrt(model["plane"]["noise"][best] / min(labels, 2 * core.kind.tuning.plane_memory))
     found = []
     for source, gain in enumerate(gains.tolist()):
         own = channels[(of_channel["source"] == source) & (channels["column"] >= 0)]

@@ -161,6 +161,15 @@ def test_dead_times_gains_and_idle_tags_are_found(make):
     assert np.diff(model.predict(moved, horizon=1000)) == pytest.approx(0.5 * responses[1].gain, rel=0.1)
 
 
+@pytest.mark.parametrize("rows", [200, 150_000])
+def test_only_inputs_that_never_move_on_their_own_have_an_unknown_gain(make, rows):
+    random, model = np.random.default_rng(0), make()
+    inputs = random.random((rows, 5))
+    inputs[:, 3], inputs[:, 4] = random.normal(inputs[:, 2], 1e-4), 7
+    model.predict_learn(inputs, random.normal(3 * inputs[:, 0] + inputs[:, 2], 0.1))
+    assert [effect.is_unexcited for effect in model.effects().values()] == [False, False, True, True, True]
+
+
 def test_a_stated_gain_holds_whatever_the_labels_show(make):
     model, plant = taught(make, gains={0: [-2, -0.1]})
     assert (model.extras(plant.inputs[::50])["gains"][:, 0] <= -0.1 + 1e-9).all()
