@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import sys
 from importlib import import_module
@@ -44,6 +45,8 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is ours
         tune_process()
         atexit.register(gc.freeze)  # Python's last collections would go through all of numba
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr
     # Its faults reach the user as our own errors.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from streamcell.cli import main
@@ -32,3 +34,14 @@ def test_no_command_lists_them(capsys, arguments, command):
     with pytest.raises(SystemExit):
         main(arguments)
     assert f"\n  {command} " in capsys.readouterr().err
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_text(
+        "流量,b\n" + "".join(f"{n % 7},{n % 7 * 2}\n" for n in range(60)), "utf-8"
+    )
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    with pytest.raises(SystemExit) as ended:
+        main(["backtest", str(tmp_path / "t.csv"), "--target", "b"])
+    assert ended.value.code == 0
+    assert rb"Inputs: \u6d41\u91cf." in terminal.buffer.getvalue()
