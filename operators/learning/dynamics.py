@@ -19,10 +19,11 @@ PLANES = 3
 DRIFTING_PLANES = 2
 
 # What all units share about a channel: its path, its values in the labelled rows, and its part in each plane.
-# A `column` of -1 is an input that was removed, and stays at its `centre`.
+# A `column` of -1 is an input that was removed, and stays at its `centre`. Beyond its proven bounds, which are
+# infinite at most times, labels have been learned but not yet predicted.
 CHANNEL = record_type(
     "column", "dead_time", "time_constant", "rate", "earliest", "latest",
-    "centre", "variance", "per_spread", "low", "high", "origin",
+    "centre", "variance", "per_spread", "low", "high", "proven_low", "proven_high", "origin",
     "is_stated", "least_gain", "greatest_gain", "stated_slope", "is_against",
     slopes=PLANES, slope_errors=PLANES, priors=PLANES, drifting_slopes=DRIFTING_PLANES,
 )  # fmt: skip
@@ -54,6 +55,7 @@ def new_channels(paths: list[Path]) -> Records:
     channels["rate"] = rate_of(channels["time_constant"])
     channels["earliest"] = channels["latest"] = channels["dead_time"]
     channels["low"], channels["high"], channels["priors"] = np.inf, -np.inf, 1 / len(paths)
+    channels["proven_low"], channels["proven_high"] = -np.inf, np.inf
     return channels
 
 

@@ -8,9 +8,10 @@ from streamcell.stream.jit import inlined, inner, lean
 
 # `mean` and `variance` are those of the labels less their unit's jump, which lie from `net_low` to `net_high`.
 # `at_lowest` and `at_highest` count the labels that equal those extremes. `floor` and `ceiling` are the user's.
+# `to_prove` more must be predicted beyond the channels' proven bounds.
 LABELS = record_type(
     "count", "mean", "variance", "lowest", "highest", "at_lowest", "at_highest", "net_low", "net_high",
-    "floor", "ceiling",
+    "floor", "ceiling", "to_prove",
 )  # fmt: skip
 
 # `scale` is the mean absolute error where the surface is as sure as usual, and `stretch` the logarithm of a factor.
@@ -58,6 +59,35 @@ def overshoot(channel: Record, value: float) -> float:
     """How far a value lies beyond those learned, in their range."""
     beyond = max(channel.low - value, value - channel.high) - 1e-9 * abs(value)
     return float(min(beyond / (channel.high - channel.low), _FARTHEST)) if beyond > 0.0 else 0.0
+
+
+@inner
+def unproven_channel(labels: Record, channels: Records, point: Floats) -> int:
+    """One in which the point lies where the model has not yet shown that it can predict, or -1."""
+    for index in range(len(channels) if labels.to_prove else 0):
+        if not channels[index].proven_low <= point[index] <= channels[index].proven_high:
+            return index
+    return -1
+
+
+@inner
+def prove(
+    labels: Record, channels: Records, point: Floats, is_far: bool, is_met: bool, tuning: Record
+) -> bool:
+    """Before `widen`. A few far labels stretch a range, but say little of the slopes there. True for such a place."""
+    for index in range(len(channels) if is_far else 0):
+        channel = channels[index]
+        if overshoot(channel, point[index]) > tuning.far_ranges:
+            margin = tuning.input_margin * (channel.high - channel.low) + 1e-9 * abs(channel.high)
+            channel.proven_low = max(channel.proven_low, channel.low - margin)
+            channel.proven_high = min(channel.proven_high, channel.high + margin)
+            labels.to_prove = tuning.proving_labels
+    if unproven_channel(labels, channels, point) < 0:
+        return False
+    labels.to_prove = labels.to_prove - 1.0 if is_met and not is_far else tuning.proving_labels
+    for index in range(0 if labels.to_prove else len(channels)):
+        channels[index].proven_low, channels[index].proven_high = -math.inf, math.inf
+    return True
 
 
 @inlined

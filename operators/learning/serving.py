@@ -91,7 +91,10 @@ def take_row(
             if is_off_pace and effect and doubt < a.OFF_PACE:
                 doubt, doubted = a.OFF_PACE, at
         if fault > 0 and not effect:
-            value = limits.confine(channel, False, value)
+            # One that had already gone far stays there, so that bridging does not hide it.
+            trusted = unit.checks[at].trusted
+            is_away = limits.overshoot(channel, trusted) > tuning.far_ranges
+            value = trusted if is_away else limits.confine(channel, False, value)
         context[s.POINT + index] = value
         if is_real:
             state.served = value
@@ -258,6 +261,7 @@ def answer_row(
     added, farthest, far_channel = limits.distance(model.labels, shared.channels, point, usual)
     served, is_outside = limits.bound(model.labels, jump_of(model, own), own.levels, value, usual, tuning)
     is_far = farthest > tuning.input_margin + 5.0 / model.labels.count
+    unproven = limits.unproven_channel(model.labels, shared.channels, point)
     run, quality, reason, culprit = own.run, GOOD, a.NO_REASON, -1.0
     if doubt:
         quality, reason, culprit = SUSPECT, int(doubt), context[s.DOUBTED]
@@ -267,6 +271,8 @@ def answer_row(
         quality, reason, culprit = EXTRAPOLATING, a.FAR_INPUT, shared.channels[far_channel].column
     elif run.dispute or own.misfit > 3.0 * tuning.misfit:
         quality, reason = SUSPECT, a.DISPUTED
+    elif unproven >= 0:
+        quality, reason, culprit = EXTRAPOLATING, a.FAR_INPUT, shared.channels[unproven].column
     elif is_outside:
         quality, reason = EXTRAPOLATING, a.FAR_VALUE
     elif (

@@ -97,8 +97,12 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
     count, before = levels.count, levels.errors[0]
     offset.follow(levels, unit.filters, point, label, error, row, jump_gain(model, own, is_jump))
     jump = levels.errors[0]
+    is_met = abs(own.run.errors[0]) <= tuning.surprise * own.run.deviations[0]
+    is_new = limits.prove(model.labels, shared.channels, point, own.run.is_far[0] > 0.0, is_met, tuning)
     limits.widen(model.labels, shared.channels, point, label, jump, tuning.plane_memory)
-    if (model.plane.equations >= model.plane.next_solve or own.wants_refit) and model.plane.equations:
+    if (
+        model.plane.equations >= model.plane.next_solve or own.wants_refit or is_new
+    ) and model.plane.equations:
         plane.solve(model.plane, shared.plane_moments, shared.channels, shared.columns, tuning, work)
     if model.settings.is_fleet:
         model.screening.mean_jump += (jump - model.screening.mean_jump) / min(model.labels.count, 200.0)
@@ -116,7 +120,7 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
             else 1.0
         )
         calibration.usual_variance += rate * (found[VARIANCE] - calibration.usual_variance)
-        if abs(own.run.errors[0]) <= tuning.surprise * own.run.deviations[0]:
+        if is_met:
             novelty = found[VARIANCE] / calibration.usual_variance
     model.serial += 1.0
     stated = mask(shared, point, scratch[s.MASKED])

@@ -102,6 +102,8 @@ class Tuning:
     warm_labels: float = 20.0
     input_margin: float = 0.25
     """An input this share of its range beyond what was learned is extrapolating."""
+    proving_labels: float = 4.0
+    """Far inputs that have been learned stay extrapolating until so many labels in a row were no surprise there."""
     value_margin: float = 0.15
     value_reach: float = 0.3
     """Shares of the labels' range beyond it: where a value stops being good, and where it stops."""

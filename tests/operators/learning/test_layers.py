@@ -170,6 +170,20 @@ def test_only_inputs_that_never_move_on_their_own_have_an_unknown_gain(make, row
     assert [effect.is_unexcited for effect in model.effects().values()] == [False, False, True, True, True]
 
 
+@pytest.mark.parametrize("seed", [2, 4, 16])
+def test_where_an_idle_input_has_gone_no_value_is_good_until_labels_were_predicted_there(make, seed):
+    plant, _ = situations.idle_input_starts(static_plant(500 + seed, 85), 60)
+    inputs = plant.inputs.copy()
+    inputs[1310:1320] = inputs[1100:1110]
+    values, qualities = situations.layered(make)(plant._replace(inputs=inputs))
+    is_good = qualities == GOOD
+    # Its first two rows cannot be told from a spike.
+    assert not is_good[1202:1310].any()
+    assert is_good[1313:1320].all()
+    assert is_good[1500:].mean() > 0.95
+    assert np.abs(values - plant.truth)[1323:][is_good[1323:]].max() < 10 * plant.noise
+
+
 def test_a_stated_gain_holds_whatever_the_labels_show(make):
     model, plant = taught(make, gains={0: [-2, -0.1]})
     assert (model.extras(plant.inputs[::50])["gains"][:, 0] <= -0.1 + 1e-9).all()
