@@ -24,8 +24,10 @@ def wild_rows(points: Floats, labels: Floats, is_unchecked: NDArray[np.bool_]) -
         is_elsewhere &= _lone_extremes(points, 0.25).any(axis=1)
     if len(labels) >= _FEWEST_FOR_INPUTS:
         is_wild |= is_unchecked & _lone_extremes(points).any(axis=1)
-    if not (is_wild & ~is_elsewhere).any() and len(labels) >= points.shape[1] + 5:
-        is_wild[_deletions(points, labels)] = True
+    # A repeated row fits as well as its twin, and is no more evidence for the plane.
+    distinct, places = np.unique(np.column_stack([points, labels]), axis=0, return_inverse=True)
+    if not (is_wild & ~is_elsewhere).any() and len(distinct) >= points.shape[1] + 5:
+        is_wild |= np.isin(places.ravel(), _deletions(distinct[:, :-1], distinct[:, -1]))
     return np.array(is_wild & ~is_elsewhere)
 
 

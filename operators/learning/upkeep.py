@@ -114,7 +114,8 @@ class Upkeep:
     def _audit(self, unit: Unit) -> bool:
         core, count = self._core, int(self._core.model["archived"])
         learned = np.flatnonzero(core.archive.entries["is_set_aside"][:count] == 0)
-        if len(learned) < 4 or len(learned) != self._total:
+        # Once most labels have been dropped, it is the rest that agree by chance.
+        if len(learned) < max(4, unit.own[0]["held"]) or len(learned) != self._total:
             return False
         entries = core.archive.entries[learned]
         is_wild = wild_rows(core.archive.points[learned], entries["label"], entries["row"] < FIRST_ROWS)

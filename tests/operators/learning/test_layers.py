@@ -184,6 +184,16 @@ def test_where_an_idle_input_has_gone_no_value_is_good_until_labels_were_predict
     assert np.abs(values - plant.truth)[1323:][is_good[1323:]].max() < 10 * plant.noise
 
 
+@pytest.mark.parametrize("jitter", [0, 1e-6])
+def test_first_labels_that_repeat_do_not_make_all_later_ones_wild(make, jitter):
+    random, model = np.random.default_rng(0), make(dynamics="off")
+    rows = random.normal(size=(64, 4))
+    rows[:, 3] = rows[:, 0] + 0.3 * rows[:, 3]
+    rows[:6] = random.normal(rows[[0, 0, 0, 0, 1, 1]], jitter)
+    model.predict_learn(rows[:, :3], rows[:, 3])
+    assert model.learners[0].labels_learned > (40 if jitter else 60)
+
+
 def test_a_stated_gain_holds_whatever_the_labels_show(make):
     model, plant = taught(make, gains={0: [-2, -0.1]})
     assert (model.extras(plant.inputs[::50])["gains"][:, 0] <= -0.1 + 1e-9).all()
