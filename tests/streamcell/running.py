@@ -100,6 +100,12 @@ class Command(Endpoint):
     def log(self):
         return Path(self._output.name).read_text()
 
+    async def shares_four_tasks(self):
+        """Two workers may join at once, or one after the other."""
+        for worker in range(2):
+            await self.says(rf"\[worker {worker}\].* runs task \d, \d of 4")
+        await self.ready()
+
     async def says(self, pattern, seconds=START_SECONDS):
         def holds():
             has_ended = self.process.poll() is not None

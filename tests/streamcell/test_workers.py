@@ -22,9 +22,7 @@ async def test_workers_share_a_flow_report_as_one_and_outlive_a_kill(tmp_path, b
     with Command("run", config, "--workers", 2) as run:
         await run.listening()
         at_start = await run.metrics()
-        await run.ready()
-        await run.reaches("rebalances_total", 3)
-        await run.ready()
+        await run.shares_four_tasks()
 
         await produce(brokers, f"{name}-in", [*samples(1200, units=12), {"unit": ""}], key="unit")
         metrics = await run.reaches("records_in_total", 1201)

@@ -339,9 +339,7 @@ async def test_two_workers_show_as_one_and_a_silent_workers_units_are_not_called
 ):
     await create_topic(brokers, f"{name}-in", partitions=4)
     with Command("run", kafka_config(tmp_path, brokers, name, flow='key = "unit"'), "--workers", 2) as run:
-        await run.ready()
-        await run.reaches("rebalances_total", 3)
-        await run.ready()
+        await run.shares_four_tasks()
         records = [
             own | {"y": own["y"] + n % 7 * (own["unit"] == "u17")}
             for n, own in enumerate(samples(4000, units=40))
