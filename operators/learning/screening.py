@@ -84,7 +84,9 @@ def receive(
         return a.HELD
     run.last_label, run.absurd = label, run.absurd * is_surprise
     if run.idle and (is_surprise or is_far) and abs(label - run.idle_label) <= run.idle_tolerance:
-        return a.IGNORED
+        run.idle_moves += abs(label - run.idle_label) > 1e-9 * abs(label) and _may_be_grade(model, label)
+        if run.idle == s.IDLE_STUCK or run.idle_moves < tuning.grade_labels:
+            return a.IGNORED
     run.was_idle, run.idle = max(run.was_idle, run.idle) * (is_surprise or is_far), s.NOT_IDLE
     if slot:
         before = run.errors[slot - 1]
@@ -200,6 +202,11 @@ def _may_be_upset(model: Record, label: float) -> bool:
 
 
 @inlined
+def _may_be_grade(model: Record, label: float) -> bool:
+    return bool(abs(label - model.labels.mean) <= MOST_MOVED * max(abs(label), abs(model.labels.mean)))
+
+
+@inlined
 def _is_absurd(model: Record, label: float) -> bool:
     labels = model.labels
     size = max(labels.highest - labels.lowest, 0.1 * abs(labels.mean))
@@ -249,7 +256,7 @@ def _release(model: Record, own: Record, count: int) -> None:
 def _is_revisited(model: Record, own: Record, label: float) -> bool:
     """Counts lone far labels at one new level. The third shows a grade that the plant only visits briefly."""
     run, mean = own.run, model.labels.mean
-    if _is_familiar(model, own, label) or abs(label - mean) > MOST_MOVED * max(abs(label), abs(mean)):
+    if _is_familiar(model, own, label) or not _may_be_grade(model, label):
         return False
     run.visits = run.visits * (abs(label - run.visited) < 0.5 * abs(label - mean)) + 1.0
     run.visited = label
@@ -297,7 +304,7 @@ def _conclude(shared: Shared, unit: Unit, noise: float) -> int:
     is_stuck &= not model.labels.lowest <= level <= model.labels.highest or label_range == 0.0
     if is_stuck or (is_far and is_new and label_range < tolerance and run.was_idle != s.IDLE_AWAY):
         run.idle, run.idle_label = s.IDLE_STUCK if is_stuck else s.IDLE_AWAY, level
-        run.idle_tolerance = tolerance if label_range or is_far else 0.0
+        run.idle_tolerance, run.idle_moves = tolerance if label_range or is_far else 0.0, 0.0
         for slot in range(first, end):
             run.labels[slot] = math.nan
         return a.IGNORED

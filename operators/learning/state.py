@@ -57,10 +57,11 @@ MODEL = record_type(
 # Labels that wait, of which the first `ready` are decided. A label of NaN is one to drop. While `is_provisional`,
 # the unit's levels include the waiting ones, and `saved` holds those from before. `belied` counts the labels in a row
 # that show a far input to be wrong. Once they outnumber all that were learned, the input is believed.
+# `idle_moves` counts the labels of an idle plant that might be a running one's.
 # `visits` counts the lone far labels that lay near the last one, `visited`.
 RUN = record_type(
     "waiting", "ready", "is_provisional", "dispute", "absurd", "belied", "last_label",
-    "idle", "idle_label", "idle_tolerance", "was_idle", "visits", "visited",
+    "idle", "idle_label", "idle_tolerance", "idle_moves", "was_idle", "visits", "visited",
     labels=QUEUE, errors=QUEUE, deviations=QUEUE, spans=QUEUE, is_far=QUEUE, is_upset=QUEUE, set_aside=QUEUE,
 )  # fmt: skip
 NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)

@@ -46,6 +46,8 @@ class Tuning:
     absurd_ranges: float = 100.0
     far_ranges: float = 1.0
     """A label whose input lies this many ranges beyond those learned waits too."""
+    grade_labels: float = 8.0
+    """A plant that seems down is at a new grade once so many labels have varied about a plausible level."""
     restless_runs: float = 2.5
     """With this many runs of surprises within `run_memory`, they are upsets and not jumps."""
     run_memory: float = 1000.0

@@ -194,6 +194,18 @@ def test_first_labels_that_repeat_do_not_make_all_later_ones_wild(make, jitter):
     assert model.learners[0].labels_learned > (40 if jitter else 60)
 
 
+@pytest.mark.parametrize(("level", "noise", "is_grade"), [(25, 0.1, True), (25, 0, False), (0.5, 0.1, False)])
+def test_a_plant_that_runs_steadily_at_far_inputs_is_told_from_one_that_is_down(make, level, noise, is_grade):
+    random = np.random.default_rng(0)
+    inputs, is_away = wander(random, 1400, 0.9, 2), np.arange(1400) >= 1000
+    inputs[is_away, 0] += 40
+    labels = measured(random, 20 + 0.1 * inputs[:, 0], 0.1, 10)
+    labels[1000::10] = random.normal(level, noise, 40)
+    answers = served(make().new_learner(2), inputs, labels)[1250:]
+    assert np.mean(answers[:, QUALITY] == GOOD) == pytest.approx(float(is_grade), abs=0.1)
+    assert np.median(answers[:, VALUE]) == pytest.approx(level, abs=0.15)
+
+
 def test_a_stated_gain_holds_whatever_the_labels_show(make):
     model, plant = taught(make, gains={0: [-2, -0.1]})
     assert (model.extras(plant.inputs[::50])["gains"][:, 0] <= -0.1 + 1e-9).all()
