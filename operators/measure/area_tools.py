@@ -180,6 +180,10 @@ class CounterTool(_AreaTool):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_length(self.start, self.end)
+        if self.region:
+            corner, ends = np.array(self.region[:2]), np.array([self.start, self.end])
+            if np.any((ends.max(axis=0) <= corner) | (ends.min(axis=0) >= corner + self.region[2:])):
+                raise InputError("the line must pass through `region`")
         self._side, self._crossings, self._clock = 0, Crossings(), FrameClock()
         if self.towards:
             (right, down), (x, y) = np.subtract(self.end, self.start), np.subtract(self.towards, self.start)

@@ -30,7 +30,7 @@ Edges = tuple[Doubles, int]
 """Each one's place, its rise and whether it crosses the band, in three rows; and the span that found them."""
 
 FIRST, LAST, STRONGEST, PAIR = range(4)
-FOUND, NO_EDGE, NONE_FACING, NO_SECOND, UNCLEAR, TOO_SHORT = range(6)
+FOUND, NO_EDGE, NONE_FACING, NO_SECOND, UNCLEAR, TOO_SHORT, RUNS_OFF = range(7)
 
 _SPANS = (2, 4, 8, 16)
 _BITS = 16
@@ -68,9 +68,13 @@ def read_caliper(
     rises, crosses = edges[0][1], edges[0][2]
     if len(rises) and not crosses.any():
         return TOO_SHORT, 0.0, 0.0
+    first_rise = last_rise = 0.0
+    has_turned = False
     for index, rise in enumerate(rises):
         if not crosses[index]:
             continue
+        first_rise, last_rise = first_rise or rise, rise
+        has_turned |= rise * first_rise < 0
         if sign * rise >= 0 and (
             first < 0 or pick == LAST or (pick == STRONGEST and abs(rise) > abs(rises[first]))
         ):
@@ -79,6 +83,8 @@ def read_caliper(
             last = index
     if first < 0 or (pick == PAIR and last <= first):
         return NO_SECOND if first >= 0 else NONE_FACING if len(rises) else NO_EDGE, 0.0, 0.0
+    if pick == PAIR and has_turned and first_rise * last_rise > 0:
+        return RUNS_OFF, 0.0, 0.0
     start = _locate(samples, gains, line, edges, first, may_widen)
     stop = _locate(samples, gains, line, edges, last, may_widen) if pick == PAIR else start
     return UNCLEAR if math.isnan(start + stop) else FOUND, start, stop

@@ -1,4 +1,8 @@
-"""Counts the objects that cross a line: tracking by detection, with constant velocity and optimal assignment."""
+"""Counts the objects that cross a line: tracking by detection, with constant velocity and optimal assignment.
+
+Time is in usual intervals between frames. A frame's stamp is often when it arrived, so a long interval may be a
+dropped frame or only a late one. The objects' places decide.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -17,6 +21,8 @@ _MOST_TRACKS = 200  # those nearest to the line
 _MOST_MISSED = 5  # frames
 _PLAY = 1.5  # pixels from the line, within which a centre is on neither side
 _VOTERS = 4
+_JUMP = 4.0  # diameters, by which an object of known velocity may miss its place
+_PERIOD_MEMORY, _LONGEST_INTERVAL = 50, 10.0  # frames; usual intervals
 
 
 @dataclass
@@ -25,8 +31,10 @@ class Crossings:
     tracks: NDArray[np.void] = field(default_factory=lambda: np.empty(0, _TRACK))
     flow: NDArray[np.float64] = field(default_factory=lambda: np.zeros(2))
     """The usual velocity, which a new object is taken to have."""
+    period: float = 0.0
+    frames: int = 0
 
-    def follow(self, found: NDArray[np.void], elapsed: float, start: Point, end: Point, side: int) -> int:
+    def follow(self, found: NDArray[np.void], seconds: float, start: Point, end: Point, side: int) -> int:
         """How many crossed since the last frame, to the line's `side` (1 or -1), or to either (0)."""
         direction = np.subtract(end, start) / math.dist(start, end)
         normal = np.array([-direction[1], direction[0]])
@@ -36,14 +44,14 @@ class Crossings:
         now["velocity"] = self.flow
         before = self.tracks.copy()
         before["velocity"][before["seen"] == 0] = self.flow
+        elapsed, old, new = _pairs(before, now, self._intervals(seconds))
         expected = before["place"] + elapsed * before["velocity"]
-        old, new = _pairs(before, expected, now, elapsed)
-        moved = (now["place"][new] - before["place"][old]) / elapsed
-        trust = np.where(before["seen"][old] > 0, 0.5, 0.0)[:, None]
-        now["velocity"][new] = trust * before["velocity"][old] + (1 - trust) * moved
-        now["seen"][new] = before["seen"][old] + 1
-        for name in ("side", "is_counted"):
-            now[name][new] = before[name][old]
+        misses = now["place"][new] - expected[old]
+        gain = np.where(before["seen"][old] > 0, 0.5, 1.0)[:, None] / max(elapsed, 1.0)
+        now["velocity"][new] = before["velocity"][old] + gain * misses
+        now["seen"][new], now["is_counted"][new] = before["seen"][old] + 1, before["is_counted"][old]
+        # A far leap may join two different objects, so it crosses nothing.
+        now["side"][new] = before["side"][old] * (np.hypot(*misses.T) < _JUMP * now["diameter"][new])
         if len(new):
             self.flow = np.median(now["velocity"][new], axis=0)
 
@@ -63,31 +71,47 @@ class Crossings:
         self.total += int(crossed.sum())
         return int(crossed.sum())
 
+    def _intervals(self, seconds: float) -> float:
+        """So many seconds in usual intervals. The first frame has none before it."""
+        if self.frames:
+            usual = min(seconds, _LONGEST_INTERVAL * self.period or seconds)
+            self.period += (usual - self.period) / self.frames
+        self.frames = min(self.frames + 1, _PERIOD_MEMORY)
+        return seconds / (self.period or seconds)
+
 
 def _pairs(
-    before: NDArray[np.void], expected: NDArray[np.float64], now: NDArray[np.void], elapsed: float
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The numbers of the tracks, and of the objects that go on with them."""
+    before: NDArray[np.void], now: NDArray[np.void], stamped: float
+) -> tuple[float, NDArray[np.intp], NDArray[np.intp]]:
+    """The intervals that have passed, and the numbers of the tracks and of the objects that go on with them."""
     from scipy.optimize import linear_sum_assignment
 
     if not (len(before) and len(now)):
-        return np.empty(0, np.intp), np.empty(0, np.intp)
-    misses = (now["place"] @ (1, 1j))[None] - (expected @ (1, 1j))[:, None]
+        return 1.0, np.empty(0, np.intp), np.empty(0, np.intp)
     sizes = np.maximum(before["diameter"][:, None], now["diameter"])
     unlike = np.abs(before["diameter"][:, None] - now["diameter"]) + 0.1 * sizes * before["missed"][:, None]
-    gate = 0.75 * sizes + 0.3 * elapsed * np.hypot(*before["velocity"].T)[:, None]
+    moves = (now["place"] @ (1, 1j))[None] - (before["place"] @ (1, 1j))[:, None]
+    velocities = (before["velocity"] @ (1, 1j))[:, None]
+
+    def misfit(elapsed: float) -> float:
+        misses = (np.abs(moves - elapsed * velocities) + unlike) / (sizes + 0.3 * np.abs(velocities))
+        return float(np.minimum(misses.min(axis=1), 1).sum())
+
+    elapsed = 1.0 if abs(stamped - 1) < 0.02 else min(1.0, stamped, key=misfit)
+    misses, gate = moves - elapsed * velocities, 0.75 * sizes + 0.3 * elapsed * np.abs(velocities)
     costs = (np.abs(misses) + unlike) / gate
     is_current = before["missed"] == 0
     if is_current.any() and np.mean(costs[is_current].min(axis=1) < 0.5) < 0.5:
         # The belt has started or jumped. Take the common shift that fits best, and of equal ones the smallest.
         shifts = misses[is_current][:_VOTERS].ravel()
         shifts = np.append(0, shifts[np.argsort(np.abs(shifts))[: 8 * _VOTERS]])
-        shifts = shifts[np.abs(shifts) < 4 * sizes.max()]
+        if before["seen"][is_current].any():
+            shifts = shifts[np.abs(shifts) < _JUMP * sizes.max()]
         trials = (np.abs(misses[None] - shifts[:, None, None]) + unlike) / gate
-        fits = (
-            np.minimum(trials[:, is_current].min(axis=2), 1).sum(axis=1) + 0.15 * np.abs(shifts) / sizes.max()
-        )
-        costs = trials[fits.argmin()]
+        lengths = np.abs(shifts) / (np.abs(shifts) + _JUMP * sizes.max())
+        costs = trials[
+            (np.minimum(trials[:, is_current].min(axis=2), 1).sum(axis=1) + 0.7 * lengths).argmin()
+        ]
     old, new = linear_sum_assignment(np.minimum(costs, 1))
     is_near = costs[old, new] < 1
-    return old[is_near], new[is_near]
+    return elapsed, old[is_near], new[is_near]

@@ -21,6 +21,7 @@ _REASONS = {
     caliper.NO_EDGE: "no edge on the line",
     caliper.NONE_FACING: "no {} edge on the line",
     caliper.NO_SECOND: "no second edge on the line",
+    caliper.RUNS_OFF: "only one end of the line lies outside what it measures",
     caliper.UNCLEAR: "an edge is too soft or unclear to place",
     caliper.TOO_SHORT: "no edge crosses the whole band; for a small feature, narrow `band`",
 }

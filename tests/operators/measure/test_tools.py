@@ -336,6 +336,41 @@ def test_each_crossing_counts_once_on_a_belt_that_speeds_up_stops_and_shakes(rng
     assert counts[0] > 30
 
 
+def counted(speed, spacing, diameter, times):
+    """Of six discs on a steady belt."""
+    tool = CounterTool(start=(200, 0), end=(200, 59))
+    for frame in range((6 * spacing + 300) // speed):
+        circles = [(x, 30, diameter) for x in frame * speed - 20 - spacing * np.arange(6) if -20 < x < 340]
+        picture = 50 + 150 * discs(np.reshape(circles, (-1, 3)), (60, 320))
+        count = tool.measure(picture, seconds=times(frame)).count
+    return count
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        lambda n: n // 2 * 0.08 + n % 2 * 0.005,
+        lambda n: n // 3 * 0.12 + n % 3 * 0.001,
+        lambda n: n // 10,
+        lambda n: 0.04 * n + 0.039 * (15 - n % 20) * (12 <= n % 20 < 15),
+    ],
+    ids=["in pairs", "in threes", "whole seconds", "a stall"],
+)
+def test_frames_that_are_stamped_as_they_arrive_count_alike(times):
+    assert counted(20, 100, 30, times) == 6
+
+
+def test_small_fast_objects_are_counted():
+    assert counted(55, 300, 10, lambda n: n / 25) == 6
+
+
+@pytest.mark.parametrize("polarity", ["any", "rising"])
+def test_a_printed_strip_that_runs_off_the_line_has_no_width(rng, polarity):
+    tool, edges = WidthTool(**ACROSS, polarity=polarity), [(100, 120), (150, -110), (160, 110), (260, -120)]
+    assert tool.measure(bars(rng, *edges)).width == pytest.approx(160, abs=0.1)
+    assert "only one end" in tool.measure(bars(rng, *edges[:-1])).reason
+
+
 def test_an_object_that_goes_back_and_forth_or_past_the_end_of_the_line():
     tool, crossed = CounterTool(start=(80, 0), end=(80, 60)), []
     for x in (40, 50, 62, 74, 79, 81, 79, 86, 92, 84, 74, 82, 90):
@@ -366,6 +401,7 @@ def test_the_chamfer_distance_is_near_the_true_one(rng):
         (lambda frame: ObjectsTool(region=(0, 0, 20, 3)).measure(frame), "at least 8 pixels"),
         (lambda frame: ObjectsTool(min_diameter=9, max_diameter=9), "must be below"),
         (lambda frame: CounterTool(start=(0, 0), end=(20, 0), towards=(30, 0)), "to one side"),
+        (lambda frame: CounterTool(start=(30, 0), end=(30, 20), region=(0, 0, 20, 20)), "through `region`"),
         (lambda frame: CircleTool().measure(frame, mm_per_pixel=0), "mm_per_pixel"),
     ],
 )
