@@ -22,6 +22,8 @@ PLANE = record_type("equations", "next_solve", unexplained=PLANES, noise=PLANES)
 FITTED_SPEEDS = (0, 3, 5)
 SCRATCH_ROWS = 5  # and room for a factor after them
 _SWEEPS = 40
+# After so many labels solves are rare, but one that brings this share of what is known of a channel cannot wait.
+_SETTLED, _TELLING = 100.0, 0.04
 
 
 def new_moments(n_channels: int) -> Floats:
@@ -57,6 +59,9 @@ def observe(
                 # The tiny term keeps the moments of a still channel from decaying into slow subnormals.
                 kept = fma(load(moments, (which, index, at)), 1.0 - rate, 1e-290)
                 store(moments, (which, index, at), fma(load(steps, at), gain, kept))
+    for index in range(count if plane.equations > _SETTLED else 0):
+        if rate * steps[index] ** 2 > _TELLING * moments[PLANES - 1, index, index]:
+            plane.next_solve = 0.0
 
 
 @lean
