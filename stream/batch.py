@@ -134,10 +134,10 @@ class Batch:
         return self.fields.column("_time")
 
     @property
-    def records(self) -> list[Record]:
-        """The records as dicts, which may be changed. Columns are much faster."""
+    def records(self) -> tuple[Record, ...]:
+        """The records as dicts, each of which may be changed. Columns are much faster."""
         self._note(self.qualities)
-        return self.fields.open()
+        return tuple(self.fields.open())
 
     def to_records(self) -> list[Record]:
         """The records as dicts of the caller's own."""
@@ -257,12 +257,13 @@ class Batch:
         selected.qualities = {name: quality[rows] for name, quality in self.qualities.items()}
         return selected
 
-    def keep(self, rows: Sequence[int] | Sequence[bool] | NDArray[Any]) -> "Batch":
-        """The rows with these numbers, or those that a mask has as true. The others count as filtered."""
-        given = np.asarray(rows)
-        if given.dtype == bool and len(given) != len(self):
-            raise ValueError(f"a mask of {len(given)} values was given for {len(self)} records")
-        kept = np.flatnonzero(given) if given.dtype == bool else np.unique(given.astype(np.intp))
+    def keep(self, mask: Sequence[float | None] | NDArray[Any]) -> "Batch":
+        """The rows whose value is true, or a number other than 0. The others count as filtered."""
+        if len(mask) != len(self):
+            raise ValueError(
+                f"`keep` needs a value for each of {len(self)} records, and was given {len(mask)}"
+            )
+        kept = np.flatnonzero(np.abs(np.asarray(mask, float)) > 0)
         self.ledger.filtered += len(self) - len(kept)
         return self if len(kept) == len(self) else self.select(kept.tolist())
 

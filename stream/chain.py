@@ -1,14 +1,15 @@
 """Passes records through a flow's steps. What comes of them is collected, and written only once all have passed."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcell.stream.batch import Batch, Ledger, Rejection
+from streamcell.stream.batch import Batch, Ledger, Record, Rejection
 from streamcell.stream.checkpoint import Verdict
 from streamcell.stream.contracts import Operator
 from streamcell.stream.errors import StreamcellError, is_about_the_record
@@ -149,18 +150,25 @@ class Chain:
             for timer in event_time.due(tick):
                 await self._fire(trip, timer, int(batch.places[row]))
             if tick.sweeps:
-                self._expire(batch, event_time.expired(self.states))
+                await self._expire(trip, batch, int(batch.places[row]), event_time)
         await self._pass(
             trip, part_of(batch, slice(row, None), slice(label, None)) if row or label else batch, 0
         )
         if faults := event_time.bad_clocks - faults:
             batch.on_success(lambda: self._flow.meter.count(bad_clocks=faults))
 
-    def _expire(self, batch: Batch, keys: list[str]) -> None:
+    async def _expire(self, trip: _Trip, batch: Batch, place: int, event_time: EventTime) -> None:
+        keys = event_time.expired(self.states)
         for key in keys:
-            for stage in self._all:
-                if key in stage.state:
-                    stage.operator.on_expiry(key, stage.state)
+            for number, (name, operator, state, _) in enumerate(self._stages):
+                for timer in (
+                    event_time.pending(name, key) if state.timers and operator.flushes_timers else ()
+                ):
+                    await self._fire(trip, timer, place)
+                if key in state and type(operator).on_expiry is not Operator.on_expiry:
+                    now = Timer(event_time.last_sweep, name, key)
+                    id_, call = f"{name}:{key}:expiry@{now.time}", partial(operator.on_expiry, key, state)
+                    await self._call(trip, number, now, id_, place, call)
             for state in self.states:
                 del state[key]
         batch.on_success(lambda: self._flow.meter.count(expired_keys=len(keys)))
@@ -171,6 +179,15 @@ class Chain:
         number = next((n for n, stage in enumerate(self._stages) if stage.name == timer.step), None)
         if id_ is None or number is None or timer.key not in (stage := self._stages[number]).state:
             return
+        call = partial(stage.operator.on_timer, timer.key, timer.time, stage.state)
+        await self._call(trip, number, timer, id_, place, call)
+
+    async def _call(
+        self, trip: _Trip, number: int, timer: Timer, id_: str, place: int,
+        call: Callable[[], Iterable[Record] | None],
+    ) -> None:  # fmt: skip
+        """Pass on what a step returns for a key at a time. If it raises, that call becomes a dead letter."""
+        assert self.event_time
         key_field = {self._flow.key: timer.key} if self._flow.key else {}
         firing = Batch.of([{"_id": id_, "_time": timer.time, **key_field}], [timer.key])
         firing.ledger, firing.places = trip.outcome.ledger, np.array([place])
@@ -178,12 +195,12 @@ class Chain:
         if not self._born(trip, _TIMERS, firing, number + 1):
             return
         try:
-            records = list(stage.operator.on_timer(timer.key, timer.time, stage.state) or ())
+            records = list(call() or ())
             made = firing.emit([0] * len(records), records)
         except Exception as error:
             if not is_about_the_record(error):
                 raise
-            raise StepFailure(stage.name, (_TIMERS, id_)) from error
+            raise StepFailure(timer.step, (_TIMERS, id_)) from error
         await self._deliver(trip, number, made)
 
     async def _deliver(self, trip: _Trip, number: int, made: Batch) -> None:

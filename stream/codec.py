@@ -72,6 +72,8 @@ async def _within(convert: Callable[[slice], Awaitable[Sequence[Any]]], start: i
     try:
         results = list(await convert(slice(start, stop)))
     except Exception as error:
+        if isinstance(error, OSError):
+            error.add_note("A codec's OSError is taken for an outage. For a bad message, raise InputError.")
         if not is_about_the_record(error) or isinstance(error, OSError | NotImplementedError):
             raise
         if stop - start > 1:

@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from copy import copy
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import InstanceOf
 
@@ -23,6 +24,12 @@ from streamcell.stream.registry import built_in_name
 from streamcell.stream.rows import Rows
 from streamcell.stream.settings import is_settings_class
 from streamcell.stream.state import KeyedState
+
+# A subclass may replace a default with a property or a class attribute, or assign to it.
+if TYPE_CHECKING:
+    default = property
+else:
+    default = cached_property
 
 
 @dataclass(frozen=True)
@@ -91,21 +98,21 @@ class Source(ABC):
     joins_transaction = False
     """Its positions commit in Kafka's transaction, so its flow keeps its state there."""
 
-    @property
+    @default
     def is_live(self) -> bool:
         """Live records grow old. They are asked for only when the flow is free to take them, and may be lost."""
         return False
 
-    @property
+    @default
     def can_replay(self) -> bool:
         """Whether `open` can go back to an earlier position, and give the same messages again."""
         return not self.is_live
 
-    @property
+    @default
     def is_finite(self) -> bool:
         return True
 
-    @property
+    @default
     def keeps_time(self) -> bool:
         """Whether its chunks' `times` are when things happened, rather than when their messages were sent."""
         return False
@@ -143,45 +150,50 @@ class Reading(NamedTuple):
 class Operator(StateKeeper, ABC):
     """Turns a batch into a batch. All that it remembers goes in `state`, which the engine checkpoints."""
 
-    keywords: Mapping[str, Any] | None = None
+    given_keywords: Mapping[str, Any] | None = None
     """What a configuration gave a class that is not made with `settings`."""
-    secrets: Collection[str] = ()
+    secret_settings: Collection[str] = ()
     """The settings that came from the environment, which are never stored."""
 
-    @property
+    @default
     def added_fields(self) -> Sequence[str]:
         """An input record that already has one of these fields is refused."""
         return ()
 
-    @property
+    @default
     def side_outputs(self) -> Sequence[str]:
         """The attributes that hold sinks, to which `batch.send` writes."""
         return ()
 
-    @property
+    @default
     def one_task(self) -> bool:
         """Whether it must see all keys, and so keeps its flow in one task."""
         return False
 
-    @property
+    @default
     def is_read_only_in_queries(self) -> bool:
         """If so, `state.peek` lends it the values themselves in a query, which spares copying them."""
         return False
 
-    @property
+    @default
     def watermark_leap(self) -> float | None:
         """Asks for `batch.watermarks`. A jump of more milliseconds than this is doubted at first."""
         return None
 
-    @property
+    @default
     def needs_time_order(self) -> bool:
         """Whether a file that goes over the same span of time again and again must be sorted for it."""
         return False
 
-    @property
+    @default
     def timer_resolution(self) -> int:
         """Timers are looked at each time a watermark passes a multiple of this many milliseconds."""
         return 1000
+
+    @default
+    def flushes_timers(self) -> bool:
+        """Whether its timers fire before their time when the sources end, or when their key expires."""
+        return True
 
     def attach(self, flow: Any) -> None:
         """Called once, when the flow is built."""
@@ -197,16 +209,17 @@ class Operator(StateKeeper, ABC):
         """A timer is due. Returns any records to pass on, which get its key and its time."""
         return None
 
-    def on_expiry(self, key: str, state: KeyedState) -> None:
-        """The flow's `key_expiry` is about to delete `state[key]`."""
+    def on_expiry(self, key: str, state: KeyedState) -> Iterable[Record] | None:
+        """The flow's `key_expiry` is about to delete `state[key]`. Returns any records to pass on."""
+        return None
 
     def finish(self, state: KeyedState) -> Batch | Iterable[Record] | None:
-        """The sources have ended. Returns the records that the step was holding back."""
+        """The sources have ended. Returns the records that the step was holding back, and removes them from `state`."""
         return None
 
     # Edits of the settings
 
-    @property
+    @default
     def identity(self) -> dict[str, Any]:
         """The settings that may never change. Stored state is refused if they have."""
         return {}
@@ -215,7 +228,7 @@ class Operator(StateKeeper, ABC):
         """The settings as plain values. Each checkpoint holds them, so that an edit is noticed."""
         given = self._given_settings() or {}
         hidden = [f.name for f in fields(self) if not f.repr] if is_settings_class(type(self)) else []  # type: ignore[arg-type]
-        left_out = {*self.side_outputs, *self.secrets, *hidden}
+        left_out = {*self.side_outputs, *self.secret_settings, *hidden}
         kept = recorded({name: value for name, value in given.items() if name not in left_out})
         if built_in_name("steps", type(self)):
             return kept
@@ -225,7 +238,7 @@ class Operator(StateKeeper, ABC):
         """The step as it was with those recorded settings, for recovery to run the past with."""
         if (given := self._given_settings()) is None:
             return copy(self)
-        if self.keywords is None:
+        if self.given_keywords is None:
             return type(self)(**given | {name: before[name] for name in given.keys() & before.keys()})
         now = self.recorded_settings()
         return type(self)(**{name: value for name, value in given.items() if name not in now} | dict(before))
@@ -239,8 +252,8 @@ class Operator(StateKeeper, ABC):
         return dumped
 
     def _given_settings(self) -> dict[str, Any] | None:
-        if self.keywords is not None:
-            return dict(self.keywords)
+        if self.given_keywords is not None:
+            return dict(self.given_keywords)
         return settings_of(self) if is_settings_class(type(self)) else None
 
 
@@ -262,12 +275,12 @@ class Sink(ABC):
     joins_transaction = False
     """What it writes commits in Kafka's transaction, so its flow keeps its state there."""
 
-    @property
+    @default
     def identity(self) -> str | None:
         """What is written, as a source that reads it would name it. A flow may not write what it reads."""
         return None
 
-    @property
+    @default
     def gate(self) -> Operator | None:
         """A step that only this sink's records pass."""
         return None

@@ -216,10 +216,9 @@ class EventTime(StateKeeper):
             for found in next_of(timer.key, fired + 1):
                 heapq.heappush(waiting, found)
 
-    def pending(self, step: str) -> list[Timer]:
-        timers = (
-            Timer(time, name, key) for key in self._scheduled for time, name in self.state.peek(key).timers
-        )
+    def pending(self, step: str, key: str | None = None) -> list[Timer]:
+        keys = self._scheduled if key is None else [key]
+        timers = (Timer(time, name, own) for own in keys for time, name in self.state.peek(own).timers)
         return sorted(timer for timer in timers if timer.step == step)
 
     def take(self, timer: Timer) -> str | None:
@@ -243,6 +242,10 @@ class EventTime(StateKeeper):
             heapq.heappush(self._agenda, (time, key))
 
     # Expiry
+
+    @property
+    def last_sweep(self) -> int:
+        return int(self.state.peek(None).last_sweep)
 
     def expired(self, states: Iterable[KeyedState]) -> list[str]:
         """The keys that had been idle too long at the last sweep too, so that no one leap of a clock deletes any."""

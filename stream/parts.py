@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from streamcell.stream.batch import Batch, Ledger, Record
-from streamcell.stream.errors import StreamcellError
 from streamcell.stream.intake import key_text
 from streamcell.stream.values import column_of
 
@@ -69,10 +68,6 @@ def released(step: str, made: Batch | Iterable[Record], ledger: Ledger) -> Batch
     batch.ledger, batch.places = ledger, np.arange(len(batch))
     if ledger.key_field:
         _take_keys(batch, [own or found for own, found in zip(batch.keys, _keys_in(batch), strict=True)])
-        if "" in batch.keys:
-            raise StreamcellError(
-                f"step {step} finished with a record that has no key; give it the field {ledger.key_field!r}"
-            )
     counts = Counter[str]()
     for key, record in zip(batch.keys, batch.records, strict=True):
         record.setdefault("_id", f"{step}:{key}@end#{counts[key]}")

@@ -3,7 +3,7 @@
     b"SCEL" | CRC-32 of the rest, big-endian | msgpack [kind, version, content]
 
 Arrays are msgpack extension 1: msgpack [dtype, shape, bytes in C order]. In the state of a user's step, tuples, sets,
-deques, counters, datetimes and long whole numbers have extensions too. Nothing is pickled.
+deques, counters, dates, NumPy's scalars and long whole numbers have extensions too. Nothing is pickled.
 """
 
 import os
@@ -11,7 +11,7 @@ import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ import numpy as np
 from streamcell.stream.errors import InputError
 
 _MAGIC = b"SCEL"
-_ARRAY = 1
+_ARRAY, _SCALAR = 1, 11
 _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, list, set, dict, deque, Counter)}
 # Each type's extension number, what is written for it, and how it is made again.
 _EXACT: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -33,14 +33,16 @@ _EXACT: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
     Counter: (6, dict, Counter),
     OrderedDict: (7, dict, OrderedDict),
     datetime: (8, datetime.isoformat, datetime.fromisoformat),
+    date: (12, date.toordinal, date.fromordinal),
+    timedelta: (13, lambda span: span // timedelta.resolution, lambda count: count * timedelta.resolution),
     defaultdict: (
         10,
-        lambda table: [getattr(table.default_factory, "__name__", ""), dict(table)],
+        lambda table: [_factory_name(table.default_factory), dict(table)],
         lambda parts: defaultdict(_FACTORIES.get(parts[0]), parts[1]),
     ),
     int: (9, hex, partial(int, base=16)),
 }
-_MAKERS = {code: make for code, _, make in _EXACT.values()}
+_MAKERS = {code: make for code, _, make in _EXACT.values()} | {_SCALAR: lambda array: array[()]}
 
 
 def pack(kind: str, version: int, content: Any, *, exact: bool = False) -> bytes:
@@ -127,7 +129,7 @@ def _plain(value: object) -> object:
         return value()
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, np.ndarray) and _is_numeric(value.dtype):
+    if isinstance(value, np.ndarray) and not hasattr(value, "mask") and _is_numeric(value.dtype):
         dtype = np.lib.format.dtype_to_descr(value.dtype)
         return msgpack.ExtType(_ARRAY, msgpack.packb([dtype, value.shape, value.tobytes()]))
     raise TypeError(f"cannot store a {type(value).__name__}")
@@ -139,16 +141,22 @@ def _is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf"
 
 
+def _factory_name(factory: Any) -> str:
+    if factory not in (None, *_FACTORIES.values()):
+        raise TypeError(f"cannot store a defaultdict of {factory!r}")
+    return factory.__name__ if factory else ""
+
+
 def _exact(value: object) -> object:
+    """Refuses a subclass, such as a named tuple or an enum, which would come back as its base."""
     if type(value) in _EXACT:
         code, plain, _ = _EXACT[type(value)]
         return msgpack.ExtType(code, msgpack.packb(plain(value), default=_exact, strict_types=True))
-    # A subclass, such as a named tuple, comes back as its base.
-    bases: tuple[Any, ...] = (dict, list, str, int, float)
-    for base in bases:
-        if isinstance(value, base):
-            return base(value)
-    return _exact(tuple(value)) if isinstance(value, tuple) else _plain(value)
+    if isinstance(value, np.number | np.bool_) and _is_numeric(value.dtype):
+        return msgpack.ExtType(_SCALAR, msgpack.packb(_plain(np.asarray(value))))
+    if type(value) in (np.ndarray, np.str_, np.bytes_):
+        return _plain(value)
+    raise TypeError(f"cannot store a {type(value).__name__}")
 
 
 def _unpacked(data: Any) -> Any:

@@ -202,7 +202,7 @@ class Task:
         nothing.ledger = ledger = Ledger(self._flow.validity, self._flow.key)
         for number, step in enumerate(self._flow.steps):
             name = step.operator.state_name
-            for timer in event_time.pending(name) if event_time else ():
+            for timer in event_time.pending(name) if event_time and step.operator.flushes_timers else ():
                 await self._write(Result(await guard.run(Work(nothing, number + 1, timer)), [], [], 0))
             rest = step.operator.finish(self.states[name])
             guard.savepoint()

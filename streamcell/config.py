@@ -152,8 +152,8 @@ class _Builder:
             table[name] = self._sinks(table[name], f"{where}.{name}")
         operator = self._build(cls, table, where, ["sink"])
         if not is_built_in:
-            operator.secrets = [name for name, value in table.items() if self._holds_secret(value)]
-            operator.keywords = None if is_settings_class(cls) else table
+            operator.secret_settings = [name for name, value in table.items() if self._holds_secret(value)]
+            operator.given_keywords = None if is_settings_class(cls) else table
         return Step(operator, sink)
 
     def _holds_secret(self, value: Any) -> bool:

@@ -10,6 +10,7 @@ class Silence(Operator):
     after: Duration
 
     added_fields = ("silent",)
+    flushes_timers = False  # the end of a file is no silence
 
     async def process(self, batch: Batch, state: KeyedState) -> Batch:
         batch = batch.reject({row: "it has no time" for row, time in enumerate(batch.times) if time is None})

@@ -66,7 +66,12 @@ async def _check_codec(given: Codec, records: Sequence[Record]) -> None:
             (value,), own, _ = await encode_batch(codec, Batch.of([dict(record)]))
             require_same(await decoded([value], own), [record], f"Of record {row} alone", _ALONE)
         damaged: list[Any] = [None, b"", values[0][:-1], b"\xff" + values[0]]
-        found = await decoded([*damaged, *values], headers and [*headers[:1] * len(damaged), *headers])
+        try:
+            found = await decoded([*damaged, *values], headers and [*headers[:1] * len(damaged), *headers])
+        except OSError as error:
+            raise ContractBroken(
+                f"on a damaged message it raised {error!r}, and an OSError stops the flow; raise InputError"
+            ) from error
         require_same(found[len(damaged) :], records, "After damaged messages", _ALONE)
         for value, result in zip(damaged, found, strict=False):
             if not isinstance(result, dict | list | InputError):

@@ -2,7 +2,9 @@
 
 import asyncio
 import runpy
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict, deque, namedtuple
+from datetime import date, timedelta
+from http import HTTPStatus
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from streamcell import (
     InputError,
     MemorySink,
     MemorySource,
+    Operator,
     Pipeline,
     QualityFlags,
     RBFStep,
@@ -256,6 +259,7 @@ async def test_state_comes_back_as_it_was_stored(tmp_path):
     kept = {
         ("a", 1): (1, (2, 3)),
         "kinds": [{1, 2}, deque([1], 5), Counter("aab"), defaultdict(list, a=[1]), 2**80, b"\0"],
+        "more": [date(2027, 1, 5), timedelta(-1, 2, 3), np.float32(0.1), np.uint8(7), np.True_],
     }
     found = []
 
@@ -269,11 +273,45 @@ async def test_state_comes_back_as_it_was_stored(tmp_path):
     assert found == ["{}", repr(kept)]
 
 
-async def test_state_that_cannot_be_stored_is_named(tmp_path):
-    with pytest.raises(StreamcellError, match=r"step 'lambda' cannot be stored \(cannot store a object\)"):
+@pytest.mark.parametrize(
+    "value",
+    [
+        object(),
+        namedtuple("Pair", "a b")(1, 2),
+        np.ma.masked_invalid([np.nan]),
+        HTTPStatus.OK,
+        defaultdict(lambda: 1),
+    ],
+)
+async def test_state_that_would_come_back_changed_is_named(tmp_path, value):
+    message = rf"step 'lambda' cannot be stored \(cannot store a {type(value).__name__}"
+    with pytest.raises(StreamcellError, match=message):
         await ran(
-            [step(lambda batch, state: state[""].update(a=object()) or batch)], samples(1), state_dir=tmp_path
+            [step(lambda batch, state: state[""].update(a=value) or batch)], samples(1), state_dir=tmp_path
         )
+
+
+def test_a_mask_may_be_a_plc_flag_and_must_be_whole():
+    batch = Batch.of({"x": x} for x in range(5))
+    assert batch.keep([1, 0, None, 1.0, np.nan]).column("x") == [0, 3]
+    with pytest.raises(ValueError, match="each of 5 records"):
+        batch.keep([0, 3])
+
+
+async def test_a_step_may_set_its_attributes_and_finish_with_a_record_of_no_key():
+    class Total(Operator):
+        def __init__(self):
+            self.one_task, self.added_fields, self.keywords, self.secrets = True, (), ["trip"], 7
+
+        async def process(self, batch, state):
+            state[None]["n"] = state[None].get("n", 0) + len(batch)
+            return batch
+
+        def finish(self, state):
+            return [{"n": state[None].pop("n")}]
+
+    made = await ran([Total()], [{"unit": unit} for unit in "aab"], key="unit")
+    assert (made.out.records[-1]["n"], made.flow.one_task) == (3, True)
 
 
 @pytest.mark.parametrize("model_megabytes", [1024, 0.001])

@@ -1,3 +1,4 @@
+import asyncio
 import math
 
 import pytest
@@ -139,6 +140,33 @@ async def test_idle_keys_expire_from_every_step_and_the_store(tmp_path, batch_si
     for name in ("Trace", "count", "(time)"):
         assert await stored_keys(made, name) == ["back", "busy", "rare"]
     assert made.flow.meter.expired_keys == 2
+
+
+GONE_AND_BUSY = timed(*[("gone", 0)] * 3, *(("busy", second * SECOND) for second in range(9)))
+
+
+async def test_an_expiring_key_gives_up_its_open_window_and_what_it_holds():
+    class Farewell(Windows):
+        def on_expiry(self, key, state):
+            return [{"x": "gone"}]
+
+    flow = {"key": "unit", "time": "t", "key_expiry": "2s"}
+    found = await asyncio.to_thread(check_step, Farewell, GONE_AND_BUSY, **flow)
+    assert [(r["unit"], r["x"]) for r in found] == [
+        ("gone", 3),
+        ("gone", "gone"),
+        ("busy", sum(range(3, 12))),
+    ]
+
+
+async def test_a_step_that_raises_on_expiry_makes_a_dead_letter():
+    class Careless(Windows):
+        def on_expiry(self, key, state):
+            return state[key]["missing"]
+
+    made = await ran([Careless()], GONE_AND_BUSY, key="unit", time="t", key_expiry="2s")
+    assert made.dead.column("reason") == ["step Careless raised KeyError: 'missing'"]
+    assert (made.out.column("unit"), made.flow.meter.expired_keys) == (["gone", "busy"], 1)
 
 
 @pytest.mark.parametrize("burst", [1, 100])

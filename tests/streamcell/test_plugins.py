@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import gzip
 import json
 import os
 import re
@@ -296,8 +297,8 @@ def test_the_timer_example_passes_the_kit_and_names_the_silent_unit():
         if not (unit == "b" and 4 < minute < 15)
     ]
     found = check_step(lambda: example("silence:Silence")(after="5m"), records, key="unit", time="t")
-    before_the_end = [record for record in found[:-3] if record["silent"]]
-    assert [(r["unit"], r["last_seen"], r["_time"]) for r in before_the_end] == [
+    alarms = [record for record in found if record["silent"]]
+    assert [(r["unit"], r["last_seen"], r["_time"]) for r in alarms] == [
         ("b", START + 240_000, START + 540_000)
     ]
 
@@ -311,6 +312,18 @@ async def test_the_codec_example_passes_the_kit_and_a_cut_frame_is_a_dead_letter
     assert [(r["reason"], r["data"]) for r in made.dead.records] == [
         ("the frame has 9 bytes, not 10", frames[1][:-1])
     ]
+
+
+def test_the_kit_finds_a_codec_whose_bad_messages_would_stop_the_flow():
+    class Gzipped(Codec):
+        async def decode(self, values, headers):
+            return [json.loads(gzip.decompress(value)) for value in values]
+
+        async def encode(self, records):
+            return [gzip.compress(json.dumps(record).encode()) for record in records]
+
+    with pytest.raises(ContractBroken, match="raise InputError"):
+        check_codec(Gzipped(), RECORDS)
 
 
 async def test_a_codec_that_raises_loses_one_message_but_an_outage_stops_the_flow():
