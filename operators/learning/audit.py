@@ -31,6 +31,12 @@ def wild_rows(points: Floats, labels: Floats, is_unchecked: NDArray[np.bool_]) -
     return np.array(is_wild & ~is_elsewhere)
 
 
+def is_dead(still: float, later: Floats) -> bool:
+    """Whether a value at which the first labels stood is a zero or an error code, beside those that came later."""
+    gap, usual = max(later.min() - still, still - later.max()), float(np.median(later))
+    return bool(gap > np.ptp(later) > 0 and abs(still - usual) > MOST_MOVED * max(abs(still), abs(usual)))
+
+
 def are_plausible(labels: Floats) -> NDArray[np.bool_]:
     """For a whole table: False for a label ten times the range of the central 98% away from that range."""
     ordered, tail = np.sort(labels), max(1, len(labels) // 100) if len(labels) >= 8 else 0

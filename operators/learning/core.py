@@ -313,6 +313,7 @@ class Core:
         require(0 < count <= self.most_channels <= self.n_columns + _MOST_PLAIN + 1000, "channels")
         require(
             is_whole(channels["column"], -1, self.n_columns - 1)
+            and is_whole(channels["partner"], 0, count - 1)
             and is_whole(np.ceil(lags), 0, 2 * MOST_REACH),
             "channels",
         )

@@ -89,6 +89,10 @@ def describe(core: Core, unit: Unit) -> list[Effect]:
         is_unexcited = not main["per_spread"] or (
             error > _INFLATION * noise * main["per_spread"] and error > 0.2 * abs(gain)
         )
+        if main["tie"]:
+            is_unexcited |= noise / main["tie"] > max(
+                0.2 * abs(gain), _INFLATION * noise * main["per_spread"]
+            )
         lag = columns["depth"][int(main["column"])] * (1 - 0.5 * columns["is_average"][int(main["column"])])
         dead_times = [float(main[name] + lag) for name in ("dead_time", "earliest", "latest")]
         found.append(

@@ -8,7 +8,7 @@ from streamcell.operators.learning import state as s
 from streamcell.operators.learning.dynamics import roll
 from streamcell.operators.learning.learner import DEVIATION, Floats
 from streamcell.operators.learning.offset import trust_at
-from streamcell.operators.learning.serving import deviation_at, jump_of, label_age, steady_value
+from streamcell.operators.learning.serving import deviation_at, jump_of, label_age, parting, steady_value
 from streamcell.operators.learning.state import Shared, Unit
 from streamcell.stream.jit import inlined, inner
 
@@ -17,10 +17,13 @@ _STEP = 0.2  # standard deviations to each side, over which a gain is the slope
 
 @inner
 def add_extras(
-    shared: Shared, unit: Unit, surface: Any, ahead: Floats, horizon: float, is_real: bool, context: Floats,
-    answer: Floats, scratch: Floats,
+    shared: Shared, unit: Unit, surface: Any, ahead: Floats, horizon: float, held: float, is_real: bool,
+    context: Floats, answer: Floats, scratch: Floats,
 ) -> None:  # fmt: skip
-    """For a row that has a value. A real one has entered the history. `ahead` may be empty."""
+    """For a row that has a value. A real one has entered the history. `ahead` may be empty.
+
+    `held` is the value's bump and bias. A controller may act on any of these, so they take it too.
+    """
     model, own, point, now = shared.model[0], unit.own[0], scratch[s.TRIAL], scratch[s.NOW]
     settings, age, jump, levels = model.settings, label_age(own), jump_of(model, own), own.levels
     for place in range(int(settings.horizon_count)):
@@ -32,14 +35,15 @@ def add_extras(
                 point[index] = ahead[place, column]
             elif column >= 0 and (channel.dead_time or channel.time_constant) and not math.isnan(now[column]):
                 row, since_gap = own.row + is_real, own.clock.since_gap + is_real
-                held = horizon + rows - is_real
+                stays = horizon + rows - is_real
                 point[index] = roll(
-                    channel, unit.filters[index], unit.ring, row, since_gap, now[column], held
+                    channel, unit.filters[index], unit.ring, row, since_gap, now[column], stays
                 )[0]
-        value = steady_value(shared, unit, surface, point, age, scratch)
+        value = steady_value(shared, unit, surface, point, age, scratch) + held
         answer[at] = limits.bound(model.labels, jump, levels, value, 0.0, model.tuning)[0]
         usual = deviation_at(model, own, context[s.SHAPE], trust_at(model.mix, age + rows))
         added = limits.distance(model.labels, shared.channels, point, usual)[0]
+        added += parting(shared, unit, point, scratch[s.FAULTS], usual)[0]
         answer[at + 1] = max(math.sqrt(usual * usual + added), answer[DEVIATION])
 
     if not (settings.steady_at or settings.gains_at or settings.contributions_at):
@@ -52,9 +56,8 @@ def add_extras(
         )
     steady = steady_value(shared, unit, surface, point, age, scratch)
     if settings.steady_at:
-        answer[int(settings.steady_at)] = limits.bound(model.labels, jump, levels, steady, 0.0, model.tuning)[
-            0
-        ]
+        bounded = limits.bound(model.labels, jump, levels, steady + held, 0.0, model.tuning)[0]
+        answer[int(settings.steady_at)] = bounded
     for source in range(int(settings.inputs) if settings.gains_at else 0):
         answer[int(settings.gains_at) + source] = gain(shared, unit, surface, source, point, age, scratch)
     # One input after another goes to its mean, so that the contributions add up.

@@ -23,7 +23,7 @@ ANSWER_WIDTH = 8
 
 # Up to MISSING they are faults of an input, from the least to the most grave.
 NO_REASON, SPIKE, FROZEN, HOLE, OFF_PACE, OUT_OF_RANGE, INHERITED, MISSING = range(8)
-FAR_INPUT, FAR_POINT, FAR_VALUE, DISPUTED, STUCK_LABEL = range(8, 13)
+FAR_INPUT, FAR_POINT, FAR_VALUE, DISPUTED, STUCK_LABEL, PARTED, CONTRADICTED, MISFIT = range(8, 16)
 REASONS = (
     "",
     "{input} has leapt further than it ever did",
@@ -38,6 +38,9 @@ REASONS = (
     "the value lies outside the labels that have been learned",
     "the last labels lie far from the value, and the next will show which is right",
     "the labels stand still at a level that the inputs do not explain",
+    "{input} has parted from an input that it always moved with, so its own gain is not known",
+    "the last labels lie far from the value, and the model is set not to learn",
+    "the unit's labels do not fit the fleet's curve",
 )
 
 # A sample's prediction context is all that a learner needs to learn it later. It begins with the sample's row

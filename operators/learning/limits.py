@@ -8,19 +8,23 @@ from streamcell.stream.jit import inlined, inner, lean
 
 # `mean` and `variance` are those of the labels less their unit's jump, which lie from `net_low` to `net_high`.
 # `at_lowest` and `at_highest` count the labels that equal those extremes. `floor` and `ceiling` are the user's.
-# `to_prove` more must be predicted beyond the channels' proven bounds.
+# `to_prove` more must be predicted beyond the channels' proven bounds. `repeats` counts the labels
+# between the extremes that equal the `last` but one, as rounded ones do.
 LABELS = record_type(
     "count", "mean", "variance", "lowest", "highest", "at_lowest", "at_highest", "net_low", "net_high",
-    "floor", "ceiling", "to_prove",
+    "floor", "ceiling", "to_prove", "repeats", last=2,
 )  # fmt: skip
 
 # `scale` is the mean absolute error where the surface is as sure as usual, and `stretch` the logarithm of a factor.
-# `persistence` is how many labels say as much as one independent label would.
+# `persistence` is how many labels say as much as one independent label would. `served_novelty` is the surface's
+# mean variance where rows are served, over that where their labels are learned, by when it may know more.
 CALIBRATION = record_type(
-    "scale", "stretch", "usual_variance", "last_error", "error_variance", "lag1_autocovariance", "persistence"
-)
+    "scale", "stretch", "usual_variance", "last_error", "error_variance", "lag1_autocovariance", "persistence",
+    "served_novelty",
+)  # fmt: skip
 
 _PILE = 3  # labels at one extreme that show a bound of the plant
+_ROUNDED_PILE = 0.3  # and so many more for each repeat, since rounding makes piles too
 _FARTHEST = 1e6  # standard deviations
 
 
@@ -35,6 +39,8 @@ def widen(labels: Record, channels: Records, point: Floats, label: float, jump: 
         labels.lowest, labels.at_lowest = label, labels.at_lowest + 1.0 if label == labels.lowest else 1.0
     if label >= labels.highest:
         labels.highest, labels.at_highest = label, labels.at_highest + 1.0 if label == labels.highest else 1.0
+    labels.repeats += label == labels.last[1] and labels.lowest < label < labels.highest
+    labels.last[0], labels.last[1] = label, labels.last[0]
     labels.net_low, labels.net_high = min(labels.net_low, label - jump), max(labels.net_high, label - jump)
     for index in range(len(channels)):
         channel, value = channels[index], point[index]
@@ -131,9 +137,10 @@ def bound(
     if levels.last_row > -math.inf:  # In an upset the newest label may be one that still waits.
         newest, step = levels.last_labels[0], abs(levels.last_labels[0] - levels.last_labels[1])
         low, high = min(low, newest - step), max(high, newest + step)
-    if labels.at_lowest >= _PILE and span > 0.0:
+    pile = _PILE + _ROUNDED_PILE * labels.repeats
+    if labels.at_lowest >= pile and span > 0.0:
         low = labels.lowest
-    if labels.at_highest >= _PILE and span > 0.0:
+    if labels.at_highest >= pile and span > 0.0:
         high = labels.highest
     bounded = min(max(min(max(value, low), high), labels.floor), labels.ceiling)
     margin = min(tuning.value_margin + 3.0 * youth, 0.3) * span + 1e-9 * abs(bounded)
@@ -179,6 +186,7 @@ def calibrate(
         slow_error * calibration.last_error - calibration.lag1_autocovariance
     )
     calibration.last_error = slow_error
+    calibration.served_novelty += rate * (shape ** (1.0 / tuning.variance_power) - calibration.served_novelty)
 
     # Labels that err alike say less than their number, as far as the last label could not foretell them.
     echo = min(max(calibration.lag1_autocovariance / (calibration.error_variance + 1e-300), 0.0), 0.99)

@@ -138,6 +138,8 @@ def _serve(
         own.row = own.first_row = model.tick = call.times[sample]
         for index in range(len(shared.channels)):
             context[s.POINT + index] = call.inputs[sample, index]
+        for at in range(len(unit.checks)):
+            scratch[s.FAULTS, at] = a.NO_REASON
     else:
         if len(call.times) and is_real:
             passed = call.times[sample] - own.clock.time
@@ -146,13 +148,13 @@ def _serve(
         elif len(call.times) and call.times[sample] >= 1.0:
             horizon = math.floor(min(call.times[sample], 1e9))
         take_row(shared, unit, call, sample, horizon, is_real, context, scratch)
-    answer_row(
+    held = answer_row(
         shared, unit, surface, horizon, elapsed * (1.0 + horizon), is_real, mode != VALUES_ONLY, context, answer,
         scratch,
     )  # fmt: skip
     if len(answer) > a.ANSWER_WIDTH and not math.isnan(answer[a.VALUE]):
         ahead = call.ahead[sample] if len(call.ahead) else call.inputs[:0]
-        add_extras(shared, unit, surface, ahead, horizon, is_real, context, answer, scratch)
+        add_extras(shared, unit, surface, ahead, horizon, held, is_real, context, answer, scratch)
     if is_real:
         own.last_value = own.last_value if answer[a.VALUE] == answer[a.VALUE] else math.nan
         own.row, model.tick, own.clock.since_gap = own.row + 1.0, model.tick + 1.0, own.clock.since_gap + 1.0

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from streamcell.operators.learning import checks, limits, offset, pace, transients
+from streamcell.operators.learning import checks, limits, offset, pace, ties, transients
 from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import state as s
 from streamcell.operators.learning.dynamics import SPEEDS, refilter, roll
@@ -23,6 +23,8 @@ from streamcell.operators.learning.surface import (
 )
 from streamcell.stream.jit import inlined, inner
 from streamcell.stream.quality import BAD_INPUT, EXTRAPOLATING, GOOD, SUSPECT, WARMING_UP
+
+_CHANCE_MISFIT = 1.0  # what chance adds now and then to that of a unit which fits
 
 
 @inlined
@@ -205,6 +207,7 @@ def unit_variance(model: Record) -> float:
 def deviation_at(model: Record, own: Record, shape: float, trust: float) -> float:
     variance = limits.usual_deviation(model.calibration, model.labels, model.mix.scored, shape) ** 2
     variance += (1.0 - trust * trust) * max(model.mix.slow_error - variance, 0.0)
+    variance *= max(own.lasting_misfit - _CHANCE_MISFIT, 1.0)
     return math.sqrt(variance if own.learned else variance + unit_variance(model))
 
 
@@ -223,8 +226,8 @@ def label_age(own: Record) -> float:
 def answer_row(
     shared: Shared, unit: Unit, surface: Any, horizon: float, elapsed: float, is_real: bool, is_exact: bool,
     context: Floats, answer: Floats, scratch: Floats,
-) -> None:  # fmt: skip
-    """After `take_row`. Fills the rest of the context, and the answer."""
+) -> float:  # fmt: skip
+    """After `take_row`. Fills the rest of the context, and the answer. Returns the value's bump and bias."""
     model, own = shared.model[0], unit.own[0]
     mix, tuning, point = model.mix, model.tuning, context[s.POINT :]
     found, candidates, doubt = context[s.ESTIMATE :], context[s.CANDIDATE_VALUES :], context[s.DOUBT]
@@ -233,8 +236,10 @@ def answer_row(
     answer[a.QUALITY], answer[a.REASON], answer[a.CULPRIT] = WARMING_UP, a.NO_REASON, -1.0
     if doubt == a.MISSING:
         answer[a.QUALITY], answer[a.REASON], answer[a.CULPRIT] = BAD_INPUT, doubt, context[s.DOUBTED]
+    elif is_stood_in(doubt):  # which may be why nothing is learned
+        answer[a.REASON], answer[a.CULPRIT] = doubt, context[s.DOUBTED]
     if doubt == a.MISSING or not model.labels.count:
-        return
+        return 0.0
 
     look(shared, surface, point, model.tick, is_exact, found, scratch)
     steady_candidates(shared, unit, point, found, candidates, scratch)
@@ -260,6 +265,8 @@ def answer_row(
     usual = deviation_at(model, own, shape, trust)
     added, farthest, far_channel = limits.distance(model.labels, shared.channels, point, usual)
     served, is_outside = limits.bound(model.labels, jump_of(model, own), own.levels, value, usual, tuning)
+    parted, parted_channel = parting(shared, unit, point, scratch[s.FAULTS], usual)
+    added += parted
     is_far = farthest > tuning.input_margin + 5.0 / model.labels.count
     unproven = limits.unproven_channel(model.labels, shared.channels, point)
     run, quality, reason, culprit = own.run, GOOD, a.NO_REASON, -1.0
@@ -271,20 +278,25 @@ def answer_row(
         quality, reason, culprit = EXTRAPOLATING, a.FAR_INPUT, shared.channels[far_channel].column
     elif run.dispute or own.misfit > 3.0 * tuning.misfit:
         quality, reason = SUSPECT, a.DISPUTED
+    elif own.lasting_misfit > tuning.misfit:
+        quality, reason = SUSPECT, a.MISFIT
     elif unproven >= 0:
         quality, reason, culprit = EXTRAPOLATING, a.FAR_INPUT, shared.channels[unproven].column
+    elif parted > (tuning.surprise * usual) ** 2:
+        quality, reason, culprit = EXTRAPOLATING, a.PARTED, shared.channels[parted_channel].column
     elif is_outside:
         quality, reason = EXTRAPOLATING, a.FAR_VALUE
     elif (
         found[IS_NOVEL]
-        and found[VARIANCE] > 9.0 * model.calibration.usual_variance
+        and found[VARIANCE]
+        > 9.0 * model.calibration.usual_variance * max(model.calibration.served_novelty, 1.0)
         and offset.surface_share(mix) > 0.25
     ):
         quality, reason = EXTRAPOLATING, a.FAR_POINT
     if run.idle == s.IDLE_STUCK or (run.idle == s.IDLE_AWAY and is_far):
         served = min(max(run.idle_label, model.labels.floor), model.labels.ceiling)
     if not abs(served) <= a.LARGEST_NUMBER:
-        return
+        return 0.0
     if model.labels.count >= tuning.warm_labels:
         answer[a.QUALITY], answer[a.REASON], answer[a.CULPRIT] = quality, reason, culprit
     answer[a.VALUE], answer[a.RULE] = served, found[STRONGEST_RULE]
@@ -294,6 +306,15 @@ def answer_row(
     context[a.SERVED], context[s.SERVED_DEVIATION], context[s.SHAPE] = served, answer[a.DEVIATION], shape
     context[s.SERIAL], context[s.TRUST] = model.serial, trust
     context[s.LOG_AGE] = math.log(age) if age < math.inf else math.nan
+    return float(bump + bias)
+
+
+@inlined
+def parting(shared: Shared, unit: Unit, point: Floats, faults: Floats, error: float) -> tuple[float, int]:
+    model = shared.model[0]
+    if not (model.plane.has_ties and unit.own[0].learned):
+        return 0.0, 0
+    return ties.parting(model, shared.channels, shared.columns, unit.filters, point, faults, error)
 
 
 @inlined

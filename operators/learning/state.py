@@ -56,7 +56,7 @@ MODEL = record_type(
 
 # Labels that wait, of which the first `ready` are decided. A label of NaN is one to drop. While `is_provisional`,
 # the unit's levels include the waiting ones, and `saved` holds those from before. `belied` counts the labels in a row
-# that show a far input to be wrong. Once they outnumber all that were learned, the input is believed.
+# that show a far input to be wrong. Once they are many, the input is believed.
 # `idle_moves` counts the labels of an idle plant that might be a running one's.
 # `visits` counts the lone far labels that lay near the last one, `visited`.
 RUN = record_type(
@@ -66,7 +66,8 @@ RUN = record_type(
 )  # fmt: skip
 NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 
-# In a fleet, `misfit` is the recent mean square of its errors, in usual ones.
+# In a fleet, `misfit` is the recent mean square of its errors, in usual ones. `lasting_misfit` is a slower one, which
+# a jump does not end.
 # `bump` is added to the value and falls by `bump_rate` in each unit of time. `last_value` is the last row's, without
 # it. Rows before `jump_row` were served before the last jump was known. The loop returns at row `pause_row`.
 # `bias` is what the labels say is missing while an input is frozen or out of range. `tracking` is its smoothed
@@ -74,7 +75,7 @@ NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 UNIT = record_type(
     "number", "row", "first_row", "learned", "held", "recent", "segment", "jump_row", "previous_jump", "delay",
     "pause_row", "wants_refit", "version", "generation", "offset_base",
-    "misfit", "slow_level", "slow_error", "tracking", "is_at_rest", "has_taps",
+    "misfit", "lasting_misfit", "slow_level", "slow_error", "tracking", "is_at_rest", "has_taps",
     "bump", "bump_rate", "bias", "last_value", "serial",
     clock=CLOCK, run=RUN, levels=LEVELS, saved=LEVELS, taps=TAP_STAGES,
 )  # fmt: skip

@@ -46,6 +46,9 @@ class Tuning:
     absurd_ranges: float = 100.0
     far_ranges: float = 1.0
     """A label whose input lies this many ranges beyond those learned waits too."""
+    belying_labels: float = 48.0
+    belying_rows: float = 2000.0
+    """A far input with usual labels is taken for broken over this many of both, and then for re-ranged."""
     grade_labels: float = 8.0
     """A plant that seems down is at a new grade once so many labels have varied about a plausible level."""
     restless_runs: float = 2.5

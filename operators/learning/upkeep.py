@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamcell.operators.learning import relearning
-from streamcell.operators.learning.audit import wild_rows
+from streamcell.operators.learning.audit import is_dead, wild_rows
 from streamcell.operators.learning.checks import FIRST_ROWS
 from streamcell.operators.learning.core import FEWEST_FOR_MOMENTS, Core
 from streamcell.operators.learning.dynamics import Path
@@ -22,6 +22,8 @@ _AUDITS = (2, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48, math.inf)
 _FIRST_SEARCH, _FIRST_DENSE_SEARCH, _LONGEST_INTERVAL = 28, 256, 20_000
 _MOST_DENSE_LABELS, _HUNTING_LABELS = 400, 150
 _FIRST_EFFECTS, _FIRST_FLEET_REFIT = 32, 64
+_STILL_LABELS, _LIVE_LABELS = 3, 8
+_FIRST_DUE = {"audit": 2.0, "effects": _FIRST_EFFECTS, "search": _FIRST_SEARCH, "fleet": _FIRST_FLEET_REFIT}
 
 _PROMPT_ROWS = 2.5  # between labels, with their delay
 _POOR = 0.02  # of the labels' variance
@@ -32,12 +34,9 @@ _FEW_COLUMNS, _FEW_DENSE_COLUMNS = 12, 64
 class Upkeep:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._due = {
-            "audit": 2.0,
-            "effects": _FIRST_EFFECTS,
-            "search": _FIRST_SEARCH,
-            "fleet": _FIRST_FLEET_REFIT,
-        }
+        self._due = dict(_FIRST_DUE)
+        self._began = 0
+        """The count at which the plant last changed. Work grows rarer from then on."""
         self._search: Refit[Finding] | None = None
         self._ranges: dict[Path, tuple[float, float]] = {}
         self.publish()
@@ -45,6 +44,11 @@ class Upkeep:
     @property
     def _total(self) -> int:
         return self._core.lost + self._core.count
+
+    @property
+    def _age(self) -> int:
+        """Never under a share of all labels, lest a plant that often changes keep the search running."""
+        return max(self._total - self._began, self._total // 50, min(self._total, _FIRST_SEARCH))
 
     def skip_youth(self) -> None:
         """After a table."""
@@ -56,6 +60,7 @@ class Upkeep:
     def hasten(self) -> None:
         """The plant or the setup has changed, so inputs that were idle may now matter."""
         self._core.forget_effects()
+        self._began = self._total
         for name in ("effects", "search"):
             self._due[name] = min(
                 self._due[name], self._total + (_FIRST_SEARCH if name == "search" else _FIRST_EFFECTS)
@@ -77,9 +82,12 @@ class Upkeep:
         if total >= due["audit"]:
             due["audit"] = next(count for count in _AUDITS if count > total)
             is_unfitted = not len(core.arrays.plane_moments) and core.model["archived"] >= FEWEST_FOR_MOMENTS
-            paths = core.paths if self._audit(unit) or is_unfitted else None
+            paths = core.paths if self._drop_dead_start(unit) or self._audit(unit) or is_unfitted else None
+            total = self._total
         if total >= due["effects"]:
-            due["effects"] = total + 1 + min(total * (3 if core.is_dense else 0.7), _LONGEST_INTERVAL) // 1
+            due["effects"] = (
+                total + 1 + min(self._age * (3 if core.is_dense else 0.7), _LONGEST_INTERVAL) // 1
+            )
             note_effects(core, unit)
         if self._search is None and total >= due["search"]:
             self._start_search(unit)
@@ -89,7 +97,7 @@ class Upkeep:
             self._note_ranges()
             # What two searches agree on can wait longer for the third.
             is_settled = not (chosen or core.is_dense or self._is_hunting(unit))
-            due["search"] += min(total // 3, _LONGEST_INTERVAL) * is_settled
+            due["search"] += min(self._age // 3, _LONGEST_INTERVAL) * is_settled
             paths, self._ranges = chosen or paths, self._ranges if chosen else {}
         elif self._search and total >= self._search.due:
             self._search.due += 1
@@ -121,13 +129,36 @@ class Upkeep:
         is_wild = wild_rows(core.archive.points[learned], entries["label"], entries["row"] < FIRST_ROWS)
         if entries["segment"].any() or not 0 < is_wild.sum() < len(learned) / 2:
             return False
-        kept = np.delete(np.arange(count), learned[is_wild])
-        core.model["archived"] = core.archive.keep(kept, len(core.archive.entries))
-        core.lost -= is_wild.sum().item()
-        unit.own["held"] += is_wild.sum()
-        unit.own["learned"] = max(unit.own[0]["learned"] - is_wild.sum(), 1)
+        self._unlearn(unit, learned[is_wild], is_wild.sum().item())
         self._due["audit"] = min(self._due["audit"], len(learned))
         return True
+
+    def _drop_dead_start(self, unit: Unit) -> bool:
+        """Labels that stood still from the first, far from those that follow, were an analyser's that was down."""
+        core = self._core
+        labels = core.archive.entries["label"][: int(core.model["archived"])]
+        still = int(np.argmax(np.append(labels != labels[:1], True)))
+        if still < _STILL_LABELS or core.setup.share:
+            return False
+        if len(labels) - still < _LIVE_LABELS:
+            self._due["audit"] = min(self._due["audit"], self._total + _LIVE_LABELS)
+            return False
+        if not is_dead(labels[0], labels[still:]):
+            return False
+        live = np.sum(core.archive.entries["is_set_aside"][still : len(labels)] == 0).item()
+        self._unlearn(unit, np.arange(still), self._total - live)
+        core.archive.entries["segment"] = unit.own["segment"] = 0
+        self._due, self._search, self._began = dict(_FIRST_DUE), None, 0
+        core.model["stride"] = 0
+        return True
+
+    def _unlearn(self, unit: Unit, entries: Any, labels: int) -> None:
+        core = self._core
+        kept = np.delete(np.arange(int(core.model["archived"])), entries)
+        core.model["archived"] = core.archive.keep(kept, len(core.archive.entries))
+        core.lost -= labels
+        unit.own["held"] += labels
+        unit.own["learned"] = max(unit.own[0]["learned"] - labels, 1)
 
     def _is_prompt(self, unit: Unit) -> bool:
         """Whether labels follow their rows so closely that the autoregression stands in for the dynamics."""
@@ -143,7 +174,7 @@ class Upkeep:
         core, total, count = self._core, self._total, int(self._core.model["archived"])
         is_young = total < 300 and not self._is_prompt(unit)
         growth = 0.12 if self._is_hunting(unit) else 0.3 if is_young else 3 if core.is_dense else 0.7
-        self._due["search"] = total + min(int(growth * total), _LONGEST_INTERVAL)
+        self._due["search"] = total + min(int(growth * self._age), _LONGEST_INTERVAL)
         if count < (fewest := _FIRST_DENSE_SEARCH if self._is_prompt(unit) else _FIRST_SEARCH):
             self._due["search"] = total + fewest - count
             return
@@ -234,11 +265,12 @@ class Upkeep:
 
     def state(self) -> dict[str, Any]:
         due = {name: float(count) for name, count in self._due.items()}
-        return {"due": due, "search": self._search and self._search.state()}
+        return {"due": due, "began": int(self._began), "search": self._search and self._search.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._due = {name: float(state["due"][name]) for name in self._due}
-        require(all(count >= 0 for count in self._due.values()), "counts")
+        self._began = int(state["began"])
+        require(all(count >= 0 for count in (*self._due.values(), self._began)), "counts")
         if state["search"]:
             job, core = state["search"]["job"], self._core
             count = len(checked(job["labels"], (None,), "search"))

@@ -126,6 +126,7 @@ LABEL_STATE = layout(
     time_before=float,
     learned_at=float,
     learned_before=float,
+    misses=float,  # in a row, by a model that does not learn
 )
 """What one key remembers of one target's labels."""
 
@@ -140,7 +141,7 @@ def blank(dtype: np.dtype[np.void], **values: Any) -> Structs:
 
 BLANK_SAMPLE = blank(SAMPLE, watermark=-np.inf)
 BLANK_LABEL = blank(LABEL, outcome=PENDING, first=-1, last=-1, row=-1)
-BLANK_STATE = blank(LABEL_STATE, run=0, had_gap=0, changes=0, honesty=0, held_row=0, count=0)
+BLANK_STATE = blank(LABEL_STATE, run=0, had_gap=0, changes=0, honesty=0, held_row=0, count=0, misses=0)
 NO_LABELS = BLANK_LABEL[:0]
 
 

@@ -120,6 +120,8 @@ class Assessment:
             return ". Also, ".join(notes[:2])
         if learned := self.labels.get("learned"):
             return f"all {learned:,} came after the rows that they could have helped to predict"
+        if self.labels.keys() == {"suspect"} and (ranges := getattr(self.step, "input_range", None)):
+            return f"every labelled row is suspect; check the `input_range` of {', '.join(ranges)}"
         if self.labels.keys() - {"not_a_number"}:
             return ", ".join(f"{count:,} {name}" for name, count in self.labels.items())
         return "the column has no numbers" + " for these ids" * self.step.joins_by_id

@@ -1,10 +1,13 @@
 """The models' layers, as a flow's settings and records show them."""
 
+import asyncio
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
-from streamcell import FlowInput, FuzzyStep, InputError, MemorySink, Operator, RBFStep
+from streamcell import FlowInput, FuzzyStep, InputError, LocalRBF, MemorySink, Operator, RBFStep, backtest
 from tests.operators.soft_sensor.kit import MINUTE, START, labels, pipeline, pupil, run, source
 
 BOTH = pytest.mark.parametrize("kind", [RBFStep, FuzzyStep], ids=["rbf", "fuzzy"])
@@ -99,12 +102,50 @@ async def test_a_ramp_spreads_what_a_label_changes(kind):
     for row in range(0, 1500, 30):
         records[row]["y"] = records[row]["a"] + 0.05 * rng.normal() + 2 * (row > 1000)
     steps = [
-        kind(inputs=["a"], target="y", output=name, ramp=ramp) for name, ramp in (("now", 0), ("slow", "20m"))
+        kind(inputs=["a"], target="y", output=name, ramp=ramp, forecast=[5], extras=["steady"])
+        for name, ramp in (("now", 0), ("slow", "20m"))
     ]
     sink = await run(steps, records)
-    jumps = [np.abs(np.diff(numbers(sink, name)[900:])).max() for name in ("now", "slow")]
-    assert jumps[1] < 0.15 * jumps[0]
+    for suffix in ("", "_ahead_5", "_steady"):
+        jumps = [np.abs(np.diff(numbers(sink, name + suffix)[900:])).max() for name in ("now", "slow")]
+        assert jumps[1] < 0.15 * jumps[0]
     assert sink.records[-1]["slow"] == pytest.approx(records[-1]["a"] + 2, abs=0.2)
+
+
+async def test_an_input_range_in_other_units_is_named_while_nothing_is_learned():
+    records = [{"at": START + row * MINUTE, "a": 50 + row % 7, "y": row % 7} for row in range(60)]
+    sink = await run([RBFStep(inputs=["a"], target="y", output="v", input_range={"a": [0, 1]})], records)
+    assert (sink.records[-1]["v_quality"], sink.records[-1]["v_reason"]) == (
+        "warming_up", "a is outside its input_range",
+    )  # fmt: skip
+    with pytest.raises(InputError, match="check the `input_range` of a"):
+        await asyncio.to_thread(backtest, pd.DataFrame(records)[["a", "y"]], "y", input_range={"a": [0, 1]})
+
+
+async def test_a_model_that_may_not_learn_is_suspect_while_the_labels_contradict_it(tmp_path):
+    rng = np.random.default_rng(0)
+    inputs = rng.random(230)
+    labels = rng.normal(inputs, 0.05) + 3 * np.isin(range(230), [205, *range(210, 220)])
+    LocalRBF().fit({"a": inputs[:200]}, labels[:200]).save(tmp_path / "m")
+    step = RBFStep(inputs=["a"], target="y", output="v", model=tmp_path / "m", learn=False)
+    records = [{"at": START + row * MINUTE, "a": inputs[row], "y": labels[row]} for row in range(200, 230)]
+    sink = await run([step], records)
+    assert [row for row, name in enumerate(sink.column("v_quality")) if name != "good"] == [*range(13, 21)]
+    assert "set not to learn" in sink.records[15]["v_reason"]
+
+
+async def test_a_unit_that_does_not_fit_its_fleet_stays_suspect():
+    rng = np.random.default_rng(0)
+    records = []
+    for row in range(3200):
+        unit, a = row % 8, rng.normal()
+        records.append({"at": START + row * MINUTE, "unit": unit, "a": a})
+        if row // 8 % 4 == 0:
+            records[-1]["y"] = rng.normal(unit + a * (1 + (unit == 0)), 0.05)
+    sink = await run([RBFStep(inputs=["a"], target="y", output="v", share=True)], records, key="unit")
+    qualities = np.reshape(sink.column("v_quality"), (-1, 8))[200:]
+    assert set(qualities[:, 0]) == {"suspect"}
+    assert np.mean(qualities[:, 1:] == "good") > 0.98
 
 
 class Doubter(Operator):
