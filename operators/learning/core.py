@@ -289,7 +289,7 @@ class Core:
         kept = np.arange(count)
         if count >= room:
             stride = max(self.model["stride"], self.model["spacing"])
-            if stride < 8 and not self.setup.share:
+            if stride < 32 and self.is_dense and not self.setup.share:
                 kept, self.model["stride"] = kept[1::2], 2 * stride
             kept = kept[-(3 * room // 4) :]
         self.model["archived"] = self.archive.keep(kept, min(2 * count, room))

@@ -91,6 +91,7 @@ def public_folder():
         yield Path(folder)
 
 
+@pytest.mark.slow
 async def test_the_images_command_runs_as_a_stranger_who_can_write_nowhere(public_folder, brokers, name):
     assert json.loads(instruction("ENTRYPOINT")) == ["streamcell"]
     program, (user, group) = [STREAMCELL], instruction("USER").split(":")

@@ -15,6 +15,7 @@ async def test_every_kind_of_fault_once(name, tmp_path, are_long):
         await Campaign(cluster.brokers, name, tmp_path, seed=1, cluster=cluster).run(faults)
 
 
+@pytest.mark.slow
 async def test_the_campaign_fails_without_fencing(brokers, name, tmp_path):
     with pytest.raises(Violation, match=r"exactly one|ended by itself"):
         await Campaign(brokers, name, tmp_path, seed=1, fencing=False).run(["pause"] * 2)
