@@ -23,7 +23,7 @@ Snapshots = NDArray[np.float32]
 
 LEAST_REACH, MOST_REACH = 256, 32_768  # rows
 _MOST_BINS, _FEWEST_BINS, _BINS_TIMES_COLUMNS = 96, 20, 4000
-_WINDOW_ROWS = 8  # of a label that averages a window, this many stand for it
+_WINDOW_ROWS = 64  # of a label that averages a window, this many stand for it
 
 
 @functools.cache

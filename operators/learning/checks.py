@@ -21,6 +21,7 @@ from streamcell.operators.learning.learner import (
 )
 from streamcell.operators.learning.pace import PACE, note_interval
 from streamcell.operators.learning.records import Record, Records, record_type
+from streamcell.operators.learning.ties import TIE
 from streamcell.stream.jit import inlined, inner
 
 Ring = NDArray[np.float32]
@@ -37,7 +38,16 @@ _ABSURD_SIZE, _ABSURD_SIZES, _STILL_SIZES = 1e18, 1e9, 1e4
 # At 0 it does not matter, and its faults are bridged in silence. `surprises` is the share of recent labels that
 # surprised while it was unusually low, and while it was unusually high.
 COLUMN = record_type(
-    "source", "depth", "is_change", "is_average", "is_indicator", "low", "high", "effect", surprises=2
+    "source",
+    "depth",
+    "is_change",
+    "is_average",
+    "is_indicator",
+    "low",
+    "high",
+    "effect",
+    surprises=2,
+    tie=TIE,
 )
 UNKNOWN_EFFECT = 50.0
 

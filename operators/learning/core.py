@@ -30,6 +30,19 @@ from streamcell.operators.simd import aligned_zeros
 _MOST_PLAIN, _SPARE_CHANNELS, _SEARCHED_CHANNELS = 256, 8, 64
 _NARROW = 16  # channels, up to which even a model without labels can afford its planes
 FEWEST_FOR_MOMENTS = 12  # labels
+# What a model keeps when it starts again.
+_OUTLASTING = (
+    "tick",
+    "serial",
+    "spacing",
+    "spacings",
+    "span",
+    "archived",
+    "stride",
+    "reach",
+    "scan",
+    "has_ties",
+)
 
 NO_ROWS, NO_TIMES, NO_AHEAD = np.empty((0, 0)), np.empty(0), np.empty((0, 0, 0))
 NO_DOUBTS, _NO_MOMENTS = np.empty((0, 0), np.uint8), np.empty((0, 0, 0))
@@ -88,7 +101,7 @@ class Core:
     def start(self, paths: list[Path]) -> None:
         """Forget all but the archive and the autoregression, and take these channels."""
         model, count = np.zeros(1, s.MODEL), len(paths)
-        for name in ("tick", "serial", "spacing", "spacings", "archived", "stride", "reach", "scan"):
+        for name in _OUTLASTING:
             model[name] = self.arrays.model[name]
         model["generation"] = self.generation
         for name in ("lowest", "net_low", "highest", "net_high"):
@@ -313,7 +326,6 @@ class Core:
         require(0 < count <= self.most_channels <= self.n_columns + _MOST_PLAIN + 1000, "channels")
         require(
             is_whole(channels["column"], -1, self.n_columns - 1)
-            and is_whole(channels["partner"], 0, count - 1)
             and is_whole(np.ceil(lags), 0, 2 * MOST_REACH),
             "channels",
         )
@@ -334,6 +346,7 @@ class Core:
             channels=channels,
             columns=from_flat(state["columns"], COLUMN, self.n_columns, "inputs"),
         )
+        require(is_whole(self.arrays.columns["tie"]["partner"], 0, self.n_columns - 1), "inputs")
         self.archive.restore(
             state["archive"], int(self.model["archived"]), (len(self.edges) - 1, self.n_columns)
         )

@@ -20,12 +20,11 @@ DRIFTING_PLANES = 2
 
 # What all units share about a channel: its path, its values in the labelled rows, and its part in each plane.
 # A `column` of -1 is an input that was removed, and stays at its `centre`. Beyond its proven bounds, which are
-# infinite at most times, labels have been learned but not yet predicted. A `tie` other than 0 is its
-# standard deviation about `ratio` times the channel `partner`.
+# infinite at most times, labels have been learned but not yet predicted.
 CHANNEL = record_type(
     "column", "dead_time", "time_constant", "rate", "earliest", "latest",
     "centre", "variance", "per_spread", "low", "high", "proven_low", "proven_high", "origin",
-    "is_stated", "least_gain", "greatest_gain", "stated_slope", "is_against", "tie", "partner", "ratio",
+    "is_stated", "least_gain", "greatest_gain", "stated_slope", "is_against",
     slopes=PLANES, slope_errors=PLANES, priors=PLANES, drifting_slopes=DRIFTING_PLANES,
 )  # fmt: skip
 

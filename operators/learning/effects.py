@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from streamcell.operators.learning import loop
+from streamcell.operators.learning import loop, ties
 from streamcell.operators.learning.checks import UNKNOWN_EFFECT
 from streamcell.operators.learning.core import Core
+from streamcell.operators.learning.dynamics import Path
 from streamcell.operators.learning.learner import Effect, Floats
 from streamcell.operators.learning.state import Unit
 
 _EVALUATIONS = 1000  # of the surface, in one measurement
-_MANY_LABELS = 400
+_MANY_LABELS, _TIE_ROWS = 400, 4096
 _SIGNIFICANT = 3.0  # standard errors
 _INFLATION = 5.0  # of a gain's standard error, by the inputs that move with it
 
@@ -62,6 +63,20 @@ def note_effects(core: Core, unit: Unit) -> None:
         core.arrays.columns["effect"] = np.minimum(np.nan_to_num(effects, nan=UNKNOWN_EFFECT), 1e4)
 
 
+def note_ties(core: Core, unit: Unit) -> None:
+    count, columns = int(core.model["archived"]), core.arrays.columns
+    if core.paths == list(map(Path, range(core.n_columns))):
+        rows = labelled_points(core, _TIE_ROWS)
+    elif count >= ties.FEWEST_ROWS:
+        core.archive.complete(count, unit.ring, unit.own[0]["row"], core.edges)
+        rows = core.archive.snapshots[:count, 0].astype(float)
+    else:
+        return
+    if len(rows) >= ties.FEWEST_ROWS:
+        columns["tie"] = ties.find(rows, (columns["depth"] == 0) & (columns["is_indicator"] == 0))
+        core.model["has_ties"] = columns["tie"]["spread"].any()
+
+
 def describe(core: Core, unit: Unit) -> list[Effect]:
     model, columns, channels = core.model, core.arrays.columns, core.arrays.channels
     n_sources = int(model["settings"]["inputs"])
@@ -89,10 +104,9 @@ def describe(core: Core, unit: Unit) -> list[Effect]:
         is_unexcited = not main["per_spread"] or (
             error > _INFLATION * noise * main["per_spread"] and error > 0.2 * abs(gain)
         )
-        if main["tie"]:
-            is_unexcited |= noise / main["tie"] > max(
-                0.2 * abs(gain), _INFLATION * noise * main["per_spread"]
-            )
+        if spread := columns[int(main["column"])]["tie"]["spread"]:
+            by_tie = math.sqrt(model["plane"]["noise"][best]) / spread
+            is_unexcited |= by_tie > max(0.2 * abs(gain), _INFLATION * noise * main["per_spread"])
         lag = columns["depth"][int(main["column"])] * (1 - 0.5 * columns["is_average"][int(main["column"])])
         dead_times = [float(main[name] + lag) for name in ("dead_time", "earliest", "latest")]
         found.append(

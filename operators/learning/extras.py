@@ -3,14 +3,17 @@
 import math
 from typing import Any
 
+from streamcell.operators.learning import learner as a
 from streamcell.operators.learning import limits
 from streamcell.operators.learning import state as s
 from streamcell.operators.learning.dynamics import roll
-from streamcell.operators.learning.learner import DEVIATION, Floats
+from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.offset import trust_at
-from streamcell.operators.learning.serving import deviation_at, jump_of, label_age, parting, steady_value
+from streamcell.operators.learning.records import Record
+from streamcell.operators.learning.serving import deviation_at, jump_of, label_age, steady_value
 from streamcell.operators.learning.state import Shared, Unit
 from streamcell.stream.jit import inlined, inner
+from streamcell.stream.quality import EXTRAPOLATING, GOOD
 
 _STEP = 0.2  # standard deviations to each side, over which a gain is the slope
 
@@ -42,9 +45,11 @@ def add_extras(
         value = steady_value(shared, unit, surface, point, age, scratch) + held
         answer[at] = limits.bound(model.labels, jump, levels, value, 0.0, model.tuning)[0]
         usual = deviation_at(model, own, context[s.SHAPE], trust_at(model.mix, age + rows))
-        added = limits.distance(model.labels, shared.channels, point, usual)[0]
-        added += parting(shared, unit, point, scratch[s.FAULTS], usual)[0]
-        answer[at + 1] = max(math.sqrt(usual * usual + added), answer[DEVIATION])
+        added, farthest, far = limits.distance(model.labels, shared.channels, point, usual)
+        answer[at + 1] = max(math.sqrt(usual * usual + added), answer[a.DEVIATION])
+        if _is_good_but_far(model, answer, farthest):
+            answer[a.QUALITY], answer[a.REASON] = EXTRAPOLATING, a.FAR_INPUT
+            answer[a.CULPRIT] = shared.channels[far].column
 
     if not (settings.steady_at or settings.gains_at or settings.contributions_at):
         return
@@ -57,7 +62,10 @@ def add_extras(
     steady = steady_value(shared, unit, surface, point, age, scratch)
     if settings.steady_at:
         bounded = limits.bound(model.labels, jump, levels, steady + held, 0.0, model.tuning)[0]
-        answer[int(settings.steady_at)] = bounded
+        # It has no quality of its own, and noise that a lag smooths must not lower the row's.
+        farthest = limits.distance(model.labels, shared.channels, point, 0.0)[1]
+        is_unknown = _is_good_but_far(model, answer, farthest)
+        answer[int(settings.steady_at)] = math.nan if is_unknown else bounded
     for source in range(int(settings.inputs) if settings.gains_at else 0):
         answer[int(settings.gains_at) + source] = gain(shared, unit, surface, source, point, age, scratch)
     # One input after another goes to its mean, so that the contributions add up.
@@ -68,6 +76,12 @@ def add_extras(
                 point[index], is_used = shared.channels[index].centre, True
         steady = steady_value(shared, unit, surface, point, age, scratch) if is_used else steady
         answer[int(settings.contributions_at) + source] = before - steady
+
+
+@inlined
+def _is_good_but_far(model: Record, answer: Floats, ranges: float) -> bool:
+    """An input that stays goes further than its lag has let it, so the margin is wider than for a row."""
+    return bool(answer[a.QUALITY] == GOOD and limits.is_beyond(model.labels, 0.6 * ranges, model.tuning))
 
 
 @inner

@@ -54,6 +54,7 @@ class LayeredLearner(AttendedUnit):
         relearning.adopt_table(self.core, self.unit)
         self._own["held"] = held
         effects.note_effects(self.core, self.unit)
+        effects.note_ties(self.core, self.unit)
         unsettle(self._own["levels"])
         self.upkeep.skip_youth()
 
@@ -185,7 +186,7 @@ class LayeredLearner(AttendedUnit):
         core, own = self.core, self._own
         self._keep_history()
         fresh = new_unit(core.n_columns, len(core.arrays.channels), core.context_width)
-        for name in ("clock", "run", "last_value", "has_taps", "bump"):
+        for name in ("clock", "run", "last_value", "has_taps", "bump", "parted", "unrest"):
             own[name] = fresh.own[0][name]
         own["row"] = own["first_row"] = max(own["row"], core.model["tick"])
         own["levels"]["last_row"], own["segment"] = -math.inf, own["segment"] + bool(own["learned"])

@@ -67,6 +67,12 @@ def overshoot(channel: Record, value: float) -> float:
     return float(min(beyond / (channel.high - channel.low), _FARTHEST)) if beyond > 0.0 else 0.0
 
 
+@inlined
+def is_beyond(labels: Record, ranges: float, tuning: Record) -> bool:
+    """Whether such an overshoot is extrapolation. Few labels have not yet shown an input's whole range."""
+    return bool(ranges > tuning.input_margin + 5.0 / labels.count)
+
+
 @inner
 def unproven_channel(labels: Record, channels: Records, point: Floats) -> int:
     """One in which the point lies where the model has not yet shown that it can predict, or -1."""

@@ -138,8 +138,6 @@ def _serve(
         own.row = own.first_row = model.tick = call.times[sample]
         for index in range(len(shared.channels)):
             context[s.POINT + index] = call.inputs[sample, index]
-        for at in range(len(unit.checks)):
-            scratch[s.FAULTS, at] = a.NO_REASON
     else:
         if len(call.times) and is_real:
             passed = call.times[sample] - own.clock.time

@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from streamcell.operators.learning import ties
 from streamcell.operators.learning.dynamics import PLANES
 from streamcell.operators.learning.factor import WIDTH, extend, inverse_diagonal, load, padded, spread
 from streamcell.operators.learning.learner import Floats
@@ -18,7 +17,7 @@ from streamcell.operators.simd import fma, store
 from streamcell.stream.jit import inlined, inner, lean
 
 # `unexplained` is the share of the variance that each plane leaves, and `noise` that variance itself.
-PLANE = record_type("equations", "next_solve", "has_ties", unexplained=PLANES, noise=PLANES)
+PLANE = record_type("equations", "next_solve", unexplained=PLANES, noise=PLANES)
 
 FITTED_SPEEDS = (0, 3, 5)
 SCRATCH_ROWS = 5  # and room for a factor after them
@@ -76,8 +75,6 @@ def solve(
         for _ in range(3 if labels < 40.0 or not plane.unexplained[which] else 1):
             _fit(plane, moments[which], which, channels, labels, tuning, scratch)
         _hold_stated(moments[which], which, channels, columns, scratch[0])
-    if len(moments):
-        ties.find(plane, moments[0], channels, columns)
     best = 0
     for which in range(PLANES):
         best = which if plane.noise[which] < plane.noise[best] else best

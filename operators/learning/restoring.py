@@ -81,6 +81,8 @@ def _change_columns(core: Core, setup: Setup, columns: list[int]) -> None:
     places[columns] = np.arange(len(columns))
     places[-1] = -1
     channels, archive, edges = core.arrays.channels, core.archive, core.edges
+    used = channels["column"][channels["column"] >= 0].astype(int)
+    _expect_errors(core, np.linalg.norm(core.arrays.columns["effect"][np.unique(used[places[used] < 0])]))
     channels["column"] = places[channels["column"].astype(int)]
     require((channels["column"] >= 0).any(), "inputs")
     core.n_columns, core.setup = len(columns), setup
@@ -91,7 +93,21 @@ def _change_columns(core: Core, setup: Setup, columns: list[int]) -> None:
             np.where(np.array(columns) < 0, np.nan, archive.snapshots[:, :, columns])
         )
     core.replace(columns=core.arrays.columns[columns], regression_moments=NO_TIMES)
+    core.arrays.columns["tie"], core.model["has_ties"] = 0, 0
     core.configure()
+
+
+def _expect_errors(core: Core, effect: Any) -> None:
+    """What the inputs that are gone explained is now error, until labels show how much of it is left."""
+    model, screening = core.model, core.model["screening"]
+    if effect and screening["variance"]:
+        factor = min(1 + effect**2, max(model["labels"]["variance"] / screening["variance"], 1))
+        model["calibration"]["scale"] *= factor**0.5
+        screening["variance"] *= factor
+        model["mix"]["scored"], screening["tested"] = (
+            min(model["mix"]["scored"], 20),
+            min(screening["tested"], 20),
+        )
 
 
 def _apply_gains(learner: LayeredLearner, before: Any) -> None:

@@ -22,7 +22,7 @@ from streamcell.operators.learning.checks import CONFIRMING_ROWS, UNKNOWN_EFFECT
 from streamcell.operators.learning.dynamics import SPEEDS, point_at
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record
-from streamcell.operators.learning.serving import is_stood_in, look, parting, steady_candidates, unit_variance
+from streamcell.operators.learning.serving import is_stood_in, look, steady_candidates, unit_variance
 from streamcell.operators.learning.state import Shared, Unit
 from streamcell.operators.learning.surface import STEADY_VALUE, VARIANCE
 from streamcell.stream.jit import inlined, inner
@@ -67,6 +67,11 @@ def receive(
     patience = max(tuning.belying_labels, tuning.belying_rows / model.spacing)
     if 0.0 < run.belied <= min(model.labels.count, patience):
         return a.IGNORED
+    if is_surprise and not is_far and queued[a.ROW] < own.levels.last_row - model.spacing:
+        # Newer labels have been learned, so whatever it shows is over.
+        if abs(error) > tuning.first_clip * deviation:
+            return a.IGNORED
+        is_surprise = False
     if queued[s.DOUBT] > a.SPIKE:
         # Such a row teaches only where its label bears it out.
         is_borne_out = not (is_surprise or is_far or deviation == math.inf)
@@ -76,8 +81,11 @@ def receive(
             return a.IGNORED
         queued[s.DOUBT] = a.NO_REASON
     if model.settings.is_fleet:
-        own.misfit += 0.25 * (min((error / deviation) ** 2, 50.0) - own.misfit)
-        own.lasting_misfit += 0.06 * (min((error / deviation) ** 2, 20.0) - own.lasting_misfit)
+        if model.labels.count and label == model.labels.lowest == model.labels.highest:
+            return a.IGNORED  # Units that all read alike have an analyser that is down.
+        squared = (error / deviation) ** 2 if error else 0.0
+        own.misfit += 0.25 * (min(squared, 50.0) - own.misfit)
+        own.lasting_misfit += 0.06 * (min(squared, 20.0) - own.lasting_misfit)
 
     may_rescale = run.absurd >= _MOST_ABSURD and label != run.last_label and not model.settings.is_fleet
     if is_surprise and _is_absurd(model, label) and not may_rescale:
@@ -140,13 +148,7 @@ def _test(
     if not model.settings.is_fleet:
         usual = max(usual, model.tuning.wander_share * math.sqrt(screening.slow_variance))
     added, farthest, channel = limits.distance(model.labels, shared.channels, point, usual)
-    no_faults = scratch[s.TRIAL]
-    for at in range(len(shared.columns) if model.plane.has_ties else 0):
-        no_faults[at] = a.NO_REASON
-    parted = parting(shared, unit, point, no_faults, usual)[0]
-    if parted > usual * usual:
-        model.plane.next_solve = 0.0
-    added += parted
+    added += queued[s.PARTED]
     if not own.learned:
         added += unit_variance(model) + (model.labels.variance if screening.firsts < _FEWEST_TESTED else 0.0)
     elif model.settings.is_fleet:

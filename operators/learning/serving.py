@@ -25,6 +25,7 @@ from streamcell.stream.jit import inlined, inner
 from streamcell.stream.quality import BAD_INPUT, EXTRAPOLATING, GOOD, SUSPECT, WARMING_UP
 
 _CHANCE_MISFIT = 1.0  # what chance adds now and then to that of a unit which fits
+_TIMING_SPANS = 32.0  # a label's span, over the error of timing that it hides
 
 
 @inlined
@@ -107,7 +108,27 @@ def take_row(
             elif has_leapt and fault < 0 and channel.time_constant:
                 value, held, hole = refilter(channel, ring, row + 1.0, row)
             state.value, state.held, state.hole = value, held, hole
-    context[s.DOUBT], context[s.DOUBTED] = doubt, doubted
+    context[s.DOUBT], context[s.DOUBTED], context[s.PARTED] = doubt, doubted, 0.0
+    if shared.model[0].has_ties:
+        _note_parting(shared, own, horizon, is_real, context, scratch)
+    elif is_real:
+        own.parted = 0.0
+
+
+@inner
+def _note_parting(
+    shared: Shared, own: Record, horizon: float, is_real: bool, context: Floats, scratch: Floats
+) -> None:
+    """Inputs that meet again have parted for as long as the dynamics remember it."""
+    variance, culprit = ties.parting(shared.model[0], shared.columns, scratch[s.NOW], scratch[s.FAULTS])
+    memory = 1e-9
+    for channel in shared.channels:
+        memory = max(memory, channel.dead_time + channel.time_constant)
+    remembered = own.parted * math.exp(-2.0 * (1.0 + horizon) / memory)
+    context[s.PARTED] = max(variance, remembered)
+    context[s.PARTED_INPUT] = culprit if variance >= remembered else own.parted_input
+    if is_real:
+        own.parted, own.parted_input = context[s.PARTED], context[s.PARTED_INPUT]
 
 
 @inner
@@ -265,9 +286,8 @@ def answer_row(
     usual = deviation_at(model, own, shape, trust)
     added, farthest, far_channel = limits.distance(model.labels, shared.channels, point, usual)
     served, is_outside = limits.bound(model.labels, jump_of(model, own), own.levels, value, usual, tuning)
-    parted, parted_channel = parting(shared, unit, point, scratch[s.FAULTS], usual)
-    added += parted
-    is_far = farthest > tuning.input_margin + 5.0 / model.labels.count
+    added += context[s.PARTED]
+    is_far = limits.is_beyond(model.labels, farthest, tuning)
     unproven = limits.unproven_channel(model.labels, shared.channels, point)
     run, quality, reason, culprit = own.run, GOOD, a.NO_REASON, -1.0
     if doubt:
@@ -282,8 +302,8 @@ def answer_row(
         quality, reason = SUSPECT, a.MISFIT
     elif unproven >= 0:
         quality, reason, culprit = EXTRAPOLATING, a.FAR_INPUT, shared.channels[unproven].column
-    elif parted > (tuning.surprise * usual) ** 2:
-        quality, reason, culprit = EXTRAPOLATING, a.PARTED, shared.channels[parted_channel].column
+    elif context[s.PARTED] > (tuning.surprise * usual) ** 2:
+        quality, reason, culprit = EXTRAPOLATING, a.PARTED, context[s.PARTED_INPUT]
     elif is_outside:
         quality, reason = EXTRAPOLATING, a.FAR_VALUE
     elif (
@@ -304,17 +324,21 @@ def answer_row(
     if is_exact:
         answer[a.OFFSET] = offset_of(shared, unit, found[DRIFTING_PART]) + (value - steady)
     context[a.SERVED], context[s.SERVED_DEVIATION], context[s.SHAPE] = served, answer[a.DEVIATION], shape
+    if model.span > _TIMING_SPANS:
+        answer[a.DEVIATION] = math.sqrt(answer[a.DEVIATION] ** 2 + _unrest(model, own, served, is_real))
     context[s.SERIAL], context[s.TRUST] = model.serial, trust
     context[s.LOG_AGE] = math.log(age) if age < math.inf else math.nan
     return float(bump + bias)
 
 
 @inlined
-def parting(shared: Shared, unit: Unit, point: Floats, faults: Floats, error: float) -> tuple[float, int]:
-    model = shared.model[0]
-    if not (model.plane.has_ties and unit.own[0].learned):
-        return 0.0, 0
-    return ties.parting(model, shared.channels, shared.columns, unit.filters, point, faults, error)
+def _unrest(model: Record, own: Record, value: float, is_real: bool) -> float:
+    """Labels that average many rows hide errors of timing. Those are as large as the value's moves in a few rows."""
+    if is_real:
+        gap = value - own.trailing_value if own.unrest else 0.0
+        own.trailing_value = value - gap * (1.0 - _TIMING_SPANS / model.span)
+        own.unrest += (gap * gap - own.unrest) / model.span + 1e-300
+    return float(own.unrest)
 
 
 @inlined

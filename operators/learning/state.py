@@ -22,7 +22,9 @@ RECENT = 16  # labels that a unit keeps, to find its levels again under a new su
 # Columns of a context, after ROW and SERVED. TICK is the row's number among those of all units. DOUBT is the
 # gravest fault of an input that matters, and DOUBTED that input. The point is in the channels of GENERATION, and
 # the surface's ESTIMATE is as it was at SERIAL. The autoregression's features follow the room for the point.
-TICK, SERVED_DEVIATION, SHAPE, DOUBT, DOUBTED, GENERATION, SERIAL, TRUST, LOG_AGE, ESTIMATE = range(2, 12)
+TICK, SERVED_DEVIATION, SHAPE, DOUBT, DOUBTED, GENERATION, SERIAL, TRUST, LOG_AGE = range(2, 11)
+# The variance that a broken tie adds, and one of its inputs.
+PARTED, PARTED_INPUT, ESTIMATE = range(11, 14)
 CANDIDATE_VALUES = ESTIMATE + ESTIMATE_WIDTH
 POINT = CANDIDATE_VALUES + CANDIDATES
 
@@ -45,11 +47,13 @@ SCREENING = record_type(
     "mean_jump", "runs", "confirmed", "followed_up", "tracking_variance", "steps", "step_variance",
 )  # fmt: skip
 
-# `serial` counts all changes to the surface. The loop returns to its caller when
-# `labels.count` reaches `pause`. `spacing` is the rows between a unit's labels. `archived` labels are in the
-# archive, which takes one every `stride` ticks at most.
+# `serial` counts all changes to the surface. The loop returns to its caller when `labels.count` reaches `pause`.
+# `spacing` is the rows between a unit's labels. `archived` labels are in the archive, which takes one every `stride`
+# ticks at most. It `has_parted` from a label at a broken tie until upkeep. `span` is the rows that a label usually
+# averages.
 MODEL = record_type(
     "tick", "serial", "generation", "pause", "spacing", "spacings", "archived", "stride", "reach",
+    "has_ties", "has_parted", "span",
     labels=LABELS, screening=SCREENING, plane=PLANE, mix=MIX, calibration=CALIBRATION, transients=TRANSIENTS,
     scan=SCAN, settings=SETTINGS, tuning=TUNING,
 )  # fmt: skip
@@ -71,12 +75,13 @@ NOT_IDLE, IDLE_STUCK, IDLE_AWAY = range(3)
 # `bump` is added to the value and falls by `bump_rate` in each unit of time. `last_value` is the last row's, without
 # it. Rows before `jump_row` were served before the last jump was known. The loop returns at row `pause_row`.
 # `bias` is what the labels say is missing while an input is frozen or out of range. `tracking` is its smoothed
-# error, in usual ones.
+# error, in usual ones. `unrest` is the value's mean squared gap from its `trailing_value`. `parted` and its
+# input are as in its last context.
 UNIT = record_type(
     "number", "row", "first_row", "learned", "held", "recent", "segment", "jump_row", "previous_jump", "delay",
     "pause_row", "wants_refit", "version", "generation", "offset_base",
     "misfit", "lasting_misfit", "slow_level", "slow_error", "tracking", "is_at_rest", "has_taps",
-    "bump", "bump_rate", "bias", "last_value", "serial",
+    "bump", "bump_rate", "bias", "last_value", "serial", "trailing_value", "unrest", "parted", "parted_input",
     clock=CLOCK, run=RUN, levels=LEVELS, saved=LEVELS, taps=TAP_STAGES,
 )  # fmt: skip
 

@@ -66,6 +66,8 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
     if row > levels.last_row > -math.inf:
         model.spacings += 1.0
         model.spacing += (row - levels.last_row - model.spacing) / min(model.spacings, 32.0)
+    if is_archived:
+        model.span += (own.run.spans[0] - model.span) / min(model.labels.count + 1.0, 32.0)
     pace.learn(own.clock.pace, model.scan)
     candidates = scratch[s.TRIAL_CANDIDATES]
     steady_candidates(shared, unit, point, found, candidates, scratch)
@@ -122,6 +124,8 @@ def _learn(shared: Shared, unit: Unit, surface: Any, is_archived: bool, scratch:
         calibration.usual_variance += rate * (found[VARIANCE] - calibration.usual_variance)
         if is_met:
             novelty = found[VARIANCE] / calibration.usual_variance
+    if context[s.PARTED] > tuning.surprise**2 * model.screening.variance:
+        model.has_parted, model.pause, model.plane.next_solve = 1.0, 0.0, 0.0
     model.serial += 1.0
     stated = mask(shared, point, scratch[s.MASKED])
     return teach(surface, scratch[s.MASKED], context[s.TICK], label - jump - stated, miss, novelty)

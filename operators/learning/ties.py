@@ -1,56 +1,74 @@
-"""Channels that have always moved together, as under ratio control or from two transmitters on one line.
+"""Inputs that have always moved together, as under ratio control or from two transmitters on one line.
 
 Labels then show the sum of their gains, and neither by itself. Once they part, the value's variance grows by that
 row's leverage in least squares (Hoaglin and Welsch, 1978), taken here pair by pair so that a row costs little.
 """
 
-import math
+import numpy as np
 
 from streamcell.operators.learning.learner import Floats
-from streamcell.operators.learning.records import Record, Records
+from streamcell.operators.learning.records import Record, Records, record_type
 from streamcell.stream.jit import inner
 
-_TIED = 0.95  # the least share of a channel's variance that its partner explains
-_FEWEST_LABELS = 12.0
+# An input's line on its `partner`. `spread` is the root of the sum of the labelled rows' squared gaps from that
+# line, or 0 without a partner. `deviation` is the input's own.
+TIE = record_type("partner", "ratio", "intercept", "spread", "deviation")
+
+_TIED = 0.95  # the least share of an input's variance that its partner explains
+_PROVING = 4  # rows off the line, which do not yet end a tie
+FEWEST_ROWS = 20
 
 
-@inner
-def find(plane: Record, moments: Floats, channels: Records, columns: Records) -> None:
-    """Give each channel its closest partner, if it has one. An input's own lags do not count."""
-    plane.has_ties = 0.0
-    for index in range(len(channels)):
-        channel, best, own = channels[index], _TIED, moments[index, index]
-        channel.tie = 0.0
-        for other in range(len(channels) if plane.equations >= _FEWEST_LABELS and channel.per_spread else 0):
-            product = moments[max(index, other), min(index, other)]
-            explained = (product / own) * (product / moments[other, other])
-            is_apart = columns[int(channel.column)].source != columns[int(channels[other].column)].source
-            if explained > best and is_apart and channels[other].per_spread:
-                best, plane.has_ties = explained, 1.0
-                channel.partner, channel.ratio = other, product / moments[other, other]
-                channel.tie = math.sqrt(own * max(1.0 - explained, 1e-12))
-
-
-@inner
-def parting(
-    model: Record, channels: Records, columns: Records, filters: Records, point: Floats, faults: Floats,
-    error: float,
-) -> tuple[float, int]:  # fmt: skip
-    """The variance that the pair adds which has parted most, and one of its channels."""
-    added, culprit = 0.0, 0
-    for index in range(len(channels)):
-        channel, other = channels[index], int(channels[index].partner)
-        own, partner = int(channel.column), int(channels[other].column)
-        if not channel.tie or min(own, partner) < 0 or faults[own] > 0.0 or faults[partner] > 0.0:
+def find(rows: Floats, is_eligible: Floats) -> Records:
+    """Each column's tie, from its values in labelled rows."""
+    ties, is_known = np.zeros(rows.shape[1], TIE), np.abs(rows) < 1e30
+    centre = np.where(is_known, rows, 0).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
+    steps = np.where(is_known, rows - centre, 0)
+    deviation = np.sqrt(np.mean(steps**2, axis=0))
+    is_eligible = is_eligible * (deviation > 1e-6 * np.abs(centre))
+    z = steps * is_eligible / np.where(is_eligible, deviation, 1)
+    likeness = np.abs(z.T @ z) / len(rows)
+    np.fill_diagonal(likeness, 0)
+    for column in np.flatnonzero(likeness.max(axis=1) > 0.7).tolist():
+        partner = likeness[column].argmax()
+        own, other = steps[is_known[:, column] & is_known[:, partner]][:, [column, partner]].T
+        if len(own) < FEWEST_ROWS:
             continue
-        if columns[own].effect or columns[partner].effect:
-            moved = point[other] - filters[other].smoothed[0]
-            gap = point[index] - filters[index].smoothed[0] - channel.ratio * moved
-            by_labels = (
-                error * error / (min(model.plane.equations, model.tuning.plane_memory) * channel.tie**2)
+        kept = np.argsort(np.abs(own - np.polyval(_line(other, own), other)), kind="stable")[:-_PROVING]
+        ratio, level = _line(other[kept], own[kept])
+        gaps = own[kept] - ratio * other[kept] - level
+        if gaps.var() < (1 - _TIED) * own[kept].var():
+            spread = np.sqrt(gaps @ gaps) + 1e-6 * (abs(centre[column]) + deviation[column])
+            ties[column] = (
+                partner,
+                ratio,
+                centre[column] + level - ratio * centre[partner],
+                spread,
+                deviation[column],
             )
+    return ties
+
+
+def _line(x: Floats, y: Floats) -> tuple[float, float]:
+    ratio = np.mean((x - x.mean()) * y) / (x.var() or np.inf)
+    return float(ratio), float(y.mean() - ratio * x.mean())
+
+
+@inner
+def parting(model: Record, columns: Records, now: Floats, faults: Floats) -> tuple[float, int]:
+    """The variance that the pair adds which has parted most, and one of its inputs."""
+    added, culprit = 0.0, 0
+    for at in range(len(columns)):
+        tie, partner = columns[at].tie, int(columns[at].tie.partner)
+        is_sound = faults[at] <= 0.0 and faults[partner] <= 0.0
+        if tie.spread and is_sound and (columns[at].effect or columns[partner].effect):
+            gap = now[at] - tie.ratio * now[partner] - tie.intercept
             # However exact the tie, one input does not explain much more than all the labels' variance.
-            variance = gap * gap * min(by_labels, model.labels.variance * channel.per_spread**2)
+            variance = (
+                gap
+                * gap
+                * min(model.screening.variance / tie.spread**2, model.labels.variance / tie.deviation**2)
+            )
             if variance > added:
-                added, culprit = variance, index
+                added, culprit = variance, at
     return added, culprit

@@ -57,7 +57,7 @@ def with_columns(unit: Unit, columns: list[int]) -> Unit:
         np.array(columns) < 0,
     )
     checks[is_new], ring[:, :-1][:, is_new] = new_checks(1), np.nan
-    unit.own["has_taps"] = 0
+    unit.own["has_taps"] = unit.own["parted"] = 0
     return unit._replace(checks=checks, ring=ring)
 
 

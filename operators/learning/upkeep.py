@@ -10,7 +10,7 @@ from streamcell.operators.learning.audit import is_dead, wild_rows
 from streamcell.operators.learning.checks import FIRST_ROWS
 from streamcell.operators.learning.core import FEWEST_FOR_MOMENTS, Core
 from streamcell.operators.learning.dynamics import Path
-from streamcell.operators.learning.effects import measure_effects, note_effects
+from streamcell.operators.learning.effects import measure_effects, note_effects, note_ties
 from streamcell.operators.learning.fleet import stretches, without_offsets
 from streamcell.operators.learning.identification import Finding, identify
 from streamcell.operators.learning.refit import Job, Refit
@@ -79,6 +79,10 @@ class Upkeep:
             relearning.change_pace(core, unit)
         core.fit_reach()
         core.add_transients()
+        if core.model["has_parted"]:
+            core.model["has_parted"] = 0
+            note_ties(core, unit)
+            self.hasten()
         if total >= due["audit"]:
             due["audit"] = next(count for count in _AUDITS if count > total)
             is_unfitted = not len(core.arrays.plane_moments) and core.model["archived"] >= FEWEST_FOR_MOMENTS
@@ -89,6 +93,7 @@ class Upkeep:
                 total + 1 + min(self._age * (3 if core.is_dense else 0.7), _LONGEST_INTERVAL) // 1
             )
             note_effects(core, unit)
+            note_ties(core, unit)
         if self._search is None and total >= due["search"]:
             self._start_search(unit)
         if self._search and total >= self._search.due and not unit.own[0]["run"]["waiting"]:

@@ -126,7 +126,7 @@ LABEL_STATE = layout(
     time_before=float,
     learned_at=float,
     learned_before=float,
-    misses=float,  # in a row, by a model that does not learn
+    misses=float,  # the share of recent labels that a model which does not learn has missed
 )
 """What one key remembers of one target's labels."""
 

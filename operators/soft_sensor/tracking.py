@@ -27,7 +27,8 @@ _OUTCOMES = {"learned": LEARNED, "corrected": CORRECTED, "held": HELD, "ignored"
 _OUTCOME_OF = tuple(_OUTCOMES[name] for name in learner.OUTCOME_NAMES)
 # How far a sample can stand for a label that describes several.
 _UNUSABLE, _LAST, _SUSPECT, _TRUSTED = range(4)
-_MISS, _MISSES = 4.0, 3  # deviations, and labels in a row, that contradict a model
+_MISS = 3.0  # deviations
+_CONTRADICTED, _MISS_WEIGHT = 0.35, 0.15  # so that it takes three misses in a row
 
 
 @inner
@@ -190,7 +191,8 @@ def track(
             if label.outcome != REPEATED:
                 _note_label(state, label)
             if label.outcome == FROZEN and not (rules.learns or samples[label.last].barred):
-                state.misses = (state.misses + 1) * (abs(label.label - label.value) > _MISS * label.deviation)
+                is_miss = abs(label.label - label.value) > _MISS * label.deviation
+                state.misses += _MISS_WEIGHT * (is_miss - state.misses)
         if place == len(answers):
             break
         note_sample(state, rules, samples[start + done + place], answers[place], done + place < cold_rows)
@@ -227,7 +229,7 @@ def limit_quality(answer: Floats, state: Struct, rules: Struct, inherited: int, 
     is_stale = abs(time - state.learned_at) > limit and not abs(time - state.learned_before) <= limit
     is_null = not math.isfinite(answer[VALUE])
     least = max(inherited, WARMING_UP if is_cold or is_null else STALE if is_stale else GOOD)
-    if state.misses >= _MISSES and not rules.learns and answer[QUALITY] < SUSPECT:
+    if state.misses > _CONTRADICTED and not rules.learns and answer[QUALITY] < SUSPECT:
         answer[QUALITY], answer[REASON], answer[learner.CULPRIT] = SUSPECT, learner.CONTRADICTED, -1
     if least > answer[QUALITY]:
         answer[QUALITY], answer[REASON] = least, 0

@@ -47,6 +47,31 @@ def test_inputs_under_ratio_control_are_known_only_in_that_ratio(make):
     assert all(effect.is_unexcited for effect in model.effects().values())
 
 
+def test_a_tie_is_seen_through_a_dead_time_and_ends_once_labels_show_both_gains(make):
+    (inputs, outputs), random = plant(14_000, 30), np.random.default_rng(1)
+    inputs[:6000, 1] = random.normal(10 + (inputs[:6000, 0] - 50) / 4, 0.005)
+    truth, labels = outputs()
+    labels[6000:6500] = np.nan
+    values, qualities = layered(make)(Plant(inputs, truth, labels, 0.1, 30, 10))
+    assert np.mean(((np.abs(values - truth) > 1) & (qualities == GOOD))[6000:6500]) < 0.05
+    assert np.mean(qualities[12_000:] == GOOD) > 0.98
+    assert rmse((values - truth)[12_000:]) < 0.3
+
+
+@pytest.mark.parametrize("every", [1, 10])
+def test_ties_and_a_dead_start_come_out_alike_through_saves(make, every, tmp_path):
+    inputs, outputs = plant(3000, every)
+    inputs[:2000, 1] = inputs[:2000, 0] / 5
+    labels, model, parts = outputs()[1] * (np.arange(3000) >= 100), make(), []
+    for start in range(0, 3000, 137):
+        parts.append(
+            model.predict_learn(inputs[start : start + 137], labels[start : start + 137], 5, return_std=True)
+        )
+        model.save(tmp_path / "model")
+        model = make.load(tmp_path / "model")
+    np.testing.assert_array_equal(np.hstack(parts), make().predict_learn(inputs, labels, 5, return_std=True))
+
+
 def test_an_input_that_starts_late_gets_its_gain_and_its_dead_time(make):
     (inputs, outputs), model = plant(12_000, 1), make()
     inputs[:8000, 0] = 50

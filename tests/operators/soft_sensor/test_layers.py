@@ -130,7 +130,7 @@ async def test_a_model_that_may_not_learn_is_suspect_while_the_labels_contradict
     step = RBFStep(inputs=["a"], target="y", output="v", model=tmp_path / "m", learn=False)
     records = [{"at": START + row * MINUTE, "a": inputs[row], "y": labels[row]} for row in range(200, 230)]
     sink = await run([step], records)
-    assert [row for row, name in enumerate(sink.column("v_quality")) if name != "good"] == [*range(13, 21)]
+    assert [row for row, name in enumerate(sink.column("v_quality")) if name != "good"] == [*range(13, 26)]
     assert "set not to learn" in sink.records[15]["v_reason"]
 
 
