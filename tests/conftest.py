@@ -36,8 +36,3 @@ def kernels(monkeypatch):
     monkeypatch.setattr(KERNELS, "is_loaded", False)
     monkeypatch.setattr(KERNELS, "fewest", 1)
     KERNELS.load()
-
-
-def pytest_collection_modifyitems(items):
-    """The fault campaign takes longest, so the other tests run beside it, not before it."""
-    items.sort(key=lambda item: item.path.parent.name != "faults")

@@ -31,7 +31,8 @@ def folder(tmp_path):
     return tmp_path / "data"
 
 
-@pytest.mark.parametrize("start", ["fast", pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("start", ["fast", None])
 def test_gradient_training_learns_what_the_masks_mark(folder, tmp_path, capsys, start):
     train_edges(tmp_path / "net", start=start, data=folder, steps=200)
     assert "after 200 steps" in capsys.readouterr().out
