@@ -68,6 +68,8 @@ class Checkpoint:
     set_aside: list[Verdict] = field(default_factory=list)
     """The records in `order` that a step raised on or that had no room, which recovery must leave out too."""
     steps_with_state: list[str] | None = None
+    has_finished: bool = False
+    """The sources ended at these positions, and what the steps then gave up is committed."""
 
     @property
     def is_snapshot(self) -> bool:

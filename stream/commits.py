@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcell.stream.checkpoint import Checkpoint, Entry, EntryName
+from streamcell.stream.checkpoint import Checkpoint, Entry, EntryName, PartitionName
 from streamcell.stream.contracts import TaskContext
 from streamcell.stream.merge import Order
 from streamcell.stream.outputs import Outputs
@@ -58,6 +58,12 @@ class Committer:
         self._is_out_of_time = asyncio.Event()
         self.last_commit = self.last_snapshot = time.monotonic()
         self.in_flight: asyncio.Future[None] | None = None
+        self.finished_at: dict[PartitionName, int] | None = None
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether no record has come since the steps last finished. If asked again, they may give the same."""
+        return self.finished_at == self._merge.positions
 
     def note(self, order: Order) -> None:
         """These messages were processed."""
@@ -125,6 +131,7 @@ class Committer:
             entries=sum(map(len, self._states.values())),
             has_started=self._startup.has_started,
             steps_with_state=[name for name, state in self._states.items() if len(state)],
+            has_finished=self.has_finished,
         )
         if as_snapshot:
             await self._put_entries()

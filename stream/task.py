@@ -66,8 +66,9 @@ class Task:
             try:
                 while not (stop.is_set() or self.merge.has_ended):
                     await self._turn(stopping)
-                if self.merge.has_ended and self.startup.has_started:
+                if self.merge.has_ended and self.startup.has_started and not self.committer.has_finished:
                     await self._finish_steps()
+                    self.committer.finished_at = self.merge.positions
                 if not self.startup.is_holding:
                     await self.committer.finish()
                 elif self.merge.has_ended:
@@ -108,6 +109,7 @@ class Task:
         self.outputs = Outputs(context, self.startup)
         await self.outputs.open(stack, last.sink_positions)
         self.committer = Committer(context, identity, self.states, processor, self.outputs, self.startup)
+        self.committer.finished_at = last.positions if last.has_finished else None
         for commit in commits[1:]:
             await processor.recover(commit)
         if last.has_started:

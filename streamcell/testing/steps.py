@@ -88,9 +88,7 @@ class _Trials:
             flow.meter.watchers.append(self._stopping(flow, stop))
             await run(flow, store, stop)
         await run(self._flow(2), store)
-        self._compare(
-            "after restarts from a snapshot", f"{_ON_SELF} `finish` must remove from it what it returns."
-        )
+        self._compare("after restarts from a snapshot", _ON_SELF)
 
     def _stopping(self, flow: Flow, stop: asyncio.Event) -> Callable[[str, Batch], None]:
         return lambda *_: stop.set() if flow.meter.records_in + 2 >= self._points[0] else None

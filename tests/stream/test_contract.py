@@ -298,6 +298,19 @@ def test_a_mask_may_be_a_plc_flag_and_must_be_whole():
         batch.keep([0, 3])
 
 
+async def test_a_step_finishes_once_for_each_end_of_its_input(tmp_path):
+    class Total(Operator):
+        async def process(self, batch, state):
+            state[None]["n"] = state[None].get("n", 0) + len(batch)
+            return batch.select([])
+
+        def finish(self, state):
+            return [{"n": state[None]["n"]}]
+
+    runs = [await ran([Total()], samples(count), state_dir=tmp_path) for count in (3, 3, 5, 5)]
+    assert [made.out.column("n") for made in runs] == [[3], [], [5], []]
+
+
 async def test_a_step_may_set_its_attributes_and_finish_with_a_record_of_no_key():
     class Total(Operator):
         def __init__(self):
