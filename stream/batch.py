@@ -137,7 +137,7 @@ class Batch:
     def records(self) -> tuple[Record, ...]:
         """The records as dicts, each of which may be changed. Columns are much faster."""
         self._note(self.qualities)
-        return tuple(self.fields.open())
+        return self.fields.open()
 
     def to_records(self) -> list[Record]:
         """The records as dicts of the caller's own."""

@@ -38,16 +38,17 @@ class Fields:
 
     __slots__ = ("added", "opened", "rows")
 
-    def __init__(self, rows: Rows, added: dict[str, Any], opened: list[Record] | None = None) -> None:
+    def __init__(self, rows: Rows, added: dict[str, Any], opened: Sequence[Record] | None = None) -> None:
         self.rows = rows
         self.added = added
         self.opened = opened
         """Whole records that a step may change. They then stand in place of `rows` and `added`."""
 
-    def open(self) -> list[Record]:
+    def open(self) -> tuple[Record, ...]:
         if self.opened is None:
             # The rows come again if a step raises, and an earlier step's sink may not have written them yet.
             self.opened, self.added = self.own_records(), {}
+        self.opened = tuple(self.opened)  # copies nothing the second time
         return self.opened
 
     def own_records(self) -> list[Record]:
@@ -141,7 +142,7 @@ def _take(column: Any, rows: Selection) -> Any:
     return Sparse(taken(column, rows)) if type(column) is Sparse else taken(column, rows)
 
 
-def _put(records: list[Record], name: str, column: Any) -> None:
+def _put(records: Sequence[Record], name: str, column: Any) -> None:
     if type(column) is Sparse:
         for record, value in zip(records, column, strict=True):
             if value is not ABSENT:

@@ -101,12 +101,11 @@ def describe(core: Core, unit: Unit) -> list[Effect]:
         is_used = bool(
             main["is_stated"] or (effect >= core.kind.tuning.least_effect and score > _SIGNIFICANT)
         )
-        is_unexcited = not main["per_spread"] or (
-            error > _INFLATION * noise * main["per_spread"] and error > 0.2 * abs(gain)
+        by_tie = math.sqrt(model["plane"]["noise"][best]) / (
+            columns[int(main["column"])]["tie"]["spread"] or math.inf
         )
-        if spread := columns[int(main["column"])]["tie"]["spread"]:
-            by_tie = math.sqrt(model["plane"]["noise"][best]) / spread
-            is_unexcited |= by_tie > max(0.2 * abs(gain), _INFLATION * noise * main["per_spread"])
+        tolerable = max(0.2 * abs(gain), _INFLATION * noise * main["per_spread"])
+        is_unexcited = not main["per_spread"] or max(error, by_tie) > tolerable
         lag = columns["depth"][int(main["column"])] * (1 - 0.5 * columns["is_average"][int(main["column"])])
         dead_times = [float(main[name] + lag) for name in ("dead_time", "earliest", "latest")]
         found.append(

@@ -5,6 +5,7 @@ row's leverage in least squares (Hoaglin and Welsch, 1978), taken here pair by p
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamcell.operators.learning.learner import Floats
 from streamcell.operators.learning.records import Record, Records, record_type
@@ -19,7 +20,7 @@ _PROVING = 4  # rows off the line, which do not yet end a tie
 FEWEST_ROWS = 20
 
 
-def find(rows: Floats, is_eligible: Floats) -> Records:
+def find(rows: Floats, is_eligible: NDArray[np.bool_]) -> Records:
     """Each column's tie, from its values in labelled rows."""
     ties, is_known = np.zeros(rows.shape[1], TIE), np.abs(rows) < 1e30
     centre = np.where(is_known, rows, 0).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
@@ -31,7 +32,8 @@ def find(rows: Floats, is_eligible: Floats) -> Records:
     np.fill_diagonal(likeness, 0)
     for column in np.flatnonzero(likeness.max(axis=1) > 0.7).tolist():
         partner = likeness[column].argmax()
-        own, other = steps[is_known[:, column] & is_known[:, partner]][:, [column, partner]].T
+        are_known = is_known[:, column] & is_known[:, partner]
+        own, other = steps[are_known, column], steps[are_known, partner]
         if len(own) < FEWEST_ROWS:
             continue
         kept = np.argsort(np.abs(own - np.polyval(_line(other, own), other)), kind="stable")[:-_PROVING]
