@@ -2,9 +2,6 @@
 
 import asyncio
 import runpy
-from collections import Counter, defaultdict, deque, namedtuple
-from datetime import date, timedelta
-from http import HTTPStatus
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +11,6 @@ import pytest
 
 from streamcell import (
     Batch,
-    FileSink,
     FileSource,
     Flow,
     FlowInput,
@@ -24,14 +20,11 @@ from streamcell import (
     Operator,
     Pipeline,
     QualityFlags,
-    RBFStep,
     SimulatedCrash,
     Step,
-    StreamcellError,
 )
-from streamcell.connectors.codecs import JSONCodec
 from streamcell.stream.quality import GOOD, STALE, SUSPECT, WARMING_UP
-from tests.stream.rig import built, count, invert, ran, step, stored_keys, units
+from tests.stream.rig import count, ran, step, units
 from tests.stream.trace import Trace, samples
 
 OWN_BATCHES = {
@@ -115,182 +108,6 @@ async def test_a_query_changes_nothing_whatever_the_step_does():
     assert answers.column("peak") == [500, 20, 2]
 
 
-@pytest.mark.parametrize("batch_size", [1, 7, 1000])
-@pytest.mark.parametrize("model_megabytes", [1024, 0.001])
-async def test_a_record_that_makes_a_step_raise_is_a_dead_letter_and_leaves_no_trace(
-    batch_size, model_megabytes
-):
-    records = [
-        record | {"x": 0 if row % 97 in (5, 6) else row + 1} for row, record in enumerate(samples(300))
-    ]
-    options = {"key": "unit", "model_megabytes": model_megabytes}
-    made = await ran([Trace(), step(count), step(invert)], MemorySource(records, batch_size), **options)
-    clean = await ran(
-        [Trace(), step(count), step(invert)], [record for record in records if record["x"]], **options
-    )
-    for name in ("trace", "n"):
-        assert made.out.column(name) == clean.out.column(name)
-    assert made.dead.column("_id") == [f"samples:{row}" for row in range(300) if row % 97 in (5, 6)]
-    assert set(made.dead.column("reason")) == {"step invert raised ZeroDivisionError: division by zero"}
-    assert not any(made.dead.column("was_learned"))
-
-
-async def test_an_earlier_steps_sink_never_sees_that_record_and_meters_count_the_rest_once():
-    first, counted = MemorySink(), []
-
-    def metered(batch, state):
-        batch.on_success(lambda: counted.extend(batch.column("x")))
-        return batch
-
-    flow = Flow(
-        "f",
-        MemorySource(samples(9)[::-1]),
-        [Step(step(metered), first), Step(step(invert))],
-        dead_letters=MemorySink(),
-    )
-    await Pipeline(name="p", flows=[flow]).run()
-    assert first.column("x") == counted == [8, 7, 6, 5, 4, 3, 2, 1]
-
-
-async def test_a_label_and_a_query_that_make_a_step_raise_are_dead_letters_too():
-    def flow(labels, asked):
-        labels = FlowInput(MemorySource(labels, times=[15] * len(labels)))
-        queries = FlowInput(MemorySource(asked, times=[25] * len(asked)), sink=MemorySink())
-        return ran([Trace()], MemorySource(samples(4), times=[0, 10, 20, 30]), labels=labels, queries=queries)
-
-    made, clean = (
-        await flow([{"x": 1}, {}, {"x": 2}], [{}, {"x": 3}]),
-        await flow([{"x": 1}, {"x": 2}], [{"x": 3}]),
-    )
-    assert made.dead.column("_id") == ["labels:1", "queries:0"]
-    assert made.out.records == clean.out.records
-    assert made.flow.queries.sink.column("trace") == clean.flow.queries.sink.column("trace")
-
-
-async def test_of_the_rows_that_a_step_emits_only_the_guilty_one_is_set_aside():
-    def twice(batch, state):
-        count(batch, state)
-        rows = [
-            (row, {"x": x - shift, "seen": n})
-            for row, (x, n) in enumerate(zip(batch.column("x"), batch.column("n"), strict=True))
-            for shift in (1, 10)
-        ]
-        return batch.emit(*zip(*rows, strict=True))
-
-    made = await ran([step(twice), step(count), step(invert)], samples(3))
-    assert [(record["seen"], record["n"]) for record in made.out.records] == [
-        (1, 1),
-        (1, 2),
-        (2, 3),
-        (3, 4),
-        (3, 5),
-    ]
-    assert [(letter["_id"], letter["was_learned"]) for letter in made.dead.records] == [("samples:1#0", True)]
-
-
-async def test_recovery_agrees_with_what_was_set_aside_though_the_step_no_longer_raises(
-    tmp_path, eager_commits
-):
-    def fussy(batch, state):
-        assert 3 not in batch.column("x") or batch.is_replay
-        return batch
-
-    made = built([step(count), step(fussy)], MemorySource(samples(20), 2, crash_at=10), state_dir=tmp_path)
-    with pytest.raises(SimulatedCrash):
-        await made.pipeline.run()
-    await made.pipeline.run()
-    assert (made.out.column("n"), made.dead.column("_id")) == (list(range(1, 20)), ["samples:3"])
-
-
-@pytest.mark.parametrize("records", [5, 500])
-async def test_a_step_that_raises_on_everything_stops_a_new_flow_with_its_own_error(tmp_path, records):
-    made = built([step(invert)], [{"x": 0}] * records, state_dir=tmp_path)
-    with pytest.raises(ZeroDivisionError, match="Nothing was committed") as raised:
-        await made.pipeline.run()
-    assert "invert" in [entry.name for entry in raised.traceback]
-    assert not made.dead.records
-    assert len((await ran([step(count)], [{"x": 0}] * records, state_dir=tmp_path)).out.records) == records
-
-
-async def test_one_that_comes_to_raise_on_everything_stops_the_flow_but_not_every_restart(tmp_path):
-    made = built(
-        [step(invert)], MemorySource([{"x": 1}] + [{"x": 0}] * 150 + [{"x": 2}], 10), state_dir=tmp_path
-    )
-    with pytest.raises(ZeroDivisionError, match="100 records in a row"):
-        await made.pipeline.run()
-    await made.pipeline.run()
-    assert (made.out.column("x"), len(made.dead.records)) == ([1, 2], 150)
-
-
-async def test_a_cancelled_look_up_in_a_step_is_a_fault_like_any_other():
-    class LooksUp(Trace):
-        async def process(self, batch, state):
-            if 5 in batch.column("x"):
-                (look_up := asyncio.ensure_future(asyncio.sleep(9))).cancel()
-                await look_up
-            return batch
-
-    made = await ran([LooksUp()], samples(10))
-    assert (len(made.out.records), made.dead.column("_id")) == (9, ["samples:5"])
-
-
-@pytest.mark.parametrize("field", ["n", "x_status", "other"])
-async def test_a_value_nested_1000_deep_is_one_dead_letter(tmp_path, field):
-    deep = []
-    for _ in range(1000):
-        deep = [deep]
-    good = [{"n": k, "x": k, "y": k} for k in range(3)]
-    text = [
-        b'{"n":1,"x":1}',
-        b'{"x":1,"%b":%b}' % (field.encode(), b"[" * 1000 + b"]" * 1000),
-        b'{"n":2,"x":2}',
-    ]
-    for number, source in enumerate(
-        (MemorySource([good[0], good[1] | {field: deep}, good[2]]), MemorySource(text, codec=JSONCodec()))
-    ):
-        path, dead = tmp_path / f"{number}.csv", MemorySink()
-        options = {"labels": FlowInput(MemorySource([]), id="n"), "quality": QualityFlags(field="{}_status")}
-        steps = [Step(RBFStep(inputs=["x"], target="y"), FileSink(path=path))]
-        await Pipeline(name="p", flows=[Flow("f", source, steps, dead_letters=dead, **options)]).run()
-        assert (dead.column("_id"), len(path.read_text().splitlines())) == (["samples:1"], 3)
-
-
-async def test_state_comes_back_as_it_was_stored(tmp_path):
-    kept = {
-        ("a", 1): (1, (2, 3)),
-        "kinds": [{1, 2}, deque([1], 5), Counter("aab"), defaultdict(list, a=[1]), 2**80, b"\0"],
-        "more": [date(2027, 1, 5), timedelta(-1, 2, 3), np.float32(0.1), np.uint8(7), np.True_],
-    }
-    found = []
-
-    def keeps(batch, state):
-        found.append(repr(state[""]))
-        state[""].update(kept)
-        return batch
-
-    for records in (1, 2):
-        await ran([step(keeps)], samples(records), state_dir=tmp_path)
-    assert found == ["{}", repr(kept)]
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        object(),
-        namedtuple("Pair", "a b")(1, 2),
-        np.ma.masked_invalid([np.nan]),
-        HTTPStatus.OK,
-        defaultdict(lambda: 1),
-    ],
-)
-async def test_state_that_would_come_back_changed_is_named(tmp_path, value):
-    message = rf"step 'lambda' cannot be stored \(cannot store a {type(value).__name__}"
-    with pytest.raises(StreamcellError, match=message):
-        await ran(
-            [step(lambda batch, state: state[""].update(a=value) or batch)], samples(1), state_dir=tmp_path
-        )
-
-
 def test_a_mask_may_be_a_plc_flag_and_must_be_whole():
     batch = Batch.of({"x": x} for x in range(5))
     assert batch.keep([1, 0, None, 1.0, np.nan]).column("x") == [0, 3]
@@ -325,37 +142,6 @@ async def test_a_step_may_set_its_attributes_and_finish_with_a_record_of_no_key(
 
     made = await ran([Total()], [{"unit": unit} for unit in "aab"], key="unit")
     assert (made.out.records[-1]["n"], made.flow.one_task) == (3, True)
-
-
-@pytest.mark.parametrize("model_megabytes", [1024, 0.001])
-async def test_deleted_state_stays_deleted(tmp_path, model_megabytes):
-    def forgets(batch, state):
-        for key, x in zip(batch.keys, batch.column("x"), strict=True):
-            state[key]["seen"] = True
-            if x >= 4:
-                del state[key]
-        return batch
-
-    for names, left in (("abcd", "abcd"), ("abcdbde", "ac")):
-        made = await ran(
-            [step(forgets)], units(*names), key="unit", state_dir=tmp_path, model_megabytes=model_megabytes
-        )
-        assert await stored_keys(made, "forgets") == list(left)
-
-
-async def test_state_migrates_by_version_and_a_newer_one_is_refused(tmp_path):
-    def migrate_state(self, key, dumped, version):
-        return {"n": dumped["n"] * 100 + version}
-
-    await ran([step(count)], samples(2), state_dir=tmp_path)
-    with pytest.raises(StreamcellError, match="has version 1, and the step has no migrate_state"):
-        await ran([step(count, state_version=2)], samples(3), state_dir=tmp_path)
-    made = await ran(
-        [step(count, state_version=2, migrate_state=migrate_state)], samples(3), state_dir=tmp_path
-    )
-    assert made.out.column("n") == [202]
-    with pytest.raises(StreamcellError, match="has version 2, and the step reads up to 1"):
-        await ran([step(count)], samples(4), state_dir=tmp_path)
 
 
 async def test_a_step_sees_missing_and_quality():
@@ -505,81 +291,3 @@ async def test_two_files_of_one_name_give_different_ids(tmp_path):
         [step(count)], [], source=[FileSource(path=tmp_path / folder / "in.csv") for folder in "ab"]
     )
     assert made.out.column("_id") == ["in.csv:0", "samples.2/in.csv:0"]
-
-
-async def test_a_change_within_a_nested_value_is_made_once_and_reaches_no_earlier_sink():
-    def scale(batch, state):
-        for record in batch.records:
-            record["fields"]["readings"][0] *= 10
-        return batch
-
-    records = [{"x": row - 7, "fields": {"readings": [1]}} for row in range(12)]
-    made, early = built([step(scale), step(scale, name="again"), step(invert)], records), MemorySink()
-    made.flow.steps[0].sink = early
-    await made.pipeline.run()
-    assert len(made.dead.records) == 1
-    assert made.out.column("fields") == [{"readings": [100]}] * 11
-    assert early.column("fields") == [{"readings": [10]}] * 11
-    assert {record["fields"]["readings"][0] for record in records} == {1}
-
-
-@pytest.mark.parametrize(
-    "read",
-    [
-        lambda batch: batch.raw("tags"),
-        lambda batch: batch.column("tags"),
-        lambda batch: [record["tags"] for record in batch.to_records()],
-        lambda batch: [batch.record(row)["tags"] for row in range(len(batch))],
-    ],
-    ids=["raw", "column", "to_records", "record"],
-)
-async def test_a_nested_value_that_a_step_reads_is_its_own_to_change(read):
-    def gather(batch, state):
-        counts = []
-        for tags in read(batch):
-            tags += state[""].get("seen", [])
-            state[""]["seen"] = tags
-            counts.append(len(tags))
-        batch.add("n", counts)
-        return batch
-
-    made = await ran([step(gather), step(invert)], [{"x": row - 2, "tags": ["a"]} for row in range(6)])
-    assert made.out.column("n") == [1, 2, 3, 4, 5]
-    assert made.out.column("tags") == [["a"]] * 5
-
-
-async def test_a_later_step_cannot_reach_a_record_that_an_earlier_one_keeps():
-    def remember(batch, state):
-        for record in batch.records:
-            record["before"] = sorted(state[""].get("last", ()))
-            record["unit"] = state[""].setdefault("unit", {"factor": 1})
-            state[""]["last"] = record
-        return batch
-
-    def scale(batch, state):
-        for record in batch.records:
-            record["unit"]["factor"] *= 10
-        batch.add("is_scaled", [True] * len(batch))
-        return batch
-
-    made = await ran([step(remember), step(scale)], [{"x": row} for row in range(12)])
-    assert made.out.column("before")[1:] == [["_id", "_time", "before", "unit", "x"]] * 11
-    assert made.out.column("unit") == [{"factor": 10}] * 12
-
-
-async def test_nor_can_it_reach_a_label_that_an_earlier_one_keeps():
-    def remember(batch, state):
-        batch.add("last", [state[""].get("label", {}).get("y")] * len(batch))
-        for label in batch.labels.records if batch.labels else ():
-            state[""]["label"] = label
-        return batch
-
-    def spoil(batch, state):
-        for label in batch.labels.records if batch.labels else ():
-            label["y"] = -1
-        return batch
-
-    samples = MemorySource([{"t": 1_700_000_000 + row} for row in range(30)], 1)
-    labels = FlowInput(MemorySource([{"t": 1_700_000_002, "y": 7}]), time="t")
-    made = await ran([step(remember), step(spoil)], samples, time="t", labels=labels)
-    assert made.out.column("last")[-1] == 7

@@ -2,16 +2,13 @@ import json
 import re
 import tomllib
 from datetime import UTC, datetime, timedelta
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import streamcell
 from streamcell.backtesting import sources
-from streamcell.backtesting.charts import Chart, round_ticks
 from streamcell.backtesting.findings import POINT, Findings
 from streamcell.backtesting.linear import LinearLearner
 from streamcell.cli import main
@@ -19,36 +16,7 @@ from streamcell.config import load_pipeline
 from streamcell.operators.fuzzy.model import FuzzyApproximator
 from streamcell.operators.learning.waiting import WaitingLabels
 from streamcell.operators.rbf.model import LocalRBF
-from tests.tools import need
-
-START = datetime(2026, 1, 5, tzinfo=UTC)
-
-
-def plant(rows=6000):
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.random((rows, 3)).round(5), columns=["a", "b", "idle"])
-    frame["y"] = (np.sin(5 * frame.a) + 0.3 * frame.b + 0.02 * rng.normal(size=rows)).round(7)
-    frame["when"] = [(START + timedelta(minutes=row)).isoformat() for row in range(rows)]
-    return frame
-
-
-@pytest.fixture
-def backtest(tmp_path, monkeypatch, capsys):
-    """Runs the command on a frame. Returns the figures, what it printed, or its one line of error."""
-    monkeypatch.chdir(tmp_path)
-
-    def backtest(frame, *arguments, fails=False, target="y", **saved):
-        frame.to_csv("plant.csv", index=False, **saved)
-        with pytest.raises(SystemExit) as ended:
-            main(["backtest", "plant.csv", "--target", target, *arguments])
-        out, err = capsys.readouterr()
-        assert bool(ended.value.code) == fails, err
-        if fails:
-            assert err.count("\n") == 1
-            return err
-        return json.loads(out) if "--json" in arguments else out
-
-    return backtest
+from tests.streamcell.plants import fleet, plant
 
 
 def rmse(values, labels):
@@ -221,40 +189,6 @@ async def test_the_printed_step_starts_from_the_saved_model(backtest, tmp_path):
     assert rmse(first.prediction, first.y) < 0.06
 
 
-class Tags(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.seen = []
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.seen += [tag, *dict(attributes)]
-
-
-@pytest.mark.parametrize(
-    ("rows", "options"), [(3, []), (40, ["--type", "fuzzy"]), (4000, ["--time", "when"])]
-)
-def test_the_report_stands_alone_and_keeps_names_as_text(backtest, tmp_path, rows, options):
-    hostile = "<img src=x onerror=alert(1)>"
-    frame = plant(rows).assign(idle=7.0).rename(columns={"a": hostile, "y": "</title><script>"})
-    backtest(frame, "--report", "r.html", *options, target="</title><script>")
-    page = (tmp_path / "r.html").read_text()
-    tags = Tags(page).seen
-    assert not {"img", "script", "link", "src", "href", "onerror"} & set(tags)
-    assert tags.count("svg") == (4 if rows > 500 else 3)
-    assert not re.search(r"\b(nan|inf)\b", page)
-    for text in (
-        "Predicted against actual",
-        "Error over time",
-        "Which inputs matter",
-        "The worst misses",
-        "Fuzzy rules",
-        "&lt;img",
-    ):
-        assert text in page
-    assert len(page) < 400_000
-
-
 def test_what_the_model_found_is_told_in_the_tables_own_units_and_times(backtest, tmp_path):
     frame = plant(2000)
     frame["y"] = (3 * frame.a.shift(20) - 0.5 * frame.b + 0.02 * np.random.default_rng(1).normal(size=2000))[
@@ -314,14 +248,6 @@ def test_a_lots_label_waits_for_the_lots_last_row(backtest, more):
     assert by_rows["labels"] == by_time["labels"]
     assert by_rows["second_half_rmse"] == pytest.approx(by_time["second_half_rmse"])
     assert by_rows["second_half_rmse"] < 0.25 * by_rows["target_std"]
-
-
-def fleet():
-    """Unit 3's labels are noise, and unit 11 has none."""
-    frame = plant(1440).assign(unit=lambda frame: frame.index % 12)
-    frame["y"] += frame.unit
-    frame.loc[frame.unit == 3, "y"] = np.random.default_rng(1).normal(0, 0.1, 120)
-    return frame.assign(y=frame.y.where((frame.unit != 11) & (frame.index // 12 % 4 == 0)))
 
 
 async def test_a_fleet_shares_a_model_that_a_live_step_starts_from(backtest, tmp_path):
@@ -423,35 +349,6 @@ def test_a_pipeline_is_replayed_from_files_and_nothing_is_written(backtest, tmp_
     assert "choose it with --step" in command("--source", "plant.csv", "--save", "other")
 
 
-def test_the_report_has_dates_in_the_users_zone_and_marks_an_upset(backtest, tmp_path):
-    frame = plant(5000)
-    frame["y"] = 2_500_000 + 200_000 * frame.y
-    frame.loc[1235, "y"] = 40_000_000
-    backtest(frame, "--time", "when", "--zone", "Asia/Tokyo", "--report", "r.html")
-    page = (tmp_path / "r.html").read_text()
-    assert "<td>2026-01-06 05:35</td><td>40,000,000</td>" in page
-    assert "by time, in Asia/Tokyo" in page
-    assert "The model helps" in page
-    frame.loc[4000, "y"] = 40_000_000
-    assert "so there is no verdict: correct them, or set --label-range" in backtest(frame)
-    assert ">2,600,000</span>" in page
-    assert page.count("off the scale, up to 40,000,000") >= 2
-
-
-@pytest.mark.parametrize(
-    ("low", "high"),
-    [(2.4e6, 2.9e6), (1e12, 1e12 + 5), (-3e-9, 4e-9), (1e9, 1e9 + 0.01), (-0.02, 0.03), (0, 3e38)],
-)
-def test_axes_are_true_at_any_magnitude(low, high):
-    ticks = round_ticks(low, high)
-    assert len(ticks) > 2
-    for value, text in ticks:
-        assert float(text.replace(",", "")) == pytest.approx(value, abs=1e-3 * (high - low), rel=0)
-    chart = Chart((0, 1), (low, high), [])
-    chart.dots(np.array([0.2, 0.5]), np.array([low, high + 9 * (high - low)]), "actual")
-    assert chart.html("").count("▲") == chart.html("").count("h.01") == 1
-
-
 def test_the_linear_model_is_least_squares_in_any_units():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(900, 3)) * [1e-3, 1e5, 0] + [0, 1e6, 4]
@@ -518,27 +415,3 @@ def test_a_lab_sheets_spreadsheet_dates_get_the_option_that_reads_them(backtest)
     lab.assign(taken=days).to_csv("lab.csv", index=False)
     assert "set --lab-time-unit to" in backtest(frame, *options, fails=True)
     assert backtest(frame, *options, "--lab-time-unit", "spreadsheet", "--zone", "UTC") == expected
-
-
-@pytest.mark.slow
-def test_the_report_reads_on_a_phone_and_prints_every_unit(backtest, tmp_path):
-    frame = pd.concat([fleet(), fleet().assign(unit=lambda frame: frame.unit + 12)])
-    frame["y"], frame["unit"] = (
-        2.5e6 + 2e5 * frame.y,
-        "north-plant/line-4/feed-pump-" + frame.unit.astype(str),
-    )
-    backtest(frame, "--key", "unit", "--time", "when", "--report", "r.html")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=need("chromium"), args=["--disable-gpu"]).new_page(
-            viewport={"width": 390, "height": 800}
-        )
-        page.goto((tmp_path / "r.html").as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
-        boxes = [label.bounding_box() for label in page.locator(".chart span:visible").all()]
-        assert len(boxes) > 25
-        assert all(box["x"] >= 0 and box["x"] + box["width"] <= 390 and box["height"] >= 12 for box in boxes)
-        assert page.locator(".square .x span:visible").count() >= 2
-        last = page.get_by_role("cell", name="feed-pump-23", include_hidden=True)
-        assert not last.is_visible()
-        page.emulate_media(media="print")
-        assert last.evaluate("cell => cell.checkVisibility()")

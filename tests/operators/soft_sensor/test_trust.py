@@ -33,10 +33,10 @@ def joined(table, taken, arrived, results, **options):
     return pd.DataFrame(found.predictions)
 
 
-def covered(values, deviations, qualities, truth, reach=2):
+def covered(values, deviations, qualities, truth):
     is_good = np.asarray(qualities) == "good"
     errors = np.abs(np.asarray(values, float) - np.asarray(truth))
-    return np.mean((errors < reach * np.asarray(deviations, float))[is_good])
+    return np.mean((errors < 2 * np.asarray(deviations, float))[is_good])
 
 
 def test_a_row_is_less_sure_than_the_composite_samples_that_taught_it():
